@@ -1,0 +1,173 @@
+/* Memory for buffers and tensors. Fresh pages cost many times what reused ones do, so large blocks
+ * are kept when freed. A limit turns "too large" into an error before the kernel kills us. */
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "internal.h"
+
+enum { ALIGNMENT = 64, KEPT_FROM = 64 << 10, HUGE_PAGE = 2 << 20, MOST_KEPT = 4096 };
+
+typedef struct header {
+    _Alignas(ALIGNMENT) rsi_pool *pool;
+    void *allocation;
+    int64_t bytes;
+    TAILQ_ENTRY(header) link;
+} header;
+
+struct rsi_pool {
+    pthread_mutex_t lock;
+    int64_t limit, live, peak, kept_bytes, kept_count;
+    TAILQ_HEAD(header_list, header) kept; /* the latest first, since it may still be in cache */
+};
+
+static int64_t machine_memory(void)
+{
+    int64_t bytes = (int64_t)sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+    FILE *cgroup = fopen("/sys/fs/cgroup/memory.max", "r");
+    if (cgroup) {
+        char line[32];
+        int64_t allowed = fgets(line, sizeof line, cgroup) ? strtoll(line, NULL, 10) : 0;
+        bytes = allowed > 0 ? rsi_min(bytes, allowed) : bytes;
+        fclose(cgroup);
+    }
+    return bytes;
+}
+
+rsi_pool *rsi_pool_new(int64_t limit)
+{
+    rsi_pool *pool = calloc(1, sizeof *pool);
+    if (!pool)
+        return NULL;
+    pthread_mutex_init(&pool->lock, NULL);
+    TAILQ_INIT(&pool->kept);
+    pool->limit = limit > 0 ? limit : machine_memory() / 10 * 9;
+    return pool;
+}
+
+static void unkeep(rsi_pool *pool, header *block)
+{
+    TAILQ_REMOVE(&pool->kept, block, link);
+    pool->kept_bytes -= block->bytes;
+    pool->kept_count--;
+}
+
+static void keep_at_most(rsi_pool *pool, int64_t bytes)
+{
+    while (pool->kept_bytes > bytes || pool->kept_count > MOST_KEPT) {
+        header *oldest = TAILQ_LAST(&pool->kept, header_list);
+        unkeep(pool, oldest);
+        free(oldest->allocation);
+    }
+}
+
+void rsi_pool_free(rsi_pool *pool)
+{
+    if (!pool)
+        return;
+    keep_at_most(pool, 0);
+    pthread_mutex_destroy(&pool->lock);
+    free(pool);
+}
+
+static header *reuse(rsi_pool *pool, int64_t bytes)
+{
+    header *block;
+    TAILQ_FOREACH (block, &pool->kept, link) {
+        if (block->bytes >= bytes && block->bytes <= bytes + bytes / 8) {
+            unkeep(pool, block);
+            return block;
+        }
+    }
+    return NULL;
+}
+
+static header *allocate(rsi_pool *pool, int64_t bytes)
+{
+    size_t size = sizeof(header) + (size_t)bytes;
+    size_t alignment = bytes >= HUGE_PAGE ? HUGE_PAGE : ALIGNMENT;
+    char *allocation = malloc(size + alignment);
+    if (!allocation)
+        return NULL;
+    header *block = (header *)(allocation + (-(uintptr_t)allocation & (alignment - 1)));
+#ifdef MADV_HUGEPAGE
+    if (alignment == HUGE_PAGE)
+        madvise(block, size, MADV_HUGEPAGE);
+#endif
+    *block = (header){.pool = pool, .allocation = allocation, .bytes = bytes};
+    return block;
+}
+
+static void count_live(rsi_pool *pool, int64_t bytes)
+{
+    pool->live += bytes;
+    pool->peak = rsi_max(pool->peak, pool->live);
+}
+
+void *rsi_pool_take(rsi_pool *pool, int64_t bytes, rsi_phrase *why)
+{
+    pthread_mutex_lock(&pool->lock);
+    int64_t live = pool->live;
+    bool fits = bytes <= pool->limit - live;
+    header *block = fits && bytes >= KEPT_FROM ? reuse(pool, bytes) : NULL;
+    if (fits)
+        count_live(pool, block ? block->bytes : bytes);
+    if (fits && !block) {
+        /* Kept blocks may add a quarter to the peak, and a little, so that small runs keep all. */
+        int64_t allowed = rsi_min(pool->limit, pool->peak + pool->peak / 4 + (128 << 20));
+        keep_at_most(pool, rsi_max(allowed - pool->live, 0));
+    }
+    pthread_mutex_unlock(&pool->lock);
+
+    if (!fits) {
+        *why = rsi_format("out of memory: %s more would pass the limit of %s, with %s in use",
+                          rsi_bytes_text((double)bytes).text,
+                          rsi_bytes_text((double)pool->limit).text,
+                          rsi_bytes_text((double)live).text);
+        return NULL;
+    }
+    block = block ? block : allocate(pool, bytes);
+    if (block)
+        return block + 1;
+
+    pthread_mutex_lock(&pool->lock);
+    pool->live -= bytes;
+    pthread_mutex_unlock(&pool->lock);
+    *why = rsi_format("out of memory: the system refused %s", rsi_bytes_text((double)bytes).text);
+    return NULL;
+}
+
+void *rs_alloc(rs_rank *rank, int64_t bytes)
+{
+    if (rs_rank_status(rank))
+        return NULL;
+    if (bytes < 0) {
+        rsi_fail(rank, RS_ERR_INVALID, "alloc: the size is negative");
+        return NULL;
+    }
+    rsi_phrase why;
+    void *data = rsi_pool_take(rank->world->pool, bytes, &why);
+    if (!data)
+        rs_rank_fail(rank, RS_ERR_SYSTEM, why.text);
+    return data;
+}
+
+void rs_free(void *block)
+{
+    if (!block)
+        return;
+    header *freed = (header *)block - 1;
+    rsi_pool *pool = freed->pool;
+    bool keep = freed->bytes >= KEPT_FROM;
+
+    pthread_mutex_lock(&pool->lock);
+    pool->live -= freed->bytes;
+    if (keep) {
+        TAILQ_INSERT_HEAD(&pool->kept, freed, link);
+        pool->kept_bytes += freed->bytes;
+        pool->kept_count++;
+    }
+    pthread_mutex_unlock(&pool->lock);
+    if (!keep)
+        free(freed->allocation);
+}
