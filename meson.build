@@ -43,3 +43,4 @@ xxhash = dependency('libxxhash')
 cc.has_header('Random123/threefry.h', required: true)
 
 subdir('sim')
+subdir('ops')

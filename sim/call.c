@@ -197,6 +197,11 @@ rs_status rs_batch_end(rs_rank *rank)
     return rs_rank_status(rank);
 }
 
+bool rsi_in_batch(const rs_rank *rank)
+{
+    return rank->batch_depth > 0;
+}
+
 void rsi_abandon_works(rs_rank *rank)
 {
     rs_work *first = TAILQ_FIRST(&rank->works);

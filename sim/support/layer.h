@@ -16,6 +16,8 @@ rs_status rsi_fail(rs_rank *rank, rs_status status, const char *format, ...) RSI
 /* Zeroed memory for bookkeeping, to be given to free(). NULL fails the rank. */
 void *rsi_calloc(rs_rank *rank, size_t count, size_t size);
 
+bool rsi_in_batch(const rs_rank *rank);
+
 /* `ended` runs on the rank's thread when the work has been waited for, or abandoned. */
 void rsi_work_on_end(rs_work *work, void (*ended)(void *arg), void *arg);
 

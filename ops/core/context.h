@@ -1,0 +1,79 @@
+/* What ops/ keeps for each rank. The runner sets the fields marked as settings. */
+#ifndef RSI_CONTEXT_H
+#define RSI_CONTEXT_H
+
+#include <ranksim/tensor.h>
+#include <sys/queue.h>
+
+#include "arithmetic.h"
+#include "layer.h"
+
+typedef struct rsi_context rsi_context;
+typedef struct rsi_safetensors rsi_safetensors;
+
+/* The head of anything that a scope owns. */
+typedef struct rsi_owned {
+    _Alignas(16) TAILQ_ENTRY(rsi_owned) link;
+    int depth;                     /* -1 if no scope owns it */
+    void (*release)(void *object); /* frees what the object holds, not the object */
+} rsi_owned;
+
+typedef struct rsi_hook {
+    void (*call)(void *arg);
+    void *arg;
+    STAILQ_ENTRY(rsi_hook) link;
+} rsi_hook;
+
+struct rsi_context {
+    rs_rank *rank;
+
+    /* Settings */
+    uint64_t seed;
+    int64_t step, steps; /* the step is 0 during set-up */
+    rs_dtype dtype;
+    rsi_safetensors *loaded;
+    /* Initial values are multiplied by 1 + nudge * u, u uniform in [-1, 1), to measure how far
+     * rounding alone can move a result. */
+    double nudge;
+    uint64_t nudge_seed;
+    /* Shown every module output, and gradients and parameters around every optimizer step. */
+    void (*observe)(rs_rank *rank, const char *name, const char *suffix, rs_tensor *x);
+    void *runner;
+
+    TAILQ_HEAD(rsi_owned_list, rsi_owned) owned; /* by depth, then by age */
+    int depth;
+
+    bool grad_enabled, in_backward, autocast;
+    rs_dtype autocast_dtype;
+    int64_t nodes_made, backwards_run;
+    STAILQ_HEAD(, rsi_hook) after_backward;
+
+    int64_t live[RS_MEMORY_TOTAL + 1], peak[RS_MEMORY_TOTAL + 1];
+};
+
+/* Made on first use. NULL only for a NULL rank or when out of memory. */
+rsi_context *rsi_context_of(rs_rank *rank);
+
+/* The context of a rank that has not failed, or else NULL. */
+rsi_context *rsi_healthy_context(rs_rank *rank);
+
+/* A zeroed object that begins with an rsi_owned and belongs to the current scope. */
+void *rsi_own(rs_rank *rank, size_t bytes, void (*release)(void *object));
+
+/* Takes an object from its scope; rsi_destroy frees it, owned or not. */
+void rsi_disown(rsi_context *context, rsi_owned *object);
+void rsi_destroy(rsi_context *context, rsi_owned *object);
+
+/* Hands an object to the outermost scope. */
+void rsi_own_for_good(rsi_context *context, rsi_owned *object);
+
+/* Ends scopes until `depth` are open. */
+void rsi_unwind_scopes(rsi_context *context, int depth);
+
+/* Fails the rank with RS_ERR_INVALID, and returns NULL. */
+void *rsi_refuse(rs_rank *rank, const char *format, ...) RSI_PRINTF(2, 3);
+
+/* Counts bytes of a kind as taken or, if negative, given back. */
+void rsi_count_memory(rsi_context *context, rs_memory_kind kind, int64_t bytes);
+
+#endif

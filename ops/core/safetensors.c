@@ -1,0 +1,222 @@
+#include "safetensors.h"
+
+#include <endian.h>
+#include <jansson.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "tensor.h"
+
+enum { LENGTH_BYTES = 8, MOST_HEADER_BYTES = 16 << 20 };
+
+static const char *const dtype_codes[] = {
+    [RS_F64] = "F64", [RS_F32] = "F32", [RS_BF16] = "BF16", [RS_F16] = "F16",
+    [RS_E4M3] = "F8_E4M3", [RS_E5M2] = "F8_E5M2", [RS_I64] = "I64", [RS_I32] = "I32",
+    [RS_I16] = "I16", [RS_I8] = "I8", [RS_U8] = "U8",
+};
+
+struct rsi_safetensors {
+    const char *path;
+    json_t *header; /* owns the names */
+    int64_t count;
+    rsi_stored tensors[];
+};
+
+static bool read_dtype(const char *code, rs_dtype *dtype)
+{
+    code = strcmp(code, "BOOL") == 0 ? "U8" : code;
+    for (int i = 0; i < RSI_COUNT(dtype_codes); i++) {
+        if (strcmp(code, dtype_codes[i]) == 0) {
+            *dtype = (rs_dtype)i;
+            return true;
+        }
+    }
+    return false;
+}
+
+static bool read_shape(const json_t *list, rs_shape *shape)
+{
+    if (!json_is_array(list) || json_array_size(list) > RS_MAX_DIMS)
+        return false;
+    shape->ndim = (int)json_array_size(list);
+    for (int i = 0; i < shape->ndim; i++) {
+        const json_t *size = json_array_get(list, (size_t)i);
+        shape->dims[i] = json_is_integer(size) ? json_integer_value(size) : -1;
+    }
+    return rsi_product(shape->dims, shape->ndim) >= 0;
+}
+
+/* NULL, or what is wrong with the entry. */
+static const char *read_entry(rsi_stored *tensor, json_t *entry, const char *body, int64_t body_size,
+                              rsi_phrase *fault)
+{
+    const char *code;
+    json_t *shape;
+    json_int_t begin, end;
+    if (json_unpack(entry, "{s:s, s:o, s:[II!]}", "dtype", &code, "shape", &shape, "data_offsets",
+                    &begin, &end) != 0)
+        return "lacks a dtype, a shape or two data offsets";
+    if (!read_shape(shape, &tensor->shape))
+        return "has a shape that is malformed, has over 8 dimensions or over 2^48 elements";
+
+    if (!read_dtype(code, &tensor->dtype)) {
+        *fault = rsi_format("has the unsupported dtype %s", code);
+        return fault->text;
+    }
+    tensor->bytes = rsi_product(tensor->shape.dims, tensor->shape.ndim) * rs_dtype_size(tensor->dtype);
+    if (begin < 0 || end < begin || end - begin != tensor->bytes)
+        *fault = rsi_format("is %s %s, which is %" PRId64 " bytes, but has offsets %lld to %lld", code,
+                            rsi_shape_text(tensor->shape).text, tensor->bytes, begin, end);
+    else if (end > body_size)
+        *fault = rsi_format("ends %lld bytes past the end of the file, which is truncated", end - body_size);
+    else
+        tensor->data = body + begin;
+    return tensor->data ? NULL : fault->text;
+}
+
+static int by_position(const void *left, const void *right)
+{
+    const rsi_stored *a = left, *b = right;
+    if (a->data != b->data)
+        return a->data < b->data ? -1 : 1;
+    return (a->bytes > b->bytes) - (a->bytes < b->bytes);
+}
+
+static int by_name(const void *left, const void *right)
+{
+    return strcmp(((const rsi_stored *)left)->name, ((const rsi_stored *)right)->name);
+}
+
+static bool read_entries(rsi_safetensors *file, const char *body, int64_t body_size,
+                         rsi_problem *problem)
+{
+    const char *name;
+    json_t *entry;
+    json_object_foreach (file->header, name, entry) {
+        if (strcmp(name, "__metadata__") == 0)
+            continue;
+        rsi_stored *tensor = &file->tensors[file->count++];
+        tensor->name = name;
+        rsi_phrase phrase;
+        const char *fault = read_entry(tensor, entry, body, body_size, &phrase);
+        if (fault)
+            return rsi_reject(problem, "%s: tensor %s %s", file->path, name, fault);
+    }
+
+    qsort(file->tensors, (size_t)file->count, sizeof(rsi_stored), by_position);
+    const char *next = body;
+    for (int64_t i = 0; i < file->count; next += file->tensors[i++].bytes)
+        if (file->tensors[i].data != next)
+            return rsi_reject(problem, "%s: tensor %s %s", file->path, file->tensors[i].name,
+                              file->tensors[i].data < next ? "overlaps another"
+                                                           : "follows bytes that no tensor owns");
+    if (next != body + body_size)
+        return rsi_reject(problem, "%s: %td bytes follow the last tensor", file->path,
+                          body + body_size - next);
+    qsort(file->tensors, (size_t)file->count, sizeof(rsi_stored), by_name);
+    return true;
+}
+
+static json_t *read_header(const char *path, const char *bytes, int64_t size, uint64_t *length,
+                           rsi_problem *problem)
+{
+    if (size <= LENGTH_BYTES || bytes[LENGTH_BYTES] != '{') {
+        rsi_reject(problem, "%s is not a safetensors file: %s", path,
+                   size <= LENGTH_BYTES ? "it is too short" : "it does not begin with a JSON header");
+        return NULL;
+    }
+    memcpy(length, bytes, LENGTH_BYTES);
+    *length = le64toh(*length);
+    if (*length > (uint64_t)size - LENGTH_BYTES || *length > MOST_HEADER_BYTES) {
+        rsi_reject(problem, "%s: the header of %" PRIu64 " bytes %s", path, *length,
+                   *length > (uint64_t)size - LENGTH_BYTES ? "does not fit: the file is truncated"
+                                                           : "is over the limit of 16 MiB");
+        return NULL;
+    }
+    json_error_t error;
+    json_t *header = json_loadb(bytes + LENGTH_BYTES, *length, JSON_REJECT_DUPLICATES, &error);
+    if (!header)
+        rsi_reject(problem, "%s: the header is not valid JSON: %s", path, error.text);
+    return header;
+}
+
+rsi_safetensors *rsi_safetensors_parse(const char *path, const char *bytes, int64_t size,
+                                       rsi_problem *problem)
+{
+    uint64_t length;
+    json_t *header = read_header(path, bytes, size, &length, problem);
+    if (!header)
+        return NULL;
+    rsi_safetensors *file = calloc(1, sizeof *file + json_object_size(header) * sizeof(rsi_stored));
+    if (!file) {
+        json_decref(header);
+        rsi_out_of_memory(problem);
+        return NULL;
+    }
+    file->path = path;
+    file->header = header;
+    int64_t body_at = LENGTH_BYTES + (int64_t)length;
+    if (read_entries(file, bytes + body_at, size - body_at, problem))
+        return file;
+    rsi_safetensors_free(file);
+    return NULL;
+}
+
+void rsi_safetensors_free(rsi_safetensors *file)
+{
+    if (file)
+        json_decref(file->header);
+    free(file);
+}
+
+const char *rsi_safetensors_path(const rsi_safetensors *file)
+{
+    return file->path;
+}
+
+const rsi_stored *rsi_safetensors_at(const rsi_safetensors *file, int64_t index)
+{
+    return file && index < file->count ? &file->tensors[index] : NULL;
+}
+
+const rsi_stored *rsi_safetensors_claim(rsi_safetensors *file, const char *name)
+{
+    rsi_stored key = {.name = name};
+    rsi_stored *found = file ? bsearch(&key, file->tensors, (size_t)file->count, sizeof key, by_name) : NULL;
+    if (found)
+        found->claimed = true;
+    return found;
+}
+
+static json_t *entry_for(const rsi_stored *tensor, int64_t offset)
+{
+    json_t *shape = json_array();
+    for (int dim = 0; dim < tensor->shape.ndim; dim++) {
+        if (json_array_append_new(shape, json_integer(tensor->shape.dims[dim])) != 0) {
+            json_decref(shape);
+            return NULL;
+        }
+    }
+    return json_pack("{s:s, s:o, s:[II]}", "dtype", dtype_codes[tensor->dtype], "shape", shape,
+                     "data_offsets", (json_int_t)offset, (json_int_t)offset + tensor->bytes);
+}
+
+bool rsi_safetensors_write_header(FILE *out, const rsi_stored *tensors, int64_t count,
+                                  rsi_problem *problem)
+{
+    json_t *header = json_object();
+    bool built = header != NULL;
+    for (int64_t i = 0, offset = 0; built && i < count; offset += tensors[i++].bytes)
+        built = json_object_set_new(header, tensors[i].name, entry_for(&tensors[i], offset)) == 0;
+    char *text = built ? json_dumps(header, JSON_COMPACT) : NULL;
+    json_decref(header);
+    if (!text)
+        return rsi_out_of_memory(problem);
+
+    int padded = (int)rsi_round_up((int64_t)strlen(text), LENGTH_BYTES); /* aligns the data */
+    uint64_t length = htole64((uint64_t)padded);
+    fwrite(&length, sizeof length, 1, out);
+    fprintf(out, "%-*s", padded, text);
+    free(text);
+    return true;
+}

@@ -1,0 +1,40 @@
+/* The safetensors format: an 8-byte length, a JSON table of tensors, and their bytes. */
+#ifndef RSI_SAFETENSORS_H
+#define RSI_SAFETENSORS_H
+
+#include <ranksim/tensor.h>
+#include <stdatomic.h>
+#include <stdio.h>
+
+#include "problem.h"
+
+typedef struct rsi_safetensors rsi_safetensors;
+
+typedef struct {
+    const char *name;
+    rs_dtype dtype;
+    rs_shape shape;
+    const char *data; /* not necessarily aligned */
+    int64_t bytes;
+    atomic_bool claimed;
+} rsi_stored;
+
+/* Checks the whole layout. `path` is for messages; it and `bytes` must outlive the result. */
+rsi_safetensors *rsi_safetensors_parse(const char *path, const char *bytes, int64_t size,
+                                       rsi_problem *problem);
+void rsi_safetensors_free(rsi_safetensors *file);
+
+const char *rsi_safetensors_path(const rsi_safetensors *file);
+
+/* In order of name; NULL past the last. */
+const rsi_stored *rsi_safetensors_at(const rsi_safetensors *file, int64_t index);
+
+/* Finds a tensor and notes that something has a use for its name. Any thread may call it; a NULL
+ * file has no tensors. */
+const rsi_stored *rsi_safetensors_claim(rsi_safetensors *file, const char *name);
+
+/* Writes the header for these tensors, whose bytes the caller then writes in the same order. */
+bool rsi_safetensors_write_header(FILE *out, const rsi_stored *tensors, int64_t count,
+                                  rsi_problem *problem);
+
+#endif

@@ -1,0 +1,64 @@
+#include "elementwise.h"
+
+#include "real.h"
+
+RSI_INLINE real gelu_slope(real x)
+{
+    return normal_cdf(x) + x * real_exp((real)-0.5 * x * x) * (real)(M_2_SQRTPI * M_SQRT1_2 / 2);
+}
+
+RSI_INLINE real tanh_slope(real x)
+{
+    real y = (real)tanh(x);
+    return 1 - y * y;
+}
+
+#define EACH(value)                                                                                \
+    for (int64_t i = 0; i < count; i++)                                                            \
+        y[i] = (value);                                                                            \
+    break
+
+RSI_VECTORIZED static void apply(const rsi_mapping *mapping, real *y, const real *a, const real *b,
+                                 int64_t count)
+{
+    real alpha = (real)mapping->alpha, beta = (real)mapping->beta;
+    switch (mapping->op) {
+    case RSI_MAP_AFFINE: EACH(alpha * a[i] + beta);
+    case RSI_MAP_ADD: EACH(alpha * a[i] + beta * b[i]);
+    case RSI_MAP_MUL: EACH(alpha * a[i] * b[i]);
+    case RSI_MAP_DIV: EACH(alpha * a[i] / b[i]);
+    case RSI_MAP_DIVIDE_BY: EACH(a[i] / alpha);
+    case RSI_MAP_LERP: EACH(a[i] + alpha * (b[i] - a[i]));
+    case RSI_MAP_CLAMP: EACH(a[i] < alpha ? alpha : a[i] > beta ? beta : a[i]);
+    case RSI_MAP_EQUAL: EACH(a[i] == b[i] ? 1 : 0);
+    case RSI_MAP_ABS: EACH(real_abs(a[i]));
+    case RSI_MAP_ABS_GRAD: EACH(a[i] > 0 ? b[i] : a[i] < 0 ? -b[i] : 0);
+    case RSI_MAP_SQRT: EACH(real_sqrt(a[i]));
+    case RSI_MAP_SQRT_GRAD: EACH(b[i] / (2 * real_sqrt(a[i])));
+    case RSI_MAP_EXP: EACH(real_exp(a[i]));
+    case RSI_MAP_EXP_GRAD: EACH(b[i] * real_exp(a[i]));
+    case RSI_MAP_LOG: EACH((real)log(a[i]));
+    case RSI_MAP_LOG_GRAD: EACH(b[i] / a[i]);
+    case RSI_MAP_TANH: EACH((real)tanh(a[i]));
+    case RSI_MAP_TANH_GRAD: EACH(b[i] * tanh_slope(a[i]));
+    case RSI_MAP_RELU: EACH(a[i] < 0 ? 0 : a[i]);
+    case RSI_MAP_RELU_GRAD: EACH(a[i] <= 0 ? 0 : b[i]);
+    case RSI_MAP_GELU: EACH(a[i] * normal_cdf(a[i]));
+    case RSI_MAP_GELU_GRAD: EACH(b[i] * gelu_slope(a[i]));
+    }
+}
+
+static void map(const rsi_mapping *mapping, int64_t first, int64_t count)
+{
+    real a_buffer[BLOCK], b_buffer[BLOCK], y_buffer[BLOCK];
+    for (int64_t at = first; at < first + count; at += BLOCK) {
+        int64_t length = rsi_min(BLOCK, first + count - at);
+        const real *a = load(a_buffer, mapping->a, at, length);
+        const real *b = mapping->b.data ? load(b_buffer, mapping->b, at, length) : a;
+        real *y = destination(y_buffer, mapping->out, at);
+        apply(mapping, y, a, b, length);
+        store(mapping->out, at, y, length);
+    }
+}
+
+const rsi_elementwise_kernels RSI_PER_TYPE(rsi_elementwise_f32, rsi_elementwise_f64) = {map};

@@ -1,0 +1,56 @@
+#include "update.h"
+
+#include "real.h"
+
+RSI_VECTORIZED static void sgd_block(const rsi_update *u, real *restrict p, const real *restrict g,
+                                     real *restrict velocity, int64_t count)
+{
+    real lr = (real)u->lr, decay = (real)u->weight_decay, momentum = (real)u->momentum;
+    real scale = (real)u->grad_scale;
+    for (int64_t i = 0; i < count; i++) {
+        real step = decay != 0 ? scale * g[i] + decay * p[i] : scale * g[i];
+        if (velocity)
+            step = velocity[i] = momentum * velocity[i] + step;
+        p[i] -= lr * step;
+    }
+}
+
+RSI_VECTORIZED static void adam_block(const rsi_update *u, real *restrict p, const real *restrict g,
+                                      real *restrict m, real *restrict v, int64_t count)
+{
+    real shrink = (real)(u->decoupled_decay ? 1 - u->lr * u->weight_decay : 1);
+    real decay = (real)(u->decoupled_decay ? 0 : u->weight_decay), scale = (real)u->grad_scale;
+    real gain1 = (real)(1 - u->beta1), beta2 = (real)u->beta2, gain2 = (real)(1 - u->beta2);
+    real step_size = (real)(u->lr / (1 - pow(u->beta1, (double)u->step)));
+    real unbias = (real)(1 / sqrt(1 - pow(u->beta2, (double)u->step))), eps = (real)u->eps;
+    for (int64_t i = 0; i < count; i++) {
+        real grad = decay != 0 ? scale * g[i] + decay * p[i] : scale * g[i];
+        m[i] += gain1 * (grad - m[i]);
+        v[i] = beta2 * v[i] + gain2 * grad * grad;
+        p[i] = p[i] * shrink - step_size * m[i] / (real_sqrt(v[i]) * unbias + eps);
+    }
+}
+
+static void apply(const rsi_update *u, int64_t first, int64_t count)
+{
+    real buffers[4][BLOCK];
+    for (int64_t at = first; at < first + count; at += BLOCK) {
+        int64_t length = rsi_min(BLOCK, first + count - at);
+        real *p = load(buffers[0], u->param, at, length), *g = load(buffers[1], u->grad, at, length);
+        real *m = u->first.data ? load(buffers[2], u->first, at, length) : NULL;
+        real *v = u->second.data ? load(buffers[3], u->second, at, length) : NULL;
+        if (m && v)
+            adam_block(u, p, g, m, v, length);
+        else
+            sgd_block(u, p, g, m, length);
+        store(u->param, at, p, length);
+        if (m)
+            store(u->first, at, m, length);
+        if (v)
+            store(u->second, at, v, length);
+        if (u->rounded.data)
+            store(u->rounded, at, p, length);
+    }
+}
+
+const rsi_update_kernels RSI_PER_TYPE(rsi_update_f32, rsi_update_f64) = {apply};

@@ -1,0 +1,51 @@
+/* Pieces of the differentiable ops that layers reuse. */
+#ifndef RSI_MATH_INTERNAL_H
+#define RSI_MATH_INTERNAL_H
+
+#include <ranksim/math.h>
+
+#include "conv.h"
+#include "map.h"
+
+/* Whether all are usable, not NULL and of one dtype; otherwise an error that names `op`. */
+bool rsi_check_operands(const char *op, rs_tensor *const *tensors, int count);
+
+/* `x` in the autocast dtype if autocast is on, and otherwise itself. */
+rs_tensor *rsi_autocast(rs_tensor *x);
+
+/* The sum over [outer, size, inner]'s middle, times `scale`, as a tensor of `shape`. No autograd. */
+rs_tensor *rsi_sum_middle(const rs_tensor *x, rsi_fold3 fold, double scale, rs_dtype dtype,
+                          rs_shape shape);
+
+/* The sum over all dimensions but the last: a bias's gradient. No autograd. */
+rs_tensor *rsi_sum_rows(const rs_tensor *x);
+
+double rsi_sum_of_squares(const rs_tensor *x);
+
+/* `shape` with its -1, if any, resolved against `numel`. False after an error that names `op`. */
+bool rsi_resolve_shape(rs_rank *rank, rs_shape *shape, int64_t numel, const char *op);
+
+/* out = a * b + bias, each taken as a matrix whose columns are its last dimension, after the
+ * transposes that `how` names: "NN", "NT" or "TN". Sizes must fit. No autograd. Returns `out`. */
+rs_tensor *rsi_product_into(rs_tensor *out, const char *how, const rs_tensor *a, const rs_tensor *b,
+                            const rs_tensor *bias, const char *op);
+
+/* Whether x, weight and bias (or NULL) fit a linear layer; otherwise an error that names `op`. */
+bool rsi_check_linear(const char *op, rs_tensor *x, rs_tensor *weight, rs_tensor *bias);
+
+/* Gives `y` the placement that x and weight imply for a linear layer's output. Returns `y`. */
+rs_tensor *rsi_place_linear_output(rs_tensor *y, const rs_tensor *x, const rs_tensor *weight);
+
+/* Holds OpenBLAS to one thread, and fails the rank if it is a build that threads cannot share. */
+bool rsi_prepare_blas(rs_rank *rank);
+
+/* Such as "OpenBLAS 0.3.21 Zen": what decides the bits of a product. */
+rsi_phrase rsi_blas_text(void);
+
+/* rs_conv in two halves, so that a caller can change the geometry in between. */
+bool rsi_plan_conv(rsi_conv_geometry *geometry, rs_tensor *x, rs_tensor *weight, rs_tensor *bias,
+                   rs_shape stride, rs_shape padding, rs_shape dilation);
+rs_tensor *rsi_run_conv(const rsi_conv_geometry *geometry, rs_tensor *x, rs_tensor *weight,
+                        rs_tensor *bias);
+
+#endif

@@ -1,0 +1,213 @@
+/* The module tree. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "nn_internal.h"
+
+enum { MOST_NESTED_SCOPES = 512 };
+
+bool rsi_list_append(rs_rank *rank, rsi_list *list, void *item)
+{
+    if (list->count == list->capacity) {
+        int capacity = 2 * list->capacity + 4;
+        void **items = realloc(list->items, (size_t)capacity * sizeof *items);
+        if (!items) {
+            rs_rank_fail(rank, RS_ERR_SYSTEM, "out of memory");
+            return false;
+        }
+        *list = (rsi_list){list->count, capacity, items};
+    }
+    list->items[list->count++] = item;
+    return true;
+}
+
+static void release_module(void *object)
+{
+    rs_module *module = object;
+    free(module->params.items);
+    free(module->own_params.items);
+    free(module->children.items);
+}
+
+static const char *joined_name(rs_rank *rank, const char *prefix, const char *name)
+{
+    size_t size = strlen(prefix) + strlen(name) + sizeof ".";
+    char *joined = rs_scope_alloc(rank, (int64_t)size);
+    if (joined)
+        snprintf(joined, size, "%s%s%s", prefix, *prefix && *name ? "." : "", name);
+    return joined;
+}
+
+rs_module *rs_module_new(rs_rank *rank, const char *name, rs_forward_fn *forward, const void *state,
+                         int64_t state_bytes)
+{
+    if (!name)
+        return rsi_refuse(rank, "module_new: the name is NULL");
+    void *own_state = rs_scope_alloc(rank, state_bytes);
+    const char *own_name = joined_name(rank, "", name);
+    rs_module *module = rsi_own(rank, sizeof *module, release_module);
+    if (!module)
+        return NULL;
+    if (state)
+        memcpy(own_state, state, (size_t)state_bytes);
+    module->rank = rank;
+    module->name = own_name;
+    module->forward = forward;
+    module->state = own_state;
+    module->training = true;
+    return module;
+}
+
+void *rs_module_state(const rs_module *module)
+{
+    return module ? module->state : NULL;
+}
+
+rs_tensor *rsi_name_param(rs_tensor *x, const char *prefix, const char *name)
+{
+    if (x)
+        x->name = joined_name(x->rank, prefix, name);
+    return rsi_usable(x) ? x : NULL;
+}
+
+static bool list_param(rs_module *module, rs_tensor *param)
+{
+    /* Only a parameter that was shared can be met twice. */
+    for (int i = 0; param->shared && i < module->params.count; i++)
+        if (module->params.items[i] == param)
+            return true;
+    return rsi_list_append(module->rank, &module->params, param);
+}
+
+static rs_tensor *adopt(rs_module *module, rs_tensor *param)
+{
+    bool listed = param && rsi_list_append(module->rank, &module->own_params, param) &&
+                  list_param(module, param);
+    return listed ? param : NULL;
+}
+
+rs_tensor *rs_add_param(rs_module *module, const char *name, rs_tensor *value)
+{
+    if (!module)
+        return NULL;
+    if (!name || !value)
+        return rsi_refuse(module->rank, "add_param: the name or the value is NULL");
+    rs_tensor *param = rsi_count_as(rs_requires_grad(rs_detach(value)), RS_MEMORY_PARAMETERS);
+    return adopt(module, rsi_name_param(param, module->name, name));
+}
+
+rs_tensor *rs_share_param(rs_module *module, rs_tensor *param)
+{
+    if (!module)
+        return NULL;
+    if (!param || !param->name)
+        return rsi_refuse(module->rank, "share_param: this is not a parameter");
+    param->shared = true;
+    return adopt(module, param);
+}
+
+rs_module *rs_add_child(rs_module *module, rs_module *child)
+{
+    if (!module)
+        return NULL;
+    if (!child || child == module)
+        return rsi_refuse(module->rank, "add_child: the child is NULL or the module itself");
+    rsi_list_append(module->rank, &module->children, child);
+    for (int i = 0; i < child->params.count; i++) {
+        rs_tensor *param = child->params.items[i];
+        param->shared |= child->has_parent;
+        list_param(module, param);
+    }
+    child->has_parent = true;
+    return rs_rank_status(module->rank) ? NULL : child;
+}
+
+rs_tensor *rs_forward(rs_module *module, rs_tensor *x)
+{
+    rsi_context *context = rsi_healthy_context(module ? module->rank : NULL);
+    if (!context)
+        return rsi_refuse(rs_rank_of(x), "forward: the module is NULL");
+    if (!x || !module->forward)
+        return rsi_refuse(module->rank, "forward of \"%s\": %s", module->name,
+                          x ? "the module has no forward function" : "x is NULL");
+    if (context->depth > MOST_NESTED_SCOPES)
+        return rsi_refuse(module->rank, "forward: modules nest more than %d deep", MOST_NESTED_SCOPES);
+
+    rs_scope_begin(module->rank);
+    for (int i = 0; i < module->own_params.count; i++) {
+        const rs_tensor *param = module->own_params.items[i];
+        if (param->before_use)
+            param->before_use(param->before_use_arg);
+    }
+    rs_tensor *y = rs_scope_end(module->rank, module->forward(module, x));
+    if (!y)
+        return rsi_refuse(module->rank, "forward of \"%s\" returned NULL", module->name);
+    if (context->observe && *module->name)
+        context->observe(module->rank, module->name, ".output", y);
+    return y;
+}
+
+int rs_param_count(const rs_module *module)
+{
+    return module ? module->params.count : 0;
+}
+
+static void *item_at(const rs_module *module, const rsi_list *list, int index, const char *what)
+{
+    if (index >= 0 && index < list->count)
+        return list->items[index];
+    return rsi_refuse(module->rank, "module \"%s\" has no %s %d", module->name, what, index);
+}
+
+rs_tensor *rs_param_at(const rs_module *module, int index)
+{
+    return module ? item_at(module, &module->params, index, "parameter") : NULL;
+}
+
+rs_tensor *rs_param_named(const rs_module *module, const char *name)
+{
+    name = name ? name : "";
+    for (int i = 0; i < rs_param_count(module); i++)
+        if (strcmp(rs_name_of(rs_param_at(module, i)), name) == 0)
+            return rs_param_at(module, i);
+    return rsi_refuse(module ? module->rank : NULL, "no parameter is named \"%s\"", name);
+}
+
+const char *rs_name_of(const rs_tensor *param)
+{
+    return param && param->name ? param->name : "";
+}
+
+int rs_child_count(const rs_module *module)
+{
+    return module ? module->children.count : 0;
+}
+
+rs_module *rs_child_at(const rs_module *module, int index)
+{
+    return module ? item_at(module, &module->children, index, "child") : NULL;
+}
+
+void rs_set_training(rs_module *module, bool training)
+{
+    if (module)
+        module->training = training;
+    for (int i = 0; i < rs_child_count(module); i++)
+        rs_set_training(rs_child_at(module, i), training);
+}
+
+bool rs_is_training(const rs_module *module)
+{
+    return module && module->training;
+}
+
+rs_module *rs_freeze(rs_module *module)
+{
+    for (int i = 0; i < rs_param_count(module); i++) {
+        rs_tensor *param = rs_param_at(module, i);
+        rsi_node_release(param->node);
+        param->node = NULL;
+    }
+    return module;
+}

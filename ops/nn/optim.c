@@ -1,0 +1,181 @@
+/* SGD, Adam and AdamW on whole parameters. */
+#include <math.h>
+
+#include "nn_internal.h"
+
+typedef struct {
+    const rsi_update *update;
+    int64_t count;
+} update_job;
+
+static void update_task(void *arg, int64_t task, void *scratch)
+{
+    const update_job *job = arg;
+    const rsi_update_kernels *kernels = job->update->param.dtype == RS_F64 ? &rsi_update_f64 : &rsi_update_f32;
+    int64_t first = task * RSI_TASK_ELEMENTS;
+    kernels->apply(job->update, first, rsi_min(RSI_TASK_ELEMENTS, job->count - first));
+}
+
+void rsi_apply_update(rs_rank *rank, const rsi_update *update, int64_t count)
+{
+    rs_parallel_for(rank, rsi_ceil_div(count, RSI_TASK_ELEMENTS), 0, update_task, &(update_job){update, count});
+}
+
+static rsi_array state_for(const rs_tensor *param, rs_tensor **state)
+{
+    if (!*state) {
+        rs_dtype dtype = param->dtype == RS_F16 ? RS_F32 : param->dtype;
+        rs_tensor *zeros = rsi_zeros(param->rank, dtype, param->shape, RS_MEMORY_OPTIMIZER);
+        *state = rsi_hold(zeros);
+        rs_release(zeros);
+    }
+    return rsi_writing(*state, "optim_step");
+}
+
+static void plain_step(rs_optim *optim)
+{
+    rsi_observe_params(optim->params, true);
+    for (int i = 0; i < optim->slot_count; i++) {
+        rs_tensor *param = rs_param_at(optim->params, i);
+        if (!rs_has_grad(param))
+            continue;
+        rsi_optim_slot *slot = &optim->slots[i];
+        rsi_update update = optim->settings;
+        update.step = ++slot->steps;
+        update.grad = rsi_reading(rs_grad(param), "optim_step");
+        update.param = rsi_writing(param, "optim_step");
+        if (optim->is_adam || update.momentum != 0)
+            update.first = state_for(param, &slot->first);
+        if (optim->is_adam)
+            update.second = state_for(param, &slot->second);
+        rsi_apply_update(optim->rank, &update, param->numel);
+    }
+    rsi_observe_params(optim->params, false);
+}
+
+static void plain_zero_grad(rs_optim *optim)
+{
+    for (int i = 0; i < optim->slot_count; i++)
+        rs_clear_grad(rs_param_at(optim->params, i));
+}
+
+void rsi_observe_params(const rs_module *module, bool gradients)
+{
+    const rsi_context *context = rsi_healthy_context(module->rank);
+    int count = context && context->observe ? rs_param_count(module) : 0;
+    for (int i = 0; i < count; i++) {
+        /* Gradients in the order in which backward makes them. */
+        rs_tensor *param = rs_param_at(module, gradients ? count - 1 - i : i);
+        if (!gradients)
+            context->observe(module->rank, param->name, "", param);
+        else if (rs_has_grad(param))
+            context->observe(module->rank, param->name, ".grad", rs_grad(param));
+    }
+}
+
+static void release_optim(void *object)
+{
+    rs_optim *optim = object;
+    for (int i = 0; i < optim->slot_count; i++) {
+        rs_release(optim->slots[i].first);
+        rs_release(optim->slots[i].second);
+    }
+}
+
+rs_optim *rsi_optim_new(rs_module *params, const rsi_optim_methods *methods, bool is_adam, double lr)
+{
+    if (!params)
+        return NULL;
+    int count = rs_param_count(params);
+    rs_optim *optim = rsi_own(params->rank, sizeof *optim + (size_t)count * sizeof(rsi_optim_slot), release_optim);
+    if (!optim)
+        return NULL;
+    optim->rank = params->rank;
+    optim->methods = methods;
+    optim->params = params;
+    optim->is_adam = is_adam;
+    optim->slot_count = count;
+    optim->settings = (rsi_update){.grad_scale = 1, .beta1 = 0.9, .beta2 = 0.999, .eps = 1e-8};
+    rs_optim_set(optim, RS_LR, lr);
+    return rs_rank_status(optim->rank) ? NULL : optim;
+}
+
+rs_optim *rsi_decouple_decay(rs_optim *optim)
+{
+    if (optim) {
+        optim->settings.decoupled_decay = true;
+        optim->settings.weight_decay = 0.01;
+    }
+    return optim;
+}
+
+static const rsi_optim_methods plain = {plain_step, plain_zero_grad};
+
+rs_optim *rs_sgd(rs_module *module, double lr)
+{
+    return rsi_optim_new(module, &plain, false, lr);
+}
+
+rs_optim *rs_adam(rs_module *module, double lr)
+{
+    return rsi_optim_new(module, &plain, true, lr);
+}
+
+rs_optim *rs_adamw(rs_module *module, double lr)
+{
+    return rsi_decouple_decay(rs_adam(module, lr));
+}
+
+void rs_optim_set(rs_optim *optim, rs_hyper hyper, double value)
+{
+    if (!optim)
+        return;
+    rsi_update *settings = &optim->settings;
+    const struct {
+        const char *name;
+        double *field, below;
+        bool applies;
+    } hypers[] = {
+        [RS_LR] = {"lr", &settings->lr, INFINITY, true},
+        [RS_WEIGHT_DECAY] = {"weight decay", &settings->weight_decay, INFINITY, true},
+        [RS_MOMENTUM] = {"momentum", &settings->momentum, INFINITY, !optim->is_adam},
+        [RS_BETA1] = {"beta1", &settings->beta1, 1, optim->is_adam},
+        [RS_BETA2] = {"beta2", &settings->beta2, 1, optim->is_adam},
+        [RS_EPS] = {"eps", &settings->eps, INFINITY, optim->is_adam},
+    };
+    if ((unsigned)hyper > RS_EPS)
+        rsi_refuse(optim->rank, "optim_set: %d is not a hyperparameter", (int)hyper);
+    else if (!hypers[hyper].applies)
+        rsi_refuse(optim->rank, "optim_set: %s has no %s", optim->is_adam ? "Adam" : "SGD", hypers[hyper].name);
+    else if (!(value >= 0 && value < hypers[hyper].below))
+        rsi_refuse(optim->rank, "optim_set: %s is %g, but must be from 0 to below %g", hypers[hyper].name,
+                   value, hypers[hyper].below);
+    else
+        *hypers[hyper].field = value;
+}
+
+static void in_scope(rs_optim *optim, void (*method)(rs_optim *optim))
+{
+    if (rs_rank_status(optim->rank))
+        return;
+    rs_scope_begin(optim->rank);
+    method(optim);
+    rs_scope_end(optim->rank, NULL);
+}
+
+void rs_optim_step(rs_optim *optim)
+{
+    if (optim)
+        in_scope(optim, optim->methods->step);
+}
+
+void rs_zero_grad(rs_optim *optim)
+{
+    if (optim)
+        in_scope(optim, optim->methods->zero_grad);
+}
+
+rs_module *rs_optim_params(const rs_optim *optim)
+{
+    return optim ? optim->params : NULL;
+}
