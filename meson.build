@@ -44,3 +44,23 @@ cc.has_header('Random123/threefry.h', required: true)
 
 subdir('sim')
 subdir('ops')
+subdir('results')
+subdir('scenarios')
+
+parts = [runner, session, ops, results, sim]
+all_dependencies = [core_dependencies, openblas]
+
+# The program carries the library within it, so that it runs from wherever it is put.
+ranksim = executable(
+  'ranksim',
+  program_main,
+  include_directories: public_headers,
+  link_with: [builtins, parts],
+  dependencies: all_dependencies,
+  install: true,
+)
+
+criterion = dependency('criterion', required: get_option('tests'), include_type: 'system')
+if criterion.found() and not meson.is_subproject()
+  subdir('tests')
+endif

@@ -49,12 +49,14 @@ static rs_status check_arguments(const rsi_call *call)
         return refuse(call, rsi_format("%d is not a dtype", (int)is->dtype).text);
     if ((kind->rooted || kind->message) && (is->root < 0 || is->root >= size))
         return refuse(call, rsi_format("%s %d is not a position in a group of %d",
-                                       kind->rooted ? "root" : "peer", is->root, size).text);
+                                       kind->rooted ? "root" : "peer", is->root, size)
+                                .text);
     if ((unsigned)is->op > RS_BXOR)
         return refuse(call, rsi_format("%d is not a reduce op", (int)is->op).text);
     if (is->op >= RS_BAND && is_float)
         return refuse(call, rsi_format("%s needs integers, not %s", rsi_op_name(is->op),
-                                       rs_dtype_name(is->dtype)).text);
+                                       rs_dtype_name(is->dtype))
+                                .text);
     if (is->op == RS_AVG && !is_float && is->group->rank->world->order == RS_ORDER_GLOO)
         return refuse(call, "gloo has no avg of integers");
     return RS_OK;
@@ -74,7 +76,8 @@ static int64_t *offsets_from(const rsi_call *call, const int64_t *counts)
     for (int i = 0; i < size; i++) {
         if (counts[i] < 0 || counts[i] > RSI_MAX_ELEMENTS - offsets[i]) {
             refuse(call, rsi_format("count %d is %" PRId64 ", which is negative or too large", i,
-                                    counts[i]).text);
+                                    counts[i])
+                             .text);
             rs_free(offsets);
             return NULL;
         }
@@ -97,7 +100,8 @@ static rs_status set_counts(rsi_call *call, const request *asked)
     if (rsi_product((int64_t[]){call->is.count, call->rows}, 2) < 0 ||
         rsi_product((int64_t[]){call->is.count, asked->uneven ? 1 : size}, 2) < 0)
         return refuse(call, rsi_format("the count %" PRId64 " is negative or too large",
-                                       call->rows < 0 ? call->rows : call->is.count).text);
+                                       call->rows < 0 ? call->rows : call->is.count)
+                                .text);
     return RS_OK;
 }
 
@@ -130,7 +134,8 @@ static rs_status set_buffers(rsi_call *call)
     call->out_bytes = out;
 
     if ((in && !call->in) || (out && !call->out))
-        return refuse(call, in && !call->in ? "the input buffer is NULL" : "the output buffer is NULL");
+        return refuse(call,
+                      in && !call->in ? "the input buffer is NULL" : "the output buffer is NULL");
     int64_t distance = (int64_t)((uintptr_t)call->out - (uintptr_t)call->in);
     bool may_share = call->is.kind != RSI_ALL_TO_ALL && call->rows == 1 && distance == in_place_at;
     if (rsi_buffers_overlap(call) && !may_share)
@@ -191,7 +196,8 @@ rs_status rs_bus_all_gather(rs_group *group, const void *in, void *out, int64_t 
 rs_status rs_bus_all_gather_v(rs_group *group, const void *in, void *out, const int64_t *counts,
                               int64_t rows, rs_dtype dtype, rs_work **work)
 {
-    request asked = {RSI_ALL_GATHER, in, out, dtype, .uneven = true, .counts = counts, .rows = rows};
+    request asked = {RSI_ALL_GATHER,   in,          out, dtype, .uneven = true,
+                     .counts = counts, .rows = rows};
     return submit(group, &asked, work);
 }
 
@@ -230,7 +236,8 @@ rs_status rs_bus_reduce_scatter(rs_group *group, const void *in, void *out, int6
 rs_status rs_bus_reduce_scatter_v(rs_group *group, const void *in, void *out, const int64_t *counts,
                                   rs_dtype dtype, rs_op op, rs_work **work)
 {
-    request asked = {RSI_REDUCE_SCATTER, in, out, dtype, .op = op, .uneven = true, .counts = counts};
+    request asked = {RSI_REDUCE_SCATTER, in, out, dtype, .op = op, .uneven = true,
+                     .counts = counts};
     return submit(group, &asked, work);
 }
 
@@ -244,7 +251,12 @@ rs_status rs_bus_all_to_all_v(rs_group *group, const void *in, void *out,
                               const int64_t *send_counts, const int64_t *receive_counts,
                               rs_dtype dtype, rs_work **work)
 {
-    request asked = {RSI_ALL_TO_ALL, in, out, dtype, .uneven = true, .counts = send_counts,
+    request asked = {RSI_ALL_TO_ALL,
+                     in,
+                     out,
+                     dtype,
+                     .uneven = true,
+                     .counts = send_counts,
                      .receive_counts = receive_counts};
     return submit(group, &asked, work);
 }

@@ -30,8 +30,9 @@ static const rsi_call *first_mismatch(const rs_world *world)
     rsi_phrase difference;
     for (int i = 0; i < world->size; i++)
         TAILQ_FOREACH (call, &world->ranks[i].open_calls, open_link)
-            if (call->meeting->state != RSI_COMPLETE && (!first || call->is.step < first->is.step) &&
-                is_first_arrival(call) && !rsi_calls_agree(call->meeting, &difference))
+            if (call->meeting->state != RSI_COMPLETE &&
+                (!first || call->is.step < first->is.step) && is_first_arrival(call) &&
+                !rsi_calls_agree(call->meeting, &difference))
                 first = call;
     return first;
 }
@@ -108,7 +109,8 @@ static void report_cycle(FILE *out, const rs_world *world)
 
     int length = 1;
     const rs_rank *lowest = start;
-    for (const rs_rank *rank = hang_blocker(start); rank != start; rank = hang_blocker(rank), length++)
+    for (const rs_rank *rank = hang_blocker(start); rank != start;
+         rank = hang_blocker(rank), length++)
         lowest = rank->index < lowest->index ? rank : lowest;
     fputs("\n  cycle: rank ", out);
     const rs_rank *rank = lowest;

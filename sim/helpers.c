@@ -15,7 +15,8 @@ struct rsi_loop {
 static void run_tasks(rs_world *world, rsi_loop *loop, bool yield_to_ranks)
 {
     rsi_phrase why;
-    void *scratch = loop->scratch_bytes ? rsi_pool_take(world->pool, loop->scratch_bytes, &why) : NULL;
+    void *scratch =
+        loop->scratch_bytes ? rsi_pool_take(world->pool, loop->scratch_bytes, &why) : NULL;
     if (loop->scratch_bytes && !scratch) {
         rsi_lock(world);
         rsi_stop_world(world, RS_ERR_SYSTEM, why.text);

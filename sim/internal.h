@@ -204,6 +204,7 @@ struct rs_world {
     int64_t events_per_rank;
     void (*body)(rs_rank *rank, void *arg);
     void *body_arg;
+    size_t stack_bytes;
 
     bool started, shuffled;
     uint64_t shuffle_seed, shuffle_draws;
@@ -339,7 +340,7 @@ void rsi_diagnose(rs_world *world);
 /* trace.c */
 void rsi_count_traffic(rsi_call *call);
 void rsi_start_trace(rs_rank *rank);
-double rsi_clock(rs_rank *rank); /* 0 unless tracing */
+double rsi_clock(rs_rank *rank);    /* 0 unless tracing */
 void rsi_skip_clock(rs_rank *rank); /* the bus's own work since rsi_clock is not the rank's */
 double rsi_transfer_end(const rsi_meeting *meeting);
 void rsi_trace_wait(const rsi_call *call, bool completed);

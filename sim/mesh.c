@@ -139,7 +139,8 @@ rs_group *rs_mesh_group(rs_mesh *mesh, const char *names)
     for (int i = 0; i < count; i++) {
         int dim = find_dimension(mesh, wanted[i]);
         if (dim < 0) {
-            rsi_fail(mesh->parent->rank, RS_ERR_INVALID, "mesh: no dimension is named %s", wanted[i]);
+            rsi_fail(mesh->parent->rank, RS_ERR_INVALID, "mesh: no dimension is named %s",
+                     wanted[i]);
             return NULL;
         }
         dims |= 1U << dim;

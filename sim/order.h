@@ -7,7 +7,7 @@
 /* How the elements up to `end` are reduced. */
 typedef struct {
     int64_t end;
-    int tree;            /* 1 or 2 for one of the two trees, or 0 for a chain */
+    int tree;             /* 1 or 2 for one of the two trees, or 0 for a chain */
     int first, direction; /* a chain takes member `first`, then first + direction, ... */
 } rsi_route;
 

@@ -120,10 +120,10 @@ void *rsi_pool_take(rsi_pool *pool, int64_t bytes, rsi_phrase *why)
     pthread_mutex_unlock(&pool->lock);
 
     if (!fits) {
-        *why = rsi_format("out of memory: %s more would pass the limit of %s, with %s in use",
-                          rsi_bytes_text((double)bytes).text,
-                          rsi_bytes_text((double)pool->limit).text,
-                          rsi_bytes_text((double)live).text);
+        *why =
+            rsi_format("out of memory: %s more would pass the limit of %s, with %s in use",
+                       rsi_bytes_text((double)bytes).text, rsi_bytes_text((double)pool->limit).text,
+                       rsi_bytes_text((double)live).text);
         return NULL;
     }
     block = block ? block : allocate(pool, bytes);

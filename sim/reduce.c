@@ -37,7 +37,7 @@ typedef struct {
             (total)[i] = (term)[i] > (total)[i] || isnan((term)[i]) ? (term)[i] : (total)[i];      \
     else                                                                                           \
         for (int64_t i = 0; i < count; i++)                                                        \
-    (total)[i] += (term)[i]
+        (total)[i] += (term)[i]
 
 RSI_VECTORIZED static void combine_f32(float *restrict total, const float *restrict term, rs_op op,
                                        int64_t count)
@@ -197,7 +197,9 @@ void rsi_reduce(rs_rank *rank, const rsi_meeting *meeting)
         .call = call,
         .order = is_float ? world->order : RS_ORDER_RANK,
         .dtype = dtype,
-        .wide = !is_float ? RS_I64 : dtype == RS_F32 && !each_hop ? RS_F64 : rs_dtype_wide(dtype),
+        .wide = !is_float                      ? RS_I64
+                : dtype == RS_F32 && !each_hop ? RS_F64
+                                               : rs_dtype_wide(dtype),
         .width = rs_dtype_size(dtype),
         .total = call->in_bytes / rs_dtype_size(dtype),
         .round_each_hop = is_float && each_hop,

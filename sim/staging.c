@@ -33,8 +33,8 @@ rs_status rsi_stage(rsi_call *call)
         memcpy((char *)call->in, staging, (size_t)call->in_bytes);
 
     call->in_hash = checksum(call->in, call->in_bytes);
-    call->out_hash = call->in == call->out && in_place ? call->in_hash
-                                                       : checksum(call->out, call->out_bytes);
+    call->out_hash =
+        call->in == call->out && in_place ? call->in_hash : checksum(call->out, call->out_bytes);
     return RS_OK;
 }
 

@@ -40,7 +40,8 @@ static void advance(rs_rank *rank, rs_rank **due)
 /* A member whose own call is queued behind another, for a call in this rank's head batch. */
 static const rs_rank *stream_blocker(const rs_rank *rank)
 {
-    for (const rsi_call *call = rank->stream.head; call && call->reached; call = call->next_in_stream)
+    for (const rsi_call *call = rank->stream.head; call && call->reached;
+         call = call->next_in_stream)
         for (int i = 0; i < call->meeting->size; i++)
             if (call->meeting->calls[i].meeting && !call->meeting->calls[i].reached)
                 return rsi_party(call->meeting, i);
@@ -95,7 +96,8 @@ void rsi_warn_of_order(rs_world *world)
     rsi_report report;
     if (rsi_report_begin(&report)) {
         fputs("async calls were issued in an order that gloo survives and NCCL may not; "
-              "use one order on all ranks, or a batch\n  ", report.out);
+              "use one order on all ranks, or a batch\n  ",
+              report.out);
         rsi_fold(report.out, world, "\n  ", describe_head, NULL);
     }
     world->order_warning = rsi_report_end(&report, world);

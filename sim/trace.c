@@ -12,7 +12,8 @@ static int64_t whole_bytes(const rsi_call *call)
 {
     rsi_kind kind = call->is.kind;
     if (kind == RSI_GATHER || kind == RSI_SCATTER)
-        return rsi_block_start(call, call->offsets, call->meeting->size) * rs_dtype_size(call->is.dtype);
+        return rsi_block_start(call, call->offsets, call->meeting->size) *
+               rs_dtype_size(call->is.dtype);
     return kind == RSI_ALL_TO_ALL ? call->in_bytes : rsi_max(call->in_bytes, call->out_bytes);
 }
 
@@ -54,9 +55,10 @@ void rsi_world_visit_traffic(const rs_world *world,
         for (const rs_group *group = comm->members; group < comm->members + comm->size; group++)
             for (int kind = 0; kind < RSI_KINDS; kind++)
                 if (group->traffic[kind].calls)
-                    visit(arg, &(rsi_traffic){group->rank->index, comm->name, rsi_kinds[kind].name,
-                                              group->traffic[kind].calls, group->traffic[kind].bytes,
-                                              llround(group->traffic[kind].wire_bytes)});
+                    visit(arg,
+                          &(rsi_traffic){group->rank->index, comm->name, rsi_kinds[kind].name,
+                                         group->traffic[kind].calls, group->traffic[kind].bytes,
+                                         llround(group->traffic[kind].wire_bytes)});
     }
 }
 
@@ -116,7 +118,9 @@ void rsi_trace_wait(const rsi_call *call, bool completed)
     rsi_tracer *tracer = &rank->tracer;
     if (!tracer->events)
         return;
-    rsi_event event = {.rank = rank->index, .step = call->is.step, .bytes = call->bytes,
+    rsi_event event = {.rank = rank->index,
+                       .step = call->is.step,
+                       .bytes = call->bytes,
                        .group = call->is.group->comm->name};
     snprintf(event.name, sizeof event.name, "%s", rsi_kinds[call->is.kind].name);
     memcpy(event.label, call->is.notes.label, sizeof event.label);
@@ -157,16 +161,13 @@ void rsi_close_spans(rs_rank *rank)
         rs_span_end(rank);
 }
 
-int64_t rsi_world_visit_events(const rs_world *world,
-                               void (*visit)(void *arg, const rsi_event *event), void *arg)
+void rsi_world_visit_events(const rs_world *world, void (*visit)(void *arg, const rsi_event *event),
+                            void *arg)
 {
-    int64_t dropped = 0;
     for (int i = 0; i < world->size; i++) {
         const rsi_tracer *tracer = &world->ranks[i].tracer;
         int64_t first = rsi_max(tracer->count - world->events_per_rank, 0);
         for (int64_t event = first; event < tracer->count; event++)
             visit(arg, &tracer->events[event % world->events_per_rank]);
-        dropped += first;
     }
-    return dropped;
 }

@@ -107,7 +107,8 @@ void rsi_transfer(rs_rank *rank, rsi_meeting *meeting)
     switch (lead->is.kind) {
     case RSI_BROADCAST:
     case RSI_SEND:
-        rs_parallel_for(rank, rsi_ceil_div(lead->in_bytes, PIECE_BYTES), 0, broadcast_piece, meeting);
+        rs_parallel_for(rank, rsi_ceil_div(lead->in_bytes, PIECE_BYTES), 0, broadcast_piece,
+                        meeting);
         break;
     case RSI_ALL_GATHER:
     case RSI_GATHER:

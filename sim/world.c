@@ -58,6 +58,7 @@ rs_world *rs_world_new(int size)
     pthread_cond_init(&world->changed, NULL);
     pthread_cond_init(&world->helped, NULL);
     world->jobs = (int)rsi_min(usable_cores(), RS_MAX_JOBS);
+    world->stack_bytes = STACK_BYTES;
     world->order = RS_ORDER_RING;
     world->phase = RSI_WORLD_PAUSED;
     world->pause_step = INT64_MAX;
@@ -132,7 +133,8 @@ static rs_status check_setting(rs_world *world, bool valid, const char *complain
     if (!world || world->status)
         return rs_world_status(world);
     if (world->started)
-        return refuse(world, RS_ERR_INVALID, "a world is set up and run once, before any rank starts");
+        return refuse(world, RS_ERR_INVALID,
+                      "a world is set up and run once, before any rank starts");
     return valid ? RS_OK : refuse(world, RS_ERR_INVALID, complaint);
 }
 
@@ -178,6 +180,11 @@ rs_status rsi_world_set_trace(rs_world *world, int64_t limit)
 void rsi_world_set_pool(rs_world *world, rsi_pool *pool)
 {
     world->pool = pool;
+}
+
+void rsi_world_set_stack(rs_world *world, size_t bytes)
+{
+    world->stack_bytes = bytes;
 }
 
 rs_rank *rs_world_attach(rs_world *world, int index)
@@ -239,7 +246,7 @@ rs_status rsi_world_start(rs_world *world, void (*body)(rs_rank *rank, void *arg
 
     pthread_attr_t attributes;
     pthread_attr_init(&attributes);
-    pthread_attr_setstacksize(&attributes, STACK_BYTES);
+    pthread_attr_setstacksize(&attributes, world->stack_bytes);
     int created = 0, error = 0;
     for (; created < world->size; created++) {
         rs_rank *rank = &world->ranks[created];
@@ -260,7 +267,8 @@ rs_status rsi_world_start(rs_world *world, void (*body)(rs_rank *rank, void *arg
     world->ready_count = created;
     rsi_stop_world(world, RS_ERR_SYSTEM,
                    rsi_format("cannot create the thread of rank %d of %d: %s", created, world->size,
-                              strerror(error)).text);
+                              strerror(error))
+                       .text);
     rsi_unlock(world);
     join_ranks(world);
     return world->status;

@@ -197,8 +197,8 @@ void rs_backward_with(rs_tensor *y, rs_tensor *dy)
     if (!y->node)
         rsi_refuse(y->rank, "backward: nothing that y depends on requires a gradient");
     else if (!rsi_same_shape(y->shape, dy->shape))
-        rsi_refuse(y->rank, "backward: y is %s but its gradient is %s", rsi_shape_text(y->shape).text,
-                   rsi_shape_text(dy->shape).text);
+        rsi_refuse(y->rank, "backward: y is %s but its gradient is %s",
+                   rsi_shape_text(y->shape).text, rsi_shape_text(dy->shape).text);
     else if (context->in_backward)
         rsi_refuse(y->rank, "backward: another backward is running on this rank");
     if (!rsi_usable(y) || !y->node)

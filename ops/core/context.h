@@ -8,6 +8,8 @@
 #include "arithmetic.h"
 #include "layer.h"
 
+enum { RSI_NAME_ROOM = 96 };
+
 typedef struct rsi_context rsi_context;
 typedef struct rsi_safetensors rsi_safetensors;
 
@@ -38,6 +40,7 @@ struct rsi_context {
     uint64_t nudge_seed;
     /* Shown every module output, and gradients and parameters around every optimizer step. */
     void (*observe)(rs_rank *rank, const char *name, const char *suffix, rs_tensor *x);
+    char *not_loaded; /* if set, RSI_NAME_ROOM bytes for the first name that the file lacks */
     void *runner;
 
     TAILQ_HEAD(rsi_owned_list, rsi_owned) owned; /* by depth, then by age */

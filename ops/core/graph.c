@@ -68,7 +68,8 @@ rs_tensor *rs_requires_grad(rs_tensor *x)
     if (!rsi_usable(x))
         return NULL;
     if (!rs_dtype_is_float(x->dtype))
-        return rsi_refuse(x->rank, "requires_grad: x is %s, not a float type", rs_dtype_name(x->dtype));
+        return rsi_refuse(x->rank, "requires_grad: x is %s, not a float type",
+                          rs_dtype_name(x->dtype));
     return x->node && !x->node->backward ? x : set_node(x, new_node(x->rank, "leaf", 0));
 }
 
@@ -149,8 +150,8 @@ rs_tensor *rs_saved(rs_node *node, int index)
     if (index < 0 || index >= RSI_MAX_SAVED || !node->saved[index])
         return rsi_refuse(node->rank, "backward of %s: tensor %d was not saved", node->name, index);
     if (node->saved[index]->storage->version != node->saved_versions[index])
-        return rsi_refuse(node->rank, "backward of %s: a saved tensor was overwritten after forward",
-                          node->name);
+        return rsi_refuse(
+            node->rank, "backward of %s: a saved tensor was overwritten after forward", node->name);
     return rs_detach(node->saved[index]);
 }
 
@@ -196,7 +197,8 @@ rs_tensor *rs_grad(rs_tensor *leaf)
     if (!node)
         return NULL;
     if (!node->grad)
-        return rsi_refuse(leaf->rank, "grad: %s has no gradient", leaf->name ? leaf->name : "the leaf");
+        return rsi_refuse(leaf->rank, "grad: %s has no gradient",
+                          leaf->name ? leaf->name : "the leaf");
     rs_tensor *grad = rsi_view(node->grad, 0, leaf->shape);
     if (grad) {
         grad->placement = leaf->placement;

@@ -83,6 +83,8 @@ static void init_task(void *arg, int64_t task, void *scratch)
 static bool find_loaded(init_job *job, rsi_context *context, const char *name)
 {
     const rsi_stored *stored = rsi_safetensors_claim(context->loaded, name);
+    if (!stored && context->not_loaded && !*context->not_loaded)
+        rsi_copy_tail(context->not_loaded, RSI_NAME_ROOM, name);
     if (!stored)
         return true;
     const char *path = rsi_safetensors_path(context->loaded);
@@ -116,7 +118,11 @@ static rs_tensor *init(rs_tensor *x, const char *name, distribution kind, double
         return rsi_refuse(x->rank, "init: only a parameter's values can go without a name");
     rsi_context *context = x->storage->context;
     init_job job = {
-        kind, a, b, rsi_writing(x, "init"), x->placement.region,
+        kind,
+        a,
+        b,
+        rsi_writing(x, "init"),
+        x->placement.region,
         .stream = rsi_stream_named(context->seed, name, context->step),
         .nudge_stream = rsi_stream_named(~context->nudge_seed, name, context->step),
         .nudge = kind == INTEGERS || !rs_dtype_is_float(x->dtype) ? 0 : context->nudge,
@@ -150,7 +156,8 @@ rs_tensor *rs_init_constant(rs_tensor *x, const char *name, double value)
 rs_tensor *rs_init_integers(rs_tensor *x, const char *name, int64_t bound)
 {
     if (bound < 1 || bound > UINT32_MAX)
-        return rsi_refuse(rs_rank_of(x), "init_integers: the bound %" PRId64 " is not in 1..2^32-1", bound);
+        return rsi_refuse(rs_rank_of(x), "init_integers: the bound %" PRId64 " is not in 1..2^32-1",
+                          bound);
     return init(x, name, INTEGERS, (double)bound, 0);
 }
 

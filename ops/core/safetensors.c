@@ -10,9 +10,9 @@
 enum { LENGTH_BYTES = 8, MOST_HEADER_BYTES = 16 << 20 };
 
 static const char *const dtype_codes[] = {
-    [RS_F64] = "F64", [RS_F32] = "F32", [RS_BF16] = "BF16", [RS_F16] = "F16",
-    [RS_E4M3] = "F8_E4M3", [RS_E5M2] = "F8_E5M2", [RS_I64] = "I64", [RS_I32] = "I32",
-    [RS_I16] = "I16", [RS_I8] = "I8", [RS_U8] = "U8",
+    [RS_F64] = "F64",      [RS_F32] = "F32",      [RS_BF16] = "BF16", [RS_F16] = "F16",
+    [RS_E4M3] = "F8_E4M3", [RS_E5M2] = "F8_E5M2", [RS_I64] = "I64",   [RS_I32] = "I32",
+    [RS_I16] = "I16",      [RS_I8] = "I8",        [RS_U8] = "U8",
 };
 
 struct rsi_safetensors {
@@ -47,8 +47,8 @@ static bool read_shape(const json_t *list, rs_shape *shape)
 }
 
 /* NULL, or what is wrong with the entry. */
-static const char *read_entry(rsi_stored *tensor, json_t *entry, const char *body, int64_t body_size,
-                              rsi_phrase *fault)
+static const char *read_entry(rsi_stored *tensor, json_t *entry, const char *body,
+                              int64_t body_size, rsi_phrase *fault)
 {
     const char *code;
     json_t *shape;
@@ -63,12 +63,14 @@ static const char *read_entry(rsi_stored *tensor, json_t *entry, const char *bod
         *fault = rsi_format("has the unsupported dtype %s", code);
         return fault->text;
     }
-    tensor->bytes = rsi_product(tensor->shape.dims, tensor->shape.ndim) * rs_dtype_size(tensor->dtype);
+    tensor->bytes =
+        rsi_product(tensor->shape.dims, tensor->shape.ndim) * rs_dtype_size(tensor->dtype);
     if (begin < 0 || end < begin || end - begin != tensor->bytes)
-        *fault = rsi_format("is %s %s, which is %" PRId64 " bytes, but has offsets %lld to %lld", code,
-                            rsi_shape_text(tensor->shape).text, tensor->bytes, begin, end);
+        *fault = rsi_format("is %s %s, which is %" PRId64 " bytes, but has offsets %lld to %lld",
+                            code, rsi_shape_text(tensor->shape).text, tensor->bytes, begin, end);
     else if (end > body_size)
-        *fault = rsi_format("ends %lld bytes past the end of the file, which is truncated", end - body_size);
+        *fault = rsi_format("ends %lld bytes past the end of the file, which is truncated",
+                            end - body_size);
     else
         tensor->data = body + begin;
     return tensor->data ? NULL : fault->text;
@@ -122,7 +124,8 @@ static json_t *read_header(const char *path, const char *bytes, int64_t size, ui
 {
     if (size <= LENGTH_BYTES || bytes[LENGTH_BYTES] != '{') {
         rsi_reject(problem, "%s is not a safetensors file: %s", path,
-                   size <= LENGTH_BYTES ? "it is too short" : "it does not begin with a JSON header");
+                   size <= LENGTH_BYTES ? "it is too short"
+                                        : "it does not begin with a JSON header");
         return NULL;
     }
     memcpy(length, bytes, LENGTH_BYTES);
@@ -182,7 +185,8 @@ const rsi_stored *rsi_safetensors_at(const rsi_safetensors *file, int64_t index)
 const rsi_stored *rsi_safetensors_claim(rsi_safetensors *file, const char *name)
 {
     rsi_stored key = {.name = name};
-    rsi_stored *found = file ? bsearch(&key, file->tensors, (size_t)file->count, sizeof key, by_name) : NULL;
+    rsi_stored *found =
+        file ? bsearch(&key, file->tensors, (size_t)file->count, sizeof key, by_name) : NULL;
     if (found)
         found->claimed = true;
     return found;

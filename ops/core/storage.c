@@ -99,6 +99,11 @@ static bool accessible(const rs_tensor *x, const char *op, bool writing)
     return true;
 }
 
+bool rsi_is_readable(const rs_tensor *x)
+{
+    return x->storage->data && LIST_EMPTY(&x->storage->flights);
+}
+
 const void *rsi_read(const rs_tensor *x, const char *op)
 {
     return accessible(x, op, false) ? x->storage->data + x->offset : NULL;

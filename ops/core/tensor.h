@@ -43,7 +43,7 @@ struct rs_tensor {
 
     /* Parameters only */
     const char *name;
-    bool shared; /* more than one module holds it */
+    bool shared;                   /* more than one module holds it */
     void (*before_use)(void *arg); /* called before the forward of a module that holds it */
     void *before_use_arg;
 };
@@ -100,6 +100,9 @@ void rsi_storage_release(rsi_storage *storage);
 /* The elements, or NULL if the rank has failed or fails now, with an error that names `op`. */
 const void *rsi_read(const rs_tensor *x, const char *op);
 void *rsi_write(rs_tensor *x, const char *op);
+
+/* Whether it is in memory, and its storage has nothing in flight. */
+bool rsi_is_readable(const rs_tensor *x);
 
 /* Counts x's storage as memory of this kind. Returns x. */
 rs_tensor *rsi_count_as(rs_tensor *x, rs_memory_kind kind);

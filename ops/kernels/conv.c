@@ -126,7 +126,8 @@ RSI_VECTORIZED static void build_patch(const rsi_conv_job *job, const workspace 
                 real *line = space->patch + (kd * g->kernel[H] + kh) * g->kernel[W] * t.width;
                 for (int64_t kw = 0; kw < g->kernel[W]; kw++, line += t.width) {
                     reach r = reach_of(g, kw);
-                    pick(line + row * g->out[W] + r.begin, input + r.input, r.end - r.begin, g->stride[W]);
+                    pick(line + row * g->out[W] + r.begin, input + r.input, r.end - r.begin,
+                         g->stride[W]);
                 }
             }
         }
@@ -202,7 +203,8 @@ static void output_plane(void *arg, int64_t index, void *scratch)
             multiply(space.outputs, a, space.patch, g->out_channels, taps(g), t.width);
         }
         for (int64_t out = 0; out < g->out_channels; out++)
-            store(job->y, output_index(g, sample, out, depth, t), space.outputs + out * t.width, t.count);
+            store(job->y, output_index(g, sample, out, depth, t), space.outputs + out * t.width,
+                  t.count);
     }
 }
 
@@ -217,7 +219,8 @@ static void load_output_grad(const rsi_conv_job *job, real *outputs, int64_t sam
 }
 
 /* Adds the lines of one depth tap's patch back onto the input plane that they stand for. */
-RSI_VECTORIZED static void fold_patch(const rsi_conv_geometry *g, real *plane, const real *line, tile t)
+RSI_VECTORIZED static void fold_patch(const rsi_conv_geometry *g, real *plane, const real *line,
+                                      tile t)
 {
     for (int64_t kh = 0; kh < g->kernel[H]; kh++) {
         for (int64_t kw = 0; kw < g->kernel[W]; kw++, line += t.width) {
@@ -250,7 +253,8 @@ static void input_grad_plane(void *arg, int64_t index, void *scratch)
         if (!touched)
             memset(space.sums, 0, (size_t)area * sizeof(real));
         touched = true;
-        weights a = {(real *)job->weight + in * taps(g) + kd * plane_taps, 1, g->in_channels * taps(g)};
+        weights a = {(real *)job->weight + in * taps(g) + kd * plane_taps, 1,
+                     g->in_channels * taps(g)};
         for (int64_t first_row = 0; first_row < g->out[H]; first_row += rows_per_tile(g)) {
             tile t = tile_at(g, first_row);
             load_output_grad(job, space.outputs, sample, depth, t);
@@ -296,7 +300,8 @@ static void weight_grad_channel(void *arg, int64_t in, void *scratch)
             tile t = tile_at(g, first_row);
             build_patch(job, &space, sample * g->in_channels + in, depth, t);
             load_output_grad(job, space.outputs, sample, depth, t);
-            correlate((vector *)space.sums, space.outputs, space.patch, g->out_channels, taps(g), t.width);
+            correlate((vector *)space.sums, space.outputs, space.patch, g->out_channels, taps(g),
+                      t.width);
         }
     }
     for (int64_t i = 0; i < g->out_channels * taps(g); i++) {

@@ -4,14 +4,14 @@
 #include "array.h"
 
 typedef enum {
-    RSI_MAP_AFFINE, /* alpha * a + beta */
-    RSI_MAP_ADD,    /* alpha * a + beta * b */
-    RSI_MAP_MUL,    /* alpha * a * b */
-    RSI_MAP_DIV,    /* alpha * a / b */
+    RSI_MAP_AFFINE,    /* alpha * a + beta */
+    RSI_MAP_ADD,       /* alpha * a + beta * b */
+    RSI_MAP_MUL,       /* alpha * a * b */
+    RSI_MAP_DIV,       /* alpha * a / b */
     RSI_MAP_DIVIDE_BY, /* a / alpha */
-    RSI_MAP_LERP,   /* a + alpha * (b - a) */
-    RSI_MAP_CLAMP,  /* a, held between alpha and beta */
-    RSI_MAP_EQUAL,  /* 1 where a is b, else 0 */
+    RSI_MAP_LERP,      /* a + alpha * (b - a) */
+    RSI_MAP_CLAMP,     /* a, held between alpha and beta */
+    RSI_MAP_EQUAL,     /* 1 where a is b, else 0 */
     /* Functions of a, and their gradients given the same a and dy as b. */
     RSI_MAP_ABS,
     RSI_MAP_ABS_GRAD,

@@ -39,7 +39,8 @@ RSI_VECTORIZED static void add_row(real *restrict row, const real *restrict bias
 static void tile(void *arg, int64_t index, void *scratch)
 {
     const rsi_gemm_job *job = arg;
-    int64_t across = rsi_ceil_div(job->n, TILE), i = index / across * TILE, j = index % across * TILE;
+    int64_t across = rsi_ceil_div(job->n, TILE), i = index / across * TILE,
+            j = index % across * TILE;
     int64_t m = rsi_min(TILE, job->m - i), n = rsi_min(TILE, job->n - j);
     real *c = scratch, *a_buffer = c + m * n, *b_buffer = a_buffer + m * rsi_min(job->k, TILE);
 

@@ -25,7 +25,8 @@ typedef struct {
     int count;
 } draws;
 
-RSI_VECTORIZED static void draw(draws *restrict out, rsi_stream stream, int64_t first, int64_t count)
+RSI_VECTORIZED static void draw(draws *restrict out, rsi_stream stream, int64_t first,
+                                int64_t count)
 {
     uint64_t base = (uint64_t)first / WORDS;
     int counters = (int)((first % WORDS + count + WORDS - 1) / WORDS);
@@ -33,7 +34,8 @@ RSI_VECTORIZED static void draw(draws *restrict out, rsi_stream stream, int64_t 
     for (int i = 0; i < counters; i++) {
         uint32_t low = (uint32_t)base + (uint32_t)i;
         uint32_t high = (uint32_t)(base >> 32) + (low < (uint32_t)base);
-        threefry4x32_ctr_t counter = {{low, high, (uint32_t)stream.step, (uint32_t)(stream.step >> 32)}};
+        threefry4x32_ctr_t counter = {
+            {low, high, (uint32_t)stream.step, (uint32_t)(stream.step >> 32)}};
         threefry4x32_ctr_t bits = threefry4x32_R(ROUNDS, counter, key);
         out->word[0][i] = bits.v[0];
         out->word[1][i] = bits.v[1];
@@ -95,7 +97,8 @@ RSI_INLINE float logarithm(float u)
     float m;
     memcpy(&m, &mantissa_bits, sizeof m);
     float s = (m - 1) / (m + 1), z = s * s;
-    return (float)exponent * (float)M_LN2 + s * (2 + z * (2.0F / 3 + z * (2.0F / 5 + z * (2.0F / 7))));
+    return (float)exponent * (float)M_LN2 +
+           s * (2 + z * (2.0F / 3 + z * (2.0F / 5 + z * (2.0F / 7))));
 }
 
 RSI_VECTORIZED static void to_normal(uint32_t *restrict first, uint32_t *restrict second, int count,
@@ -114,8 +117,8 @@ RSI_VECTORIZED static void to_normal(uint32_t *restrict first, uint32_t *restric
     }
 }
 
-void rsi_random_normal(const rsi_stream *stream, int64_t first, int64_t count, float mean, float std,
-                       float *out)
+void rsi_random_normal(const rsi_stream *stream, int64_t first, int64_t count, float mean,
+                       float std, float *out)
 {
     draws drawn;
     draw(&drawn, *stream, first, count);

@@ -19,7 +19,7 @@ void rsi_random_bits(const rsi_stream *stream, int64_t first, int64_t count, uin
 /* Uniform in [low, low + width), and normal. */
 void rsi_random_uniform(const rsi_stream *stream, int64_t first, int64_t count, float low,
                         float width, float *out);
-void rsi_random_normal(const rsi_stream *stream, int64_t first, int64_t count, float mean, float std,
-                       float *out);
+void rsi_random_normal(const rsi_stream *stream, int64_t first, int64_t count, float mean,
+                       float std, float *out);
 
 #endif

@@ -36,7 +36,8 @@ static void apply(const rsi_update *u, int64_t first, int64_t count)
     real buffers[4][BLOCK];
     for (int64_t at = first; at < first + count; at += BLOCK) {
         int64_t length = rsi_min(BLOCK, first + count - at);
-        real *p = load(buffers[0], u->param, at, length), *g = load(buffers[1], u->grad, at, length);
+        real *p = load(buffers[0], u->param, at, length),
+             *g = load(buffers[1], u->grad, at, length);
         real *m = u->first.data ? load(buffers[2], u->first, at, length) : NULL;
         real *v = u->second.data ? load(buffers[3], u->second, at, length) : NULL;
         if (m && v)

@@ -13,8 +13,9 @@ static bool read_triple(rs_rank *rank, const char *what, rs_shape given, int axe
         triple[3 - axes + i] = given.dims[given.ndim == 1 ? 0 : i];
         valid = triple[3 - axes + i] >= least && triple[3 - axes + i] <= MOST_STEP;
     }
-    return valid || rsi_refuse(rank, "conv: the %s is %s but needs 1 or %d entries from %" PRId64 " to %d",
-                               what, rsi_shape_text(given).text, axes, least, MOST_STEP);
+    return valid ||
+           rsi_refuse(rank, "conv: the %s is %s but needs 1 or %d entries from %" PRId64 " to %d",
+                      what, rsi_shape_text(given).text, axes, least, MOST_STEP);
 }
 
 bool rsi_plan_conv(rsi_conv_geometry *g, rs_tensor *x, rs_tensor *weight, rs_tensor *bias,
@@ -26,11 +27,11 @@ bool rsi_plan_conv(rsi_conv_geometry *g, rs_tensor *x, rs_tensor *weight, rs_ten
     int axes = w.ndim - 2;
     if ((axes != 2 && axes != 3) || in.ndim != w.ndim || in.dims[1] != w.dims[1] ||
         weight->numel == 0 || !rs_dtype_is_float(x->dtype))
-        return rsi_refuse(x->rank, "conv: x is %s %s, which does not fit weight %s", rs_dtype_name(x->dtype),
-                          rsi_shape_text(in).text, rsi_shape_text(w).text);
+        return rsi_refuse(x->rank, "conv: x is %s %s, which does not fit weight %s",
+                          rs_dtype_name(x->dtype), rsi_shape_text(in).text, rsi_shape_text(w).text);
     if (bias && !rsi_same_shape(bias->shape, RS_SHAPE(w.dims[0])))
-        return rsi_refuse(x->rank, "conv: bias is %s but weight is %s", rsi_shape_text(bias->shape).text,
-                          rsi_shape_text(w).text);
+        return rsi_refuse(x->rank, "conv: bias is %s but weight is %s",
+                          rsi_shape_text(bias->shape).text, rsi_shape_text(w).text);
 
     *g = (rsi_conv_geometry){in.dims[0], in.dims[1], w.dims[0], .in = {1}};
     rs_shape kernel = {axes, {w.dims[2], w.dims[3], w.dims[axes + 1]}};
@@ -41,10 +42,13 @@ bool rsi_plan_conv(rsi_conv_geometry *g, rs_tensor *x, rs_tensor *weight, rs_ten
         return false;
     for (int i = 0; i < 3; i++) {
         g->in[i] = i < 3 - axes ? 1 : in.dims[i + axes - 1];
-        int64_t window = g->dilation[i] * (g->kernel[i] - 1) + 1, room = g->in[i] + 2 * g->before[i];
+        int64_t window = g->dilation[i] * (g->kernel[i] - 1) + 1,
+                room = g->in[i] + 2 * g->before[i];
         if (window > room)
-            return rsi_refuse(x->rank, "conv: x is %s, whose padded %s of %" PRId64
-                              " is less than the kernel's reach of %" PRId64, rsi_shape_text(in).text,
+            return rsi_refuse(x->rank,
+                              "conv: x is %s, whose padded %s of %" PRId64
+                              " is less than the kernel's reach of %" PRId64,
+                              rsi_shape_text(in).text,
                               (const char *[]){"depth", "height", "width"}[i], room, window);
         g->out[i] = (room - window) / g->stride[i] + 1;
         g->padded |= g->before[i] > 0;
@@ -86,7 +90,8 @@ static void *widened(const rs_tensor *x)
 
 static void conv_backward(rs_node *node, rs_tensor *dy)
 {
-    rsi_conv_job job = {*(const rsi_conv_geometry *)rs_saved_state(node), .y = rsi_reading(dy, "conv")};
+    rsi_conv_job job = {*(const rsi_conv_geometry *)rs_saved_state(node),
+                        .y = rsi_reading(dy, "conv")};
     const rsi_conv_geometry *g = &job.geometry;
     rs_dtype wide = rs_dtype_wide(dy->dtype);
 
@@ -111,7 +116,8 @@ static void conv_backward(rs_node *node, rs_tensor *dy)
     }
 }
 
-rs_tensor *rsi_run_conv(const rsi_conv_geometry *g, rs_tensor *x, rs_tensor *weight, rs_tensor *bias)
+rs_tensor *rsi_run_conv(const rsi_conv_geometry *g, rs_tensor *x, rs_tensor *weight,
+                        rs_tensor *bias)
 {
     if (!rsi_usable(x) || !weight)
         return NULL;

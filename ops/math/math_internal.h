@@ -13,7 +13,8 @@ bool rsi_check_operands(const char *op, rs_tensor *const *tensors, int count);
 /* `x` in the autocast dtype if autocast is on, and otherwise itself. */
 rs_tensor *rsi_autocast(rs_tensor *x);
 
-/* The sum over [outer, size, inner]'s middle, times `scale`, as a tensor of `shape`. No autograd. */
+/* The sum over [outer, size, inner]'s middle, times `scale`, as a tensor of `shape`. No autograd.
+ */
 rs_tensor *rsi_sum_middle(const rs_tensor *x, rsi_fold3 fold, double scale, rs_dtype dtype,
                           rs_shape shape);
 

@@ -48,7 +48,9 @@ rs_tensor *rsi_product_into(rs_tensor *out, const char *how, const rs_tensor *a,
     job.c = rsi_writing(out, op);
     const rsi_gemm_kernels *kernels = out->dtype == RS_F64 ? &rsi_gemm_f64 : &rsi_gemm_f32;
     int64_t tiles = rsi_ceil_div(job.m, RSI_GEMM_TILE) * rsi_ceil_div(job.n, RSI_GEMM_TILE);
-    return rs_parallel_for(out->rank, tiles, kernels->scratch_bytes(&job), kernels->tile, &job) ? NULL : out;
+    return rs_parallel_for(out->rank, tiles, kernels->scratch_bytes(&job), kernels->tile, &job)
+               ? NULL
+               : out;
 }
 
 static rs_tensor *input_like(const rs_node *node, int input, const rs_tensor *dy)
@@ -57,7 +59,8 @@ static rs_tensor *input_like(const rs_node *node, int input, const rs_tensor *dy
 }
 
 /* A product for each of `batch` equal parts of all three. */
-static rs_tensor *batched(rs_tensor *out, const char *how, rs_tensor *a, rs_tensor *b, int64_t batch)
+static rs_tensor *batched(rs_tensor *out, const char *how, rs_tensor *a, rs_tensor *b,
+                          int64_t batch)
 {
     rs_tensor *whole[] = {out, a, b}, *parts[3];
     for (int64_t i = 0; i < batch && rsi_all_usable("matmul", whole, 3); i++) {
@@ -91,7 +94,8 @@ static bool check_floats(const char *op, rs_tensor *const *tensors, int count)
     if (!rsi_check_operands(op, tensors, count))
         return false;
     return rs_dtype_is_float(tensors[0]->dtype) ||
-           rsi_refuse(tensors[0]->rank, "%s: %s is not a float type", op, rs_dtype_name(tensors[0]->dtype));
+           rsi_refuse(tensors[0]->rank, "%s: %s is not a float type", op,
+                      rs_dtype_name(tensors[0]->dtype));
 }
 
 rs_tensor *rs_matmul(rs_tensor *a, rs_tensor *b)
@@ -104,10 +108,11 @@ rs_tensor *rs_matmul(rs_tensor *a, rs_tensor *b)
                 left.dims[left.ndim - 1] == right.dims[right.ndim - 2] &&
                 memcmp(left.dims, right.dims, (size_t)(right.ndim - 2) * sizeof(int64_t)) == 0;
     if (!fits)
-        return rsi_refuse(a->rank, "matmul: %s cannot be multiplied by %s", rsi_shape_text(left).text,
-                          rsi_shape_text(right).text);
+        return rsi_refuse(a->rank, "matmul: %s cannot be multiplied by %s",
+                          rsi_shape_text(left).text, rsi_shape_text(right).text);
     int last = left.ndim - 1;
-    rs_tensor *y = rs_empty(a->rank, a->dtype, rsi_with_dim(left, last, right.dims[right.ndim - 1]));
+    rs_tensor *y =
+        rs_empty(a->rank, a->dtype, rsi_with_dim(left, last, right.dims[right.ndim - 1]));
     y = rsi_infer_placement(batched(y, "NN", a, b, batch_of(right)), a, last);
     rsi_infer_dim(y, last, b, right.ndim - 1);
     return rs_save(rs_track(y, "matmul", RS_TENSORS(a, b), matmul_backward), RS_TENSORS(a, b));
@@ -140,9 +145,13 @@ rs_tensor *rsi_place_linear_output(rs_tensor *y, const rs_tensor *x, const rs_te
 static void linear_backward(rs_node *node, rs_tensor *dy)
 {
     if (rs_needs_grad(node, 0))
-        rs_add_grad(node, 0, rsi_product_into(input_like(node, 0, dy), "NN", dy, rs_saved(node, 1), NULL, "linear"));
+        rs_add_grad(
+            node, 0,
+            rsi_product_into(input_like(node, 0, dy), "NN", dy, rs_saved(node, 1), NULL, "linear"));
     if (rs_needs_grad(node, 1))
-        rs_add_grad(node, 1, rsi_product_into(input_like(node, 1, dy), "TN", dy, rs_saved(node, 0), NULL, "linear"));
+        rs_add_grad(
+            node, 1,
+            rsi_product_into(input_like(node, 1, dy), "TN", dy, rs_saved(node, 0), NULL, "linear"));
     if (rs_needs_grad(node, 2))
         rs_add_grad(node, 2, rsi_sum_rows(dy));
 }
@@ -153,7 +162,9 @@ rs_tensor *rs_linear(rs_tensor *x, rs_tensor *weight, rs_tensor *bias)
     if (!rsi_check_linear("linear", x, weight, bias))
         return NULL;
     rs_shape shape = rsi_with_dim(x->shape, x->shape.ndim - 1, weight->shape.dims[0]);
-    rs_tensor *y = rsi_product_into(rs_empty(x->rank, x->dtype, shape), "NT", x, weight, bias, "linear");
-    y = rs_track(rsi_place_linear_output(y, x, weight), "linear", RS_TENSORS(x, weight, bias), linear_backward);
+    rs_tensor *y =
+        rsi_product_into(rs_empty(x->rank, x->dtype, shape), "NT", x, weight, bias, "linear");
+    y = rs_track(rsi_place_linear_output(y, x, weight), "linear", RS_TENSORS(x, weight, bias),
+                 linear_backward);
     return rs_save(y, RS_TENSORS(x, weight));
 }

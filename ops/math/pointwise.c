@@ -7,8 +7,9 @@ bool rsi_check_operands(const char *op, rs_tensor *const *tensors, int count)
         return false;
     for (int i = 1; i < count; i++)
         if (tensors[i]->dtype != tensors[0]->dtype)
-            return rsi_refuse(tensors[0]->rank, "%s: the operands are %s and %s; cast one of them", op,
-                              rs_dtype_name(tensors[0]->dtype), rs_dtype_name(tensors[i]->dtype));
+            return rsi_refuse(tensors[0]->rank, "%s: the operands are %s and %s; cast one of them",
+                              op, rs_dtype_name(tensors[0]->dtype),
+                              rs_dtype_name(tensors[i]->dtype));
     return true;
 }
 

@@ -25,7 +25,8 @@ rs_tensor *rsi_sum_rows(const rs_tensor *x)
     if (!x)
         return NULL;
     rsi_fold3 last = rsi_around(x->shape, x->shape.ndim - 1);
-    return rsi_sum_middle(x, (rsi_fold3){1, last.outer, last.size}, 1, x->dtype, RS_SHAPE(last.size));
+    return rsi_sum_middle(x, (rsi_fold3){1, last.outer, last.size}, 1, x->dtype,
+                          RS_SHAPE(last.size));
 }
 
 typedef enum { SUM, MEAN, AMAX } reduction_kind;
@@ -118,14 +119,15 @@ static rs_tensor *pair_total(const char *op, rs_tensor *a, rs_tensor *b, bool me
     if (!rsi_all_usable(op, RS_TENSORS(a, b)))
         return NULL;
     if (!rsi_same_shape(a->shape, b->shape))
-        return rsi_refuse(a->rank, "%s: the shapes %s and %s differ", op, rsi_shape_text(a->shape).text,
-                          rsi_shape_text(b->shape).text);
+        return rsi_refuse(a->rank, "%s: the shapes %s and %s differ", op,
+                          rsi_shape_text(a->shape).text, rsi_shape_text(b->shape).text);
     rsi_array left = rsi_reading(a, op), right = rsi_reading(b, op);
     if (!left.data || !right.data)
         return NULL;
     double total = rsi_sum_of_products(left, right, a->numel, mean_square);
     rs_dtype dtype = b->dtype == RS_F64 ? RS_F64 : rs_dtype_wide(a->dtype);
-    rs_tensor *y = rs_full(a->rank, dtype, RS_SCALAR, mean_square ? total / (double)a->numel : total);
+    rs_tensor *y =
+        rs_full(a->rank, dtype, RS_SCALAR, mean_square ? total / (double)a->numel : total);
     return rs_save(rs_track(y, op, RS_TENSORS(a, b), backward), RS_TENSORS(a, b));
 }
 

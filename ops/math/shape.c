@@ -11,7 +11,8 @@ bool rsi_resolve_shape(rs_rank *rank, rs_shape *shape, int64_t numel, const char
     int open = -1, open_count = 0;
     for (int dim = 0; dim < shape->ndim; dim++) {
         if (shape->dims[dim] < -1)
-            return rsi_refuse(rank, "%s: invalid dimension %" PRId64 " in %s", op, shape->dims[dim], asked.text);
+            return rsi_refuse(rank, "%s: invalid dimension %" PRId64 " in %s", op, shape->dims[dim],
+                              asked.text);
         open = shape->dims[dim] == -1 ? dim : open;
         open_count += shape->dims[dim] == -1;
     }
@@ -23,7 +24,8 @@ bool rsi_resolve_shape(rs_rank *rank, rs_shape *shape, int64_t numel, const char
     if (open >= 0 && product == 0)
         return rsi_refuse(rank, "%s: -1 cannot be inferred beside a 0 in %s", op, asked.text);
     if (product < 0 || (open < 0 ? product != numel : numel % product != 0))
-        return rsi_refuse(rank, "%s: the shape %s is invalid for %" PRId64 " elements", op, asked.text, numel);
+        return rsi_refuse(rank, "%s: the shape %s is invalid for %" PRId64 " elements", op,
+                          asked.text, numel);
     if (open >= 0)
         shape->dims[open] = numel / product;
     return true;
@@ -61,9 +63,9 @@ rs_tensor *rs_slice(rs_tensor *x, int dim, int64_t first, int64_t length)
         return NULL;
     rsi_fold3 fold = rsi_around(x->shape, at.dim);
     if (first < 0 || length < 0 || length > fold.size - first)
-        return rsi_refuse(x->rank, "slice: %" PRId64 " indices from %" PRId64
-                          " do not lie in dimension %d of %s", length, first, at.dim,
-                          rsi_shape_text(x->shape).text);
+        return rsi_refuse(
+            x->rank, "slice: %" PRId64 " indices from %" PRId64 " do not lie in dimension %d of %s",
+            length, first, at.dim, rsi_shape_text(x->shape).text);
     rs_shape shape = rsi_with_dim(x->shape, at.dim, length);
     rs_tensor *y = fold.outer == 1 ? rsi_view(x, first * fold.inner, shape)
                                    : rs_empty(x->rank, x->dtype, shape);
@@ -96,7 +98,8 @@ rs_tensor *rs_cat(rs_tensor *const *parts, int count, int dim)
     for (int i = 0; i < count; i++) {
         if (!rsi_same_shape(rsi_with_dim(parts[i]->shape, axis, 0), shape))
             return rsi_refuse(parts[0]->rank, "cat: %s and %s differ outside dimension %d",
-                              rsi_shape_text(parts[0]->shape).text, rsi_shape_text(parts[i]->shape).text, axis);
+                              rsi_shape_text(parts[0]->shape).text,
+                              rsi_shape_text(parts[i]->shape).text, axis);
         total += parts[i]->shape.dims[axis];
     }
     rs_tensor *y = rs_empty(parts[0]->rank, parts[0]->dtype, rsi_with_dim(shape, axis, total));
@@ -107,7 +110,8 @@ rs_tensor *rs_cat(rs_tensor *const *parts, int count, int dim)
 }
 
 /* A new tensor whose element at an index is x's at that index times `strides`. */
-static rs_tensor *restride(const rs_tensor *x, rs_shape shape, const int64_t *strides, const char *op)
+static rs_tensor *restride(const rs_tensor *x, rs_shape shape, const int64_t *strides,
+                           const char *op)
 {
     rs_tensor *y = rs_empty(x->rank, x->dtype, shape);
     const char *in = rsi_read(x, op);
@@ -153,7 +157,8 @@ rs_tensor *rs_transpose(rs_tensor *x, int dim0, int dim1)
     rs_tensor *y = restride(x, shape, strides, "transpose");
     for (int dim = 0; dim < shape.ndim; dim++)
         rsi_infer_dim(y, dim, x, source[dim]);
-    return rs_save_state(rs_track(y, "transpose", RS_TENSORS(x), transpose_backward), dims, sizeof dims);
+    return rs_save_state(rs_track(y, "transpose", RS_TENSORS(x), transpose_backward), dims,
+                         sizeof dims);
 }
 
 static void expand_backward(rs_node *node, rs_tensor *dy)
@@ -162,7 +167,8 @@ static void expand_backward(rs_node *node, rs_tensor *dy)
     int added = large.ndim - small.ndim;
     rs_dtype wide = rs_dtype_wide(dy->dtype); /* rounded once, at the end */
     if (added > 0) {
-        rsi_fold3 fold = {1, rsi_product(large.dims, added), rsi_product(large.dims + added, small.ndim)};
+        rsi_fold3 fold = {1, rsi_product(large.dims, added),
+                          rsi_product(large.dims + added, small.ndim)};
         memmove(large.dims, large.dims + added, (size_t)small.ndim * sizeof(int64_t));
         large.ndim = small.ndim;
         dy = rsi_sum_middle(dy, fold, 1, wide, large);

@@ -88,5 +88,6 @@ rs_module *rs_nn_conv(rs_rank *rank, const char *name, int64_t in, int64_t out, 
                       rs_shape stride, rs_shape padding, rs_shape dilation)
 {
     rsi_conv_layer layer = {.stride = stride, .padding = padding, .dilation = dilation};
-    return rsi_add_conv_params(rs_module_new(rank, name, conv_forward, &layer, sizeof layer), in, out, kernel);
+    return rsi_add_conv_params(rs_module_new(rank, name, conv_forward, &layer, sizeof layer), in,
+                               out, kernel);
 }

@@ -132,7 +132,8 @@ rs_tensor *rs_forward(rs_module *module, rs_tensor *x)
         return rsi_refuse(module->rank, "forward of \"%s\": %s", module->name,
                           x ? "the module has no forward function" : "x is NULL");
     if (context->depth > MOST_NESTED_SCOPES)
-        return rsi_refuse(module->rank, "forward: modules nest more than %d deep", MOST_NESTED_SCOPES);
+        return rsi_refuse(module->rank, "forward: modules nest more than %d deep",
+                          MOST_NESTED_SCOPES);
 
     rs_scope_begin(module->rank);
     for (int i = 0; i < module->own_params.count; i++) {

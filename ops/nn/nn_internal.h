@@ -64,7 +64,8 @@ struct rs_optim {
     rsi_optim_slot slots[]; /* by parameter; their tensors are held */
 };
 
-rs_optim *rsi_optim_new(rs_module *params, const rsi_optim_methods *methods, bool is_adam, double lr);
+rs_optim *rsi_optim_new(rs_module *params, const rsi_optim_methods *methods, bool is_adam,
+                        double lr);
 
 /* Turns Adam into AdamW. Returns it. */
 rs_optim *rsi_decouple_decay(rs_optim *optim);

@@ -11,14 +11,16 @@ typedef struct {
 static void update_task(void *arg, int64_t task, void *scratch)
 {
     const update_job *job = arg;
-    const rsi_update_kernels *kernels = job->update->param.dtype == RS_F64 ? &rsi_update_f64 : &rsi_update_f32;
+    const rsi_update_kernels *kernels =
+        job->update->param.dtype == RS_F64 ? &rsi_update_f64 : &rsi_update_f32;
     int64_t first = task * RSI_TASK_ELEMENTS;
     kernels->apply(job->update, first, rsi_min(RSI_TASK_ELEMENTS, job->count - first));
 }
 
 void rsi_apply_update(rs_rank *rank, const rsi_update *update, int64_t count)
 {
-    rs_parallel_for(rank, rsi_ceil_div(count, RSI_TASK_ELEMENTS), 0, update_task, &(update_job){update, count});
+    rs_parallel_for(rank, rsi_ceil_div(count, RSI_TASK_ELEMENTS), 0, update_task,
+                    &(update_job){update, count});
 }
 
 static rsi_array state_for(const rs_tensor *param, rs_tensor **state)
@@ -82,12 +84,14 @@ static void release_optim(void *object)
     }
 }
 
-rs_optim *rsi_optim_new(rs_module *params, const rsi_optim_methods *methods, bool is_adam, double lr)
+rs_optim *rsi_optim_new(rs_module *params, const rsi_optim_methods *methods, bool is_adam,
+                        double lr)
 {
     if (!params)
         return NULL;
     int count = rs_param_count(params);
-    rs_optim *optim = rsi_own(params->rank, sizeof *optim + (size_t)count * sizeof(rsi_optim_slot), release_optim);
+    rs_optim *optim = rsi_own(params->rank, sizeof *optim + (size_t)count * sizeof(rsi_optim_slot),
+                              release_optim);
     if (!optim)
         return NULL;
     optim->rank = params->rank;
@@ -146,10 +150,11 @@ void rs_optim_set(rs_optim *optim, rs_hyper hyper, double value)
     if ((unsigned)hyper > RS_EPS)
         rsi_refuse(optim->rank, "optim_set: %d is not a hyperparameter", (int)hyper);
     else if (!hypers[hyper].applies)
-        rsi_refuse(optim->rank, "optim_set: %s has no %s", optim->is_adam ? "Adam" : "SGD", hypers[hyper].name);
+        rsi_refuse(optim->rank, "optim_set: %s has no %s", optim->is_adam ? "Adam" : "SGD",
+                   hypers[hyper].name);
     else if (!(value >= 0 && value < hypers[hyper].below))
-        rsi_refuse(optim->rank, "optim_set: %s is %g, but must be from 0 to below %g", hypers[hyper].name,
-                   value, hypers[hyper].below);
+        rsi_refuse(optim->rank, "optim_set: %s is %g, but must be from 0 to below %g",
+                   hypers[hyper].name, value, hypers[hyper].below);
     else
         *hypers[hyper].field = value;
 }

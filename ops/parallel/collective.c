@@ -15,7 +15,8 @@ static bool may_call(const char *op, const rs_tensor *x, const rs_group *group, 
 {
     if (!rsi_check_group(op, x, group))
         return false;
-    return work || !rsi_in_batch(x->rank) || rsi_refuse(x->rank, "%s: inside a batch, use the _async form", op);
+    return work || !rsi_in_batch(x->rank) ||
+           rsi_refuse(x->rank, "%s: inside a batch, use the _async form", op);
 }
 
 /* `work` is where an async call leaves its handle, or NULL. */
@@ -47,11 +48,13 @@ void rs_broadcast(rs_tensor *x, rs_group *group, int root)
 {
     if (!may_call("broadcast", x, group, NULL))
         return;
-    void *data = rs_group_index(group) == root ? (void *)rsi_read(x, "broadcast") : rsi_write(x, "broadcast");
+    void *data = rs_group_index(group) == root ? (void *)rsi_read(x, "broadcast")
+                                               : rsi_write(x, "broadcast");
     rs_bus_broadcast(group, data, x->numel, x->dtype, root, NULL);
 }
 
-static bool check_part(const char *op, rs_tensor *part, rs_tensor *whole, const rs_group *group, rs_work **work)
+static bool check_part(const char *op, rs_tensor *part, rs_tensor *whole, const rs_group *group,
+                       rs_work **work)
 {
     if (!may_call(op, part, group, work) || !rsi_check_operands(op, RS_TENSORS(part, whole)))
         return false;
@@ -79,12 +82,14 @@ rs_work *rs_all_gather_async(rs_tensor *whole, rs_tensor *part, rs_group *group)
     return all_gather(whole, part, group, &(rs_work *){NULL});
 }
 
-static rs_work *reduce_scatter(rs_tensor *part, rs_tensor *whole, rs_group *group, rs_op op, rs_work **work)
+static rs_work *reduce_scatter(rs_tensor *part, rs_tensor *whole, rs_group *group, rs_op op,
+                               rs_work **work)
 {
     if (!check_part("reduce_scatter", part, whole, group, work))
         return NULL;
     const void *in = rsi_read(whole, "reduce_scatter");
-    rs_bus_reduce_scatter(group, in, rsi_write(part, "reduce_scatter"), part->numel, part->dtype, op, work);
+    rs_bus_reduce_scatter(group, in, rsi_write(part, "reduce_scatter"), part->numel, part->dtype,
+                          op, work);
     return mark(work, whole, part, false);
 }
 

@@ -8,8 +8,8 @@
  * Backward undoes each step. A member keeps its planes of dy. The slices' gradients are gathered,
  * and added where slices overlap. The parameters' gradients are partial, so they are summed.
  *
- * The sum belongs to the graph, as the backward of copy(). So it covers this pass's gradient and not
- * what has accumulated, and it happens whether or not x needs a gradient. */
+ * The sum belongs to the graph, as the backward of copy(). So it covers this pass's gradient and
+ * not what has accumulated, and it happens whether or not x needs a gradient. */
 #include <ranksim/depth_parallel.h>
 
 #include "exchange.h"
@@ -87,7 +87,8 @@ static void slice_backward(rs_node *node, rs_tensor *dy)
 static rs_tensor *slice_input(rs_tensor *x, const division *d, share mine)
 {
     rs_tensor *slice = rs_slice(x, DEPTH, mine.in_begin, mine.in_end - mine.in_begin);
-    return rs_save_state(rs_track(slice, "depth slice", RS_TENSORS(x), slice_backward), d, sizeof *d);
+    return rs_save_state(rs_track(slice, "depth slice", RS_TENSORS(x), slice_backward), d,
+                         sizeof *d);
 }
 
 /* Every member computes the same loss from the same y, so there is nothing to sum. */
@@ -100,7 +101,8 @@ static void gather_backward(rs_node *node, rs_tensor *dy)
 static rs_tensor *gather_output(rs_tensor *planes, const division *d)
 {
     rs_tensor *y = rsi_gather_dim(planes, d->group, DEPTH, plane_counts(d, false));
-    return rs_save_state(rs_track(y, "depth gather", RS_TENSORS(planes), gather_backward), d, sizeof *d);
+    return rs_save_state(rs_track(y, "depth gather", RS_TENSORS(planes), gather_backward), d,
+                         sizeof *d);
 }
 
 typedef struct {
@@ -163,5 +165,6 @@ rs_module *rs_nn_depth_parallel_conv(rs_rank *rank, const char *name, int64_t in
         return rsi_refuse(rank, "depth_parallel_conv: the kernel is %s but needs 1 or 3 entries",
                           rsi_shape_text(kernel).text);
     layer self = {{.stride = stride, .padding = padding, .dilation = dilation}, group, async};
-    return rsi_add_conv_params(rs_module_new(rank, name, forward, &self, sizeof self), in, out, kernel);
+    return rsi_add_conv_params(rs_module_new(rank, name, forward, &self, sizeof self), in, out,
+                               kernel);
 }

@@ -19,7 +19,8 @@ rs_tensor *rsi_gather_dim(rs_tensor *x, rs_group *group, int dim, const int64_t 
     rs_tensor *whole = rs_empty(x->rank, x->dtype, rsi_with_dim(x->shape, dim, total));
     if (sizes || fold.outer != 1) {
         const void *in = rsi_read(x, "all_gather");
-        rs_bus_all_gather_v(group, in, rsi_write(whole, "all_gather"), counts, fold.outer, x->dtype, NULL);
+        rs_bus_all_gather_v(group, in, rsi_write(whole, "all_gather"), counts, fold.outer, x->dtype,
+                            NULL);
     } else {
         rs_all_gather(whole, x, group);
     }
@@ -36,7 +37,8 @@ static bool check_divides(const char *op, const rs_tensor *x, const rs_group *gr
                       rs_group_size(group), dim, rsi_shape_text(x->shape).text);
 }
 
-static int64_t part_size(const rs_tensor *x, const rs_group *group, int dim, const int64_t *sizes, int member)
+static int64_t part_size(const rs_tensor *x, const rs_group *group, int dim, const int64_t *sizes,
+                         int member)
 {
     return sizes ? sizes[member] : x->shape.dims[dim] / rs_group_size(group);
 }
@@ -50,7 +52,8 @@ static int64_t own_first(const rs_tensor *x, const rs_group *group, int dim, con
 }
 
 /* Room for the caller's part. */
-static rs_tensor *empty_part(const rs_tensor *x, const rs_group *group, int dim, const int64_t *sizes)
+static rs_tensor *empty_part(const rs_tensor *x, const rs_group *group, int dim,
+                             const int64_t *sizes)
 {
     int64_t size = part_size(x, group, dim, sizes, rs_group_index(group));
     rs_tensor *part = rs_empty(x->rank, x->dtype, rsi_with_dim(x->shape, dim, size));
@@ -63,7 +66,8 @@ rs_tensor *rsi_own_part(rs_tensor *x, rs_group *group, int dim, const int64_t *s
     if (!check_divides("split", x, group, dim, sizes))
         return NULL;
     rs_tensor *part = empty_part(x, group, dim, sizes);
-    rsi_copy_slice(part, 0, x, own_first(x, group, dim, sizes), dim, rs_dim(part, dim), false, "split");
+    rsi_copy_slice(part, 0, x, own_first(x, group, dim, sizes), dim, rs_dim(part, dim), false,
+                   "split");
     return rsi_usable(part) ? part : NULL;
 }
 
@@ -79,14 +83,16 @@ rs_tensor *rsi_pack_parts(rs_tensor *x, const rs_group *group, int dim, const in
         counts[i] = fold.outer * size * fold.inner;
         if (packed == x)
             continue;
-        rs_tensor *block = rsi_view(packed, fold.outer * first * fold.inner, rsi_with_dim(x->shape, dim, size));
+        rs_tensor *block =
+            rsi_view(packed, fold.outer * first * fold.inner, rsi_with_dim(x->shape, dim, size));
         rsi_copy_slice(block, 0, x, first, dim, size, false, "pack");
         rs_release(block);
     }
     return packed;
 }
 
-rs_tensor *rsi_reduce_scatter_dim(rs_tensor *x, rs_group *group, int dim, const int64_t *sizes, rs_op op)
+rs_tensor *rsi_reduce_scatter_dim(rs_tensor *x, rs_group *group, int dim, const int64_t *sizes,
+                                  rs_op op)
 {
     if (!check_divides("reduce_scatter", x, group, dim, sizes))
         return NULL;
@@ -95,7 +101,8 @@ rs_tensor *rsi_reduce_scatter_dim(rs_tensor *x, rs_group *group, int dim, const 
     rs_tensor *part = empty_part(x, group, dim, sizes);
     if (sizes) {
         const void *in = rsi_read(packed, "reduce_scatter");
-        rs_bus_reduce_scatter_v(group, in, rsi_write(part, "reduce_scatter"), counts, x->dtype, op, NULL);
+        rs_bus_reduce_scatter_v(group, in, rsi_write(part, "reduce_scatter"), counts, x->dtype, op,
+                                NULL);
     } else {
         rs_reduce_scatter(part, packed, group, op);
     }

@@ -19,7 +19,8 @@ rs_tensor *rsi_gather_dim(rs_tensor *x, rs_group *group, int dim, const int64_t 
 rs_tensor *rsi_own_part(rs_tensor *x, rs_group *group, int dim, const int64_t *sizes);
 
 /* The caller's part of the reduction over members. */
-rs_tensor *rsi_reduce_scatter_dim(rs_tensor *x, rs_group *group, int dim, const int64_t *sizes, rs_op op);
+rs_tensor *rsi_reduce_scatter_dim(rs_tensor *x, rs_group *group, int dim, const int64_t *sizes,
+                                  rs_op op);
 
 /* x's parts of `dim`, one after another in a flat tensor, as the bus wants its blocks. `counts`
  * receives the elements of each. */

@@ -1,6 +1,6 @@
-/* Differentiable collectives: Megatron-LM's f and g (Shoeybi et al. 2019) and their sequence-parallel
- * forms (Korthikanti et al. 2022). Each is a linear map whose backward is its transpose, given that
- * a replicated tensor's gradient is whole on every member. */
+/* Differentiable collectives: Megatron-LM's f and g (Shoeybi et al. 2019) and their
+ * sequence-parallel forms (Korthikanti et al. 2022). Each is a linear map whose backward is its
+ * transpose, given that a replicated tensor's gradient is whole on every member. */
 #include "exchange.h"
 
 typedef enum { NOTHING, ALL_REDUCE, KEEP_OWN_PART, ALL_GATHER, REDUCE_SCATTER } movement;
@@ -45,7 +45,8 @@ static rs_tensor *across(const char *op, rs_tensor *x, rs_group *group, int dim,
     return rs_scope_end(x->rank, rs_save_state(y, &how, sizeof how));
 }
 
-/* Each member uses the same x for its own part of the work, so x's gradient is the sum of theirs. */
+/* Each member uses the same x for its own part of the work, so x's gradient is the sum of theirs.
+ */
 rs_tensor *rs_copy_across(rs_tensor *x, rs_group *group)
 {
     return across("copy_across", x, group, 0, NOTHING, ALL_REDUCE);

@@ -23,6 +23,9 @@ typedef enum { RSI_WORLD_RUNNING, RSI_WORLD_PAUSED, RSI_WORLD_DONE } rsi_world_p
 /* Creates the threads, paused. rs_world_free stops and joins them. */
 rs_status rsi_world_start(rs_world *world, void (*body)(rs_rank *rank, void *arg), void *arg);
 
+/* For ranks that run an interpreter. Before rsi_world_start. */
+void rsi_world_set_stack(rs_world *world, size_t bytes);
+
 /* Lets the ranks run until each has finished `step`. */
 void rsi_world_resume(rs_world *world, int64_t step);
 
@@ -40,6 +43,9 @@ int64_t rsi_world_failed_step(const rs_world *world);
 const char *rsi_world_warning_class(const rs_world *world, int index);
 
 /* ---- Measurements, to be read when no rank runs ---- */
+
+/* The name of some group of this many ranks, or NULL. */
+const char *rsi_world_group_of_size(const rs_world *world, int size);
 
 typedef struct {
     int rank;
@@ -75,8 +81,8 @@ typedef struct {
 /* Keeps each rank's latest events, `limit` in all. Before any rank starts. */
 rs_status rsi_world_set_trace(rs_world *world, int64_t limit);
 
-/* By rank, and then in the order in which they ended. Returns how many were dropped. */
-int64_t rsi_world_visit_events(const rs_world *world,
-                               void (*visit)(void *arg, const rsi_event *event), void *arg);
+/* By rank, and then in the order in which they ended. */
+void rsi_world_visit_events(const rs_world *world, void (*visit)(void *arg, const rsi_event *event),
+                            void *arg);
 
 #endif

@@ -15,7 +15,8 @@ typedef enum rs_hyper {
     RS_EPS = 5,          /* 1e-8 */
 } rs_hyper;
 
-/* State has the parameter's dtype, except f32 for f16, whose range cannot hold a squared gradient. */
+/* State has the parameter's dtype, except f32 for f16, whose range cannot hold a squared gradient.
+ */
 RS_API rs_optim *rs_sgd(rs_module *module, double lr);
 RS_API rs_optim *rs_adam(rs_module *module, double lr);
 RS_API rs_optim *rs_adamw(rs_module *module, double lr);

@@ -1,0 +1,196 @@
+#include "summary.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "arithmetic.h"
+
+static const char FINDINGS[] =
+    "SELECT severity, class, variant, step, tensor, message FROM findings"
+    " WHERE run = ? ORDER BY severity, position";
+
+static const char LOSSES[] =
+    "SELECT s.variant,"
+    " (SELECT ifnull(value, 'NaN') FROM stored_scalar WHERE run = s.run AND series = s.id"
+    "  ORDER BY step LIMIT 1) AS first_step,"
+    " (SELECT ifnull(value, 'NaN') FROM stored_scalar WHERE run = s.run AND series = s.id"
+    "  ORDER BY step DESC LIMIT 1) AS last_step,"
+    " e.mean_abs AS mean_gap, e.against AS \"from\", e.mean_bound AS bound"
+    " FROM stored_series s LEFT JOIN stored_series e ON e.run = s.run AND e.name = s.name"
+    "  AND e.variant = s.variant AND e.against IS NOT NULL"
+    " WHERE s.run = ? AND s.name = 'loss' AND s.shape = '[]' ORDER BY s.id, e.id";
+
+static const char ERRORS[] =
+    "SELECT tensor, variant, against, step, max_abs, rel_l2, share AS share_of_bound"
+    " FROM worst_errors WHERE run = ? ORDER BY rel_l2 DESC LIMIT ?";
+
+static const char MEMORY[] =
+    "SELECT variant, count(*) AS ranks, max(parameters) AS parameters_bytes,"
+    " max(gradients) AS gradients_bytes, max(optimizer) AS optimizer_bytes,"
+    " max(activations) AS activations_bytes, max(total) AS total_bytes FROM memory m WHERE run = ?1"
+    " GROUP BY variant ORDER BY (SELECT position FROM variants WHERE run = ?1 AND variant = "
+    "m.variant)";
+
+/* Ranks with equal peaks share a line. */
+static const char MEMORY_BY_RANK[] =
+    "SELECT variant, CASE WHEN count(*) = 1 THEN '' || min(rank)"
+    "  WHEN count(*) = max(rank) - min(rank) + 1 THEN min(rank) || '-' || max(rank)"
+    "  ELSE min(rank) || ' and ' || (count(*) - 1) || ' more' END AS ranks,"
+    " parameters AS parameters_bytes, gradients AS gradients_bytes, optimizer AS optimizer_bytes,"
+    " activations AS activations_bytes, total AS total_bytes FROM memory m WHERE run = ?1"
+    " GROUP BY variant, parameters, gradients, optimizer, activations, total"
+    " ORDER BY (SELECT position FROM variants WHERE run = ?1 AND variant = m.variant), total DESC, "
+    "min(rank) LIMIT 16";
+
+static const char TRAFFIC[] =
+    "SELECT variant, group_name AS \"group\", kind, count(*) AS ranks, max(calls) AS calls,"
+    " max(bytes) AS payload_bytes, max(wire_bytes) AS sent_bytes FROM traffic WHERE run = ?"
+    " GROUP BY variant, group_name, kind ORDER BY variant, max(wire_bytes) DESC LIMIT 32";
+
+const char *rsi_conclusion(const char *verdict, const char *finding)
+{
+    static const char *const of_the_bus[] = {"hang",     "mismatch", "race",
+                                             "unwaited", "order",    "call-site"};
+    if (strcmp(verdict, "fail") != 0)
+        return strcmp(verdict, "pass") == 0 ? "equivalent up to rounding" : "undecided";
+    for (int i = 0; i < RSI_COUNT(of_the_bus); i++)
+        if (strcmp(finding, of_the_bus[i]) == 0)
+            return "a bus finding";
+    if (strcmp(finding, "empty") == 0)
+        return "undecided";
+    return strcmp(finding, "precision") == 0 ? "right but losing precision" : "wrong";
+}
+
+static void print_headline(rsi_db *db, rsi_screen screen, int64_t run, bool whole)
+{
+    enum {
+        VERDICT,
+        FINDING,
+        SCENARIO,
+        MODE,
+        TAG,
+        STEPS,
+        SECONDS,
+        DIGEST,
+        NOTE,
+        RANKS,
+        DTYPE,
+        COMMAND,
+        ORIGIN
+    };
+    sqlite3_stmt *row =
+        rsi_db_query(db,
+                     "SELECT verdict, finding, scenario, mode, tag, steps, seconds, digest, note,"
+                     " json_extract(options, '$.ranks'), json_extract(options, '$.dtype'), command,"
+                     " started_at || ', ranksim ' || version || ' (build ' || build || '), ' || "
+                     "ifnull(blas || ', ', '') || cpu"
+                     " FROM runs WHERE id = ?",
+                     "i", run);
+    FILE *out = screen.out;
+    while (rsi_db_next(db, row)) {
+        rsi_phrase verdict = rsi_format("%s", rsi_text_at(row, VERDICT));
+        rsi_style style = *verdict.text == 'p'   ? RSI_GREEN
+                          : *verdict.text == 'i' ? RSI_YELLOW
+                                                 : RSI_RED;
+        for (char *c = verdict.text; *c; c++)
+            *c = (char)(*c & ~0x20);
+        rsi_print_styled(screen, style, verdict.text);
+        fputs("  ", out);
+        rsi_print_styled(screen, RSI_BOLD, rsi_text_at(row, SCENARIO));
+        if (strcmp(rsi_text_at(row, MODE), "verify") == 0)
+            fprintf(out, ": %s",
+                    rsi_conclusion(rsi_text_at(row, VERDICT), rsi_text_at(row, FINDING)));
+
+        int64_t ranks = sqlite3_column_int64(row, RANKS), steps = sqlite3_column_int64(row, STEPS);
+        fprintf(out, "\nrun %" PRId64, run);
+        if (*rsi_text_at(row, TAG))
+            rsi_print_text(out, rsi_format(" (%s)", rsi_text_at(row, TAG)).text, NULL);
+        fprintf(out, ", %" PRId64 " rank%s, ", ranks, ranks == 1 ? "" : "s");
+        if (*rsi_text_at(row, DTYPE))
+            rsi_print_text(out, rsi_format("%s, ", rsi_text_at(row, DTYPE)).text, NULL);
+        fprintf(out, "%" PRId64 " step%s, %.2f s", steps, steps == 1 ? "" : "s",
+                sqlite3_column_double(row, SECONDS));
+        if (*rsi_text_at(row, DIGEST))
+            rsi_print_text(out, rsi_format(", digest %s", rsi_text_at(row, DIGEST)).text, NULL);
+        fputc('\n', out);
+        for (int i = 0; i < (whole ? 3 : 1); i++) {
+            const char *line = rsi_text_at(row, (int[]){NOTE, COMMAND, ORIGIN}[i]);
+            rsi_print_text(out, line, "");
+            fputs(*line ? "\n" : "", out);
+        }
+    }
+}
+
+static void print_findings(rsi_db *db, rsi_screen screen, int64_t run, int most_errors)
+{
+    enum { SEVERITY, CLASS, VARIANT, STEP, TENSOR, MESSAGE };
+    int errors = 0;
+    sqlite3_stmt *row = rsi_db_query(db, FINDINGS, "i", run);
+    while (rsi_db_next(db, row)) {
+        bool warning = strcmp(rsi_text_at(row, SEVERITY), "warning") == 0;
+        if (!warning && ++errors > most_errors && *rsi_text_at(row, TENSOR))
+            continue;
+        rsi_phrase heading =
+            rsi_format("%s%s", warning ? "warning: " : "", rsi_text_at(row, CLASS));
+        if (*rsi_text_at(row, VARIANT))
+            rsi_append(heading.text, sizeof heading.text, " in %s", rsi_text_at(row, VARIANT));
+        if (sqlite3_column_type(row, STEP) != SQLITE_NULL && sqlite3_column_int64(row, STEP) == 0)
+            rsi_append(heading.text, sizeof heading.text, ", before the first step");
+        else if (*rsi_text_at(row, STEP))
+            rsi_append(heading.text, sizeof heading.text, ", step %s", rsi_text_at(row, STEP));
+        fputc('\n', screen.out);
+        rsi_print_styled(screen, warning ? RSI_YELLOW : RSI_RED, heading.text);
+        fputs("\n  ", screen.out);
+        rsi_print_text(screen.out, rsi_text_at(row, MESSAGE), "  ");
+        fputc('\n', screen.out);
+    }
+    if (errors > most_errors)
+        fprintf(screen.out, "\n`show %" PRId64 "` lists the findings that follow these.\n", run);
+}
+
+void rsi_print_summary(rsi_db *db, rsi_screen screen, int64_t run, bool whole)
+{
+    print_headline(db, screen, run, whole);
+    print_findings(db, screen, run, whole ? INT32_MAX : 3);
+    /* A failed verify has said where the trouble starts; what follows from it would only distract.
+     */
+    if (!whole &&
+        rsi_db_integer(db, "SELECT mode = 'verify' AND verdict = 'fail' FROM runs WHERE id = ?",
+                       "i", run))
+        return;
+    rsi_print_table(db, screen, rsi_db_query(db, LOSSES, "i", run), RSI_AS_TEXT, "Loss");
+    if (whole)
+        rsi_plot_loss(db, screen, run);
+    rsi_print_table(db, screen, rsi_db_query(db, ERRORS, "ii", run, (int64_t)(whole ? 10 : 5)),
+                    RSI_AS_TEXT, "Worst tensors");
+    if (!whole)
+        return;
+    rsi_print_table(db, screen, rsi_db_query(db, MEMORY_BY_RANK, "i", run), RSI_AS_TEXT,
+                    "Peak memory of a rank");
+    rsi_print_table(db, screen, rsi_db_query(db, TRAFFIC, "i", run), RSI_AS_TEXT,
+                    "Traffic of the busiest rank");
+}
+
+json_t *rsi_summary_json(rsi_db *db, int64_t run)
+{
+    json_t *summary =
+        rsi_json_row(db, rsi_db_query(db, "SELECT id AS run, * FROM runs WHERE id = ?", "i", run));
+    if (!summary)
+        return NULL;
+    json_object_del(summary, "id");
+    const char *finding = json_string_value(json_object_get(summary, "finding"));
+    const char *verdict = json_string_value(json_object_get(summary, "verdict"));
+    const char *mode = json_string_value(json_object_get(summary, "mode"));
+    if (mode && verdict && strcmp(mode, "verify") == 0)
+        rsi_json_put(db, summary, "conclusion",
+                     json_string(rsi_conclusion(verdict, finding ? finding : "")));
+
+    const char *const sections[][2] = {
+        {"findings", FINDINGS}, {"losses", LOSSES}, {"memory", MEMORY}, {"traffic", TRAFFIC}};
+    for (int i = 0; i < RSI_COUNT(sections); i++)
+        rsi_json_put(db, summary, sections[i][0],
+                     rsi_json_rows(db, rsi_db_query(db, sections[i][1], "i", run), false));
+    rsi_json_put(db, summary, "worst_errors",
+                 rsi_json_rows(db, rsi_db_query(db, ERRORS, "ii", run, (int64_t)10), false));
+    return summary;
+}

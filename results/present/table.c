@@ -1,0 +1,263 @@
+#include "table.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "arithmetic.h"
+
+enum { MOST_COLUMNS = 80 };
+
+void rsi_print_styled(rsi_screen screen, rsi_style style, const char *text)
+{
+    if (screen.color)
+        fprintf(screen.out, "\033[%dm", style);
+    rsi_print_text(screen.out, text, NULL);
+    if (screen.color)
+        fputs("\033[0m", screen.out);
+}
+
+void rsi_print_text(FILE *out, const char *text, const char *indent)
+{
+    for (const unsigned char *c = (const unsigned char *)text; *c; c++) {
+        bool wide_control = c[0] == 0xC2 && c[1] >= 0x80 && c[1] < 0xA0;
+        if (*c == '\n' && indent)
+            fprintf(out, "\n%s", indent);
+        else
+            fputc(*c < ' ' || *c == 0x7F || wide_control ? '?' : *c, out);
+        c += wide_control;
+    }
+}
+
+json_t *rsi_json_number(double value)
+{
+    if (isfinite(value))
+        return json_real(value);
+    return json_string(isnan(value) ? "NaN" : value > 0 ? "Infinity" : "-Infinity");
+}
+
+json_t *rsi_json_text(const char *text)
+{
+    json_t *string = json_string(text);
+    char *plain = string ? NULL : strdup(text);
+    for (char *c = plain; c && *c; c++)
+        if (*c & 0x80)
+            *c = '?';
+    string = plain ? json_string(plain) : string;
+    free(plain);
+    return string;
+}
+
+static json_t *json_cell(sqlite3_stmt *row, int column)
+{
+    switch (sqlite3_column_type(row, column)) {
+    case SQLITE_NULL: return json_null();
+    case SQLITE_INTEGER: return json_integer(sqlite3_column_int64(row, column));
+    case SQLITE_FLOAT: return rsi_json_number(sqlite3_column_double(row, column));
+    default: break;
+    }
+    const char *name = sqlite3_column_name(row, column), *text = rsi_text_at(row, column);
+    json_t *parsed = name && strcmp(name, "options") == 0 ? json_loads(text, 0, NULL) : NULL;
+    return parsed ? parsed : rsi_json_text(text);
+}
+
+void rsi_json_put(rsi_db *db, json_t *object, const char *key, json_t *value)
+{
+    if (json_object_set_new(object, key, value) != 0)
+        rsi_out_of_memory(db->problem);
+}
+
+json_t *rsi_json_rows(rsi_db *db, sqlite3_stmt *rows, bool as_lists)
+{
+    json_t *all = json_array();
+    bool built = all != NULL;
+    while (rsi_db_next(db, rows)) {
+        json_t *row = as_lists ? json_array() : json_object();
+        for (int i = 0; i < sqlite3_column_count(rows); i++)
+            built &= 0 == (as_lists ? json_array_append_new(row, json_cell(rows, i))
+                                    : json_object_set_new(row, sqlite3_column_name(rows, i),
+                                                          json_cell(rows, i)));
+        built &= json_array_append_new(all, row) == 0;
+    }
+    if (!built)
+        rsi_out_of_memory(db->problem);
+    if (!db->problem->status)
+        return all;
+    json_decref(all);
+    return NULL;
+}
+
+json_t *rsi_json_row(rsi_db *db, sqlite3_stmt *rows)
+{
+    json_t *all = rsi_json_rows(db, rows, false), *first = json_incref(json_array_get(all, 0));
+    json_decref(all);
+    return first;
+}
+
+void rsi_print_json(rsi_db *db, FILE *out, json_t *value)
+{
+    char *text = db->problem->status ? NULL : json_dumps(value, 0);
+    if (text)
+        fprintf(out, "%s\n", text);
+    else
+        rsi_out_of_memory(db->problem);
+    free(text);
+    json_decref(value);
+}
+
+/* ---- CSV ---- */
+
+static void print_csv_text(FILE *out, const char *text)
+{
+    bool formula = *text && strchr("=+-@\t\r", *text); /* a spreadsheet would run it */
+    if (!formula && !strpbrk(text, ",\"\r\n")) {
+        fputs(text, out);
+        return;
+    }
+    fputs(formula ? "\"'" : "\"", out);
+    for (const char *c = text; *c; c++)
+        fprintf(out, *c == '"' ? "\"%c" : "%c", *c);
+    fputc('"', out);
+}
+
+/* The fewest digits that read back as the same number. */
+static void print_csv_real(FILE *out, double value)
+{
+    rsi_phrase text = rsi_format("%.15g", value);
+    fputs(strtod(text.text, NULL) == value ? text.text : rsi_format("%.17g", value).text, out);
+}
+
+static int64_t print_csv(rsi_db *db, FILE *out, sqlite3_stmt *rows)
+{
+    int columns = sqlite3_column_count(rows);
+    for (int i = 0; i < columns; i++) {
+        print_csv_text(out, sqlite3_column_name(rows, i));
+        fputc(i + 1 < columns ? ',' : '\n', out);
+    }
+    int64_t count = 0;
+    for (; rsi_db_next(db, rows); count++) {
+        for (int i = 0; i < columns; i++) {
+            int type = sqlite3_column_type(rows, i);
+            if (type == SQLITE_FLOAT)
+                print_csv_real(out, sqlite3_column_double(rows, i));
+            else if (type == SQLITE_INTEGER)
+                fputs(rsi_text_at(rows, i), out);
+            else
+                print_csv_text(out, rsi_text_at(rows, i));
+            fputc(i + 1 < columns ? ',' : '\n', out);
+        }
+    }
+    return count;
+}
+
+/* ---- Text ---- */
+
+typedef struct {
+    rsi_phrase heading;
+    int width;
+    bool numeric, in_bytes, used;
+} column;
+
+static int width_of(const char *text)
+{
+    int width = 0;
+    for (; *text; text++)
+        width += (*text & 0xC0) != 0x80;
+    return width;
+}
+
+static const char *cell_text(const json_t *cell, const column *in, rsi_phrase *buffer)
+{
+    if (json_is_string(cell))
+        return json_string_value(cell);
+    if (!json_is_number(cell))
+        return "";
+    if (in->in_bytes)
+        *buffer = rsi_bytes_text(json_number_value(cell));
+    else if (json_is_integer(cell))
+        *buffer = rsi_format("%lld", json_integer_value(cell));
+    else
+        *buffer = rsi_format("%.4g", json_real_value(cell));
+    return buffer->text;
+}
+
+static void print_line(rsi_screen screen, const column *columns, int count, const json_t *row,
+                       int indent)
+{
+    int owed = indent; /* spaces, printed only if something follows */
+    for (int i = 0; i < count; i++) {
+        if (!columns[i].used)
+            continue;
+        rsi_phrase buffer;
+        const char *text = row ? cell_text(json_array_get(row, (size_t)i), &columns[i], &buffer)
+                               : columns[i].heading.text;
+        int padding = columns[i].width - width_of(text);
+        owed += columns[i].numeric ? padding : 0;
+        if (*text) {
+            fprintf(screen.out, "%*s", owed, "");
+            rsi_print_styled((rsi_screen){screen.out, screen.color && !row}, RSI_DIM, text);
+            owed = 0;
+        }
+        owed += (columns[i].numeric ? 0 : padding) + 2;
+    }
+    fputc('\n', screen.out);
+}
+
+static column column_named(const char *name)
+{
+    column named = {rsi_format("%s", name ? name : "")};
+    char *ending = strstr(named.heading.text, "_bytes");
+    named.in_bytes = ending != NULL;
+    if (ending)
+        *ending = '\0';
+    for (char *c = named.heading.text; (c = strchr(c, '_'));)
+        *c = ' ';
+    named.width = width_of(named.heading.text);
+    return named;
+}
+
+static int64_t print_aligned(rsi_db *db, rsi_screen screen, sqlite3_stmt *rows, const char *title)
+{
+    column columns[MOST_COLUMNS];
+    int count = (int)rsi_min(sqlite3_column_count(rows), MOST_COLUMNS);
+    for (int i = 0; i < count; i++)
+        columns[i] = column_named(sqlite3_column_name(rows, i));
+    json_t *all = rsi_json_rows(db, rows, true), *row;
+    size_t index, total = json_array_size(all);
+    json_array_foreach (all, index, row) {
+        for (int i = 0; i < count; i++) {
+            rsi_phrase buffer;
+            const json_t *cell = json_array_get(row, (size_t)i);
+            int width = width_of(cell_text(cell, &columns[i], &buffer));
+            columns[i].width = (int)rsi_max(columns[i].width, width);
+            columns[i].numeric |= json_is_number(cell);
+            columns[i].used |= width > 0;
+        }
+    }
+    if (total > 0 && title) {
+        fputc('\n', screen.out);
+        rsi_print_styled(screen, RSI_BOLD, title);
+        fputc('\n', screen.out);
+    }
+    for (size_t line = 0; total > 0 && line <= total; line++)
+        print_line(screen, columns, count, line ? json_array_get(all, line - 1) : NULL,
+                   title ? 2 : 0);
+    json_decref(all);
+    return (int64_t)total;
+}
+
+int64_t rsi_print_table(rsi_db *db, rsi_screen screen, sqlite3_stmt *rows, rsi_table_format format,
+                        const char *title)
+{
+    if (!rows)
+        return 0;
+    if (format == RSI_AS_TEXT)
+        return print_aligned(db, screen, rows, title);
+    if (format == RSI_AS_CSV)
+        return print_csv(db, screen.out, rows);
+    json_t *all = rsi_json_rows(db, rows, false);
+    int64_t count = (int64_t)json_array_size(all);
+    rsi_print_json(db, screen.out, all);
+    return count;
+}

@@ -1,0 +1,50 @@
+/* Rows of a query as aligned text, CSV or JSON. Whatever users have typed stays text in each. */
+#ifndef RSI_TABLE_H
+#define RSI_TABLE_H
+
+#include <jansson.h>
+#include <stdio.h>
+
+#include "database.h"
+
+typedef enum { RSI_AS_TEXT, RSI_AS_CSV, RSI_AS_JSON } rsi_table_format;
+
+/* Where output goes, and whether it may be coloured. */
+typedef struct {
+    FILE *out;
+    bool color;
+} rsi_screen;
+
+typedef enum { RSI_BOLD = 1, RSI_DIM = 2, RSI_RED = 31, RSI_GREEN = 32, RSI_YELLOW = 33 } rsi_style;
+
+void rsi_print_styled(rsi_screen screen, rsi_style style, const char *text);
+
+/* Control characters, which could drive a terminal, become '?'. With `indent`, line breaks stay and
+ * each is followed by it. */
+void rsi_print_text(FILE *out, const char *text, const char *indent);
+
+/* Prints and finalizes `rows`. As text, a table without rows prints nothing, and a column whose
+ * name ends in "_bytes" is shown in KiB and so on, without that ending. Returns the row count. */
+int64_t rsi_print_table(rsi_db *db, rsi_screen screen, sqlite3_stmt *rows, rsi_table_format format,
+                        const char *title);
+
+/* A number, or one of the strings "NaN", "Infinity" and "-Infinity". */
+json_t *rsi_json_number(double value);
+
+/* A string, with '?' for bytes that are not UTF-8. */
+json_t *rsi_json_text(const char *text);
+
+/* An object for each row, or with `as_lists` an array. Finalizes `rows`. A column named "options"
+ * holds JSON already. NULL after a problem. */
+json_t *rsi_json_rows(rsi_db *db, sqlite3_stmt *rows, bool as_lists);
+
+/* The first row as an object. */
+json_t *rsi_json_row(rsi_db *db, sqlite3_stmt *rows);
+
+/* Sets a member, taking the value over. A failure is the database's problem. */
+void rsi_json_put(rsi_db *db, json_t *object, const char *key, json_t *value);
+
+/* Prints `value` on one line and releases it. */
+void rsi_print_json(rsi_db *db, FILE *out, json_t *value);
+
+#endif

@@ -1,0 +1,300 @@
+#include "database.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <libgen.h>
+#include <limits.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+enum { BUSY_MILLISECONDS = 60000 };
+
+static bool failed(rsi_db *db)
+{
+    int code = sqlite3_errcode(db->handle) & 0xFF;
+    if (code == SQLITE_NOMEM)
+        return rsi_out_of_memory(db->problem);
+    if (code == SQLITE_NOTADB)
+        return rsi_reject(db->problem, "%s is not a ranksim database", db->path);
+    if (code == SQLITE_CORRUPT || code == SQLITE_ERROR)
+        return rsi_reject(db->problem, "%s is damaged: %s", db->path, sqlite3_errmsg(db->handle));
+    return rsi_complain(db->problem, RS_ERR_SYSTEM, "%s: %s", db->path, sqlite3_errmsg(db->handle));
+}
+
+static bool bind(rsi_db *db, sqlite3_stmt *statement, const char *types, va_list args)
+{
+    int result = SQLITE_OK;
+    for (int i = 0; types[i] && result == SQLITE_OK; i++) {
+        if (types[i] == 'i')
+            result = sqlite3_bind_int64(statement, i + 1, va_arg(args, int64_t));
+        else if (types[i] == 'd')
+            result = sqlite3_bind_double(statement, i + 1, va_arg(args, double));
+        else
+            result = sqlite3_bind_text(statement, i + 1, va_arg(args, const char *), -1,
+                                       SQLITE_TRANSIENT);
+    }
+    return result == SQLITE_OK || failed(db);
+}
+
+static sqlite3_stmt *prepare(rsi_db *db, const char *sql, const char *types, va_list args)
+{
+    sqlite3_stmt *statement = NULL;
+    if (db->problem->status || !db->handle)
+        return NULL;
+    if (sqlite3_prepare_v2(db->handle, sql, -1, &statement, NULL) != SQLITE_OK)
+        failed(db);
+    else if (bind(db, statement, types, args))
+        return statement;
+    sqlite3_finalize(statement);
+    return NULL;
+}
+
+#define PREPARE(statement)                                                                         \
+    va_list args;                                                                                  \
+    va_start(args, types);                                                                         \
+    sqlite3_stmt *(statement) = prepare(db, sql, types, args);                                     \
+    va_end(args)
+
+sqlite3_stmt *rsi_db_query(rsi_db *db, const char *sql, const char *types, ...)
+{
+    PREPARE(rows);
+    return rows;
+}
+
+bool rsi_db_next(rsi_db *db, sqlite3_stmt *rows)
+{
+    int result = rows && !db->problem->status ? sqlite3_step(rows) : SQLITE_DONE;
+    if (result == SQLITE_ROW)
+        return true;
+    if (result != SQLITE_DONE)
+        failed(db);
+    sqlite3_finalize(rows);
+    return false;
+}
+
+bool rsi_db_run(rsi_db *db, const char *sql, const char *types, ...)
+{
+    PREPARE(statement);
+    while (rsi_db_next(db, statement)) {
+    }
+    return !db->problem->status;
+}
+
+int64_t rsi_db_integer(rsi_db *db, const char *sql, const char *types, ...)
+{
+    PREPARE(rows);
+    if (!rsi_db_next(db, rows))
+        return 0;
+    int64_t value = sqlite3_column_int64(rows, 0);
+    sqlite3_finalize(rows);
+    return value;
+}
+
+bool rsi_db_rerun(rsi_db *db, sqlite3_stmt *statement, const char *types, ...)
+{
+    if (!statement || db->problem->status)
+        return false;
+    va_list args;
+    va_start(args, types);
+    bool done =
+        bind(db, statement, types, args) && (sqlite3_step(statement) == SQLITE_DONE || failed(db));
+    va_end(args);
+    sqlite3_reset(statement);
+    return done;
+}
+
+const char *rsi_text_at(sqlite3_stmt *row, int column)
+{
+    const char *text = (const char *)sqlite3_column_text(row, column);
+    return text ? text : "";
+}
+
+static bool connect_to(rsi_db *db, int flags, const char *parameters)
+{
+    /* As a URI with every special character escaped, so that any file name means itself. */
+    sqlite3_str *uri = sqlite3_str_new(NULL);
+    sqlite3_str_appendall(uri, *db->path == '/' ? "file://" : "file:./");
+    for (const char *c = db->path; *c; c++)
+        sqlite3_str_appendf(uri, strchr("%?#", *c) ? "%%%02X" : "%c", *c);
+    sqlite3_str_appendall(uri, parameters);
+    char *name = sqlite3_str_finish(uri);
+    if (!name)
+        return rsi_out_of_memory(db->problem);
+    int result = sqlite3_open_v2(name, &db->handle, flags | SQLITE_OPEN_URI, NULL);
+    sqlite3_free(name);
+    if (result != SQLITE_OK)
+        return failed(db);
+    sqlite3_busy_timeout(db->handle, BUSY_MILLISECONDS);
+    return true;
+}
+
+/* 0 for a database with nothing in it yet. One statement, so that it sees one state of a database
+ * that another process is creating. */
+static int checked_version(rsi_db *db)
+{
+    sqlite3_stmt *row =
+        rsi_db_query(db,
+                     "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_schema)"
+                     " FROM pragma_application_id, pragma_user_version",
+                     "");
+    if (!rsi_db_next(db, row))
+        return 0;
+    int application = sqlite3_column_int(row, 0), version = sqlite3_column_int(row, 1);
+    bool blank = application == 0 && version == 0 && sqlite3_column_int(row, 2) == 0;
+    sqlite3_finalize(row);
+    if (!blank && (application != RSI_APPLICATION_ID || version < 1))
+        rsi_reject(db->problem, "%s is not a ranksim database", db->path);
+    else if (version > rsi_schema_version)
+        rsi_reject(db->problem,
+                   "%s is of format version %d, from a newer ranksim; this one reads up to %d",
+                   db->path, version, rsi_schema_version);
+    return version;
+}
+
+static void migrate(rsi_db *db, int version)
+{
+    for (; version < rsi_schema_version && !db->problem->status; version++) {
+        rsi_phrase stamp = rsi_format("PRAGMA application_id = %d; PRAGMA user_version = %d",
+                                      RSI_APPLICATION_ID, version + 1);
+        if (sqlite3_exec(db->handle, rsi_migrations[version], NULL, NULL, NULL) != SQLITE_OK ||
+            sqlite3_exec(db->handle, stamp.text, NULL, NULL, NULL) != SQLITE_OK)
+            failed(db);
+    }
+}
+
+/* Reading must not change the file, so one of an older version is brought up to date in memory. */
+static void migrate_in_memory(rsi_db *db, int version)
+{
+    sqlite3 *file = db->handle;
+    sqlite3_open(":memory:", &db->handle);
+    sqlite3_backup *copy =
+        db->handle ? sqlite3_backup_init(db->handle, "main", file, "main") : NULL;
+    if (copy)
+        sqlite3_backup_step(copy, -1);
+    if (!copy || sqlite3_backup_finish(copy) != SQLITE_OK)
+        failed(db);
+    sqlite3_close(file);
+    migrate(db, version);
+}
+
+static bool folder_allows(const char *path, int mode)
+{
+    char copy[PATH_MAX];
+    snprintf(copy, sizeof copy, "%s", path);
+    return access(dirname(copy), mode) == 0;
+}
+
+static bool is_plain_file(rsi_db *db, const struct stat *status)
+{
+    /* SQLite takes a file of one byte for an empty one, and would write over it. */
+    return (S_ISREG(status->st_mode) && status->st_size != 1) ||
+           rsi_reject(db->problem, "%s is not a ranksim database", db->path);
+}
+
+bool rsi_db_open_to_read(rsi_db *db, const char *path, rsi_problem *problem)
+{
+    *db = (rsi_db){NULL, path, problem};
+    struct stat status;
+    if (stat(path, &status) != 0)
+        return errno == ENOENT
+                   ? rsi_reject(problem, "there is no database %s; a run makes one", path)
+                   : rsi_file_problem(problem, "read", path);
+    if (!is_plain_file(db, &status))
+        return false;
+
+    /* A log beside the file belongs to a writer, live or killed, and must not be folded in. Without
+     * one, a read-only connection would leave an empty log behind, or fail to make it. */
+    char log[PATH_MAX + 8];
+    snprintf(log, sizeof log, "%s-wal", path);
+    if (access(log, F_OK) == 0)
+        connect_to(db, SQLITE_OPEN_READONLY, "");
+    else if (access(path, W_OK) == 0 && folder_allows(path, W_OK))
+        connect_to(db, SQLITE_OPEN_READWRITE, "");
+    else
+        connect_to(db, SQLITE_OPEN_READONLY, "?immutable=1");
+    rsi_db_run(db, "PRAGMA query_only = 1", "");
+
+    int version = checked_version(db);
+    if (!problem->status && version < rsi_schema_version)
+        migrate_in_memory(db, version);
+    return !problem->status;
+}
+
+bool rsi_db_open_to_write(rsi_db *db, const char *path, rsi_problem *problem)
+{
+    *db = (rsi_db){NULL, path, problem};
+    struct stat status;
+    if (stat(path, &status) != 0)
+        return (errno == ENOENT && folder_allows(path, W_OK)) ||
+               rsi_file_problem(problem, "create", path);
+    if (!is_plain_file(db, &status))
+        return false;
+    if (access(path, R_OK | W_OK) != 0)
+        return rsi_file_problem(problem, "write", path);
+    connect_to(db, SQLITE_OPEN_READWRITE, "");
+    checked_version(db);
+    return !problem->status;
+}
+
+void rsi_db_close(rsi_db *db)
+{
+    sqlite3_close(db->handle);
+    db->handle = NULL;
+}
+
+/* A log lets people query the database while runs write it. The switch ignores the busy timeout. */
+static void use_log(rsi_db *db)
+{
+    enum { PAUSE_MILLISECONDS = 5 };
+    int result = SQLITE_BUSY;
+    for (int waited = 0; result == SQLITE_BUSY && waited < BUSY_MILLISECONDS;
+         waited += PAUSE_MILLISECONDS) {
+        result = sqlite3_exec(db->handle, "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL",
+                              NULL, NULL, NULL);
+        if (result == SQLITE_BUSY)
+            sqlite3_sleep(PAUSE_MILLISECONDS);
+    }
+    if (result != SQLITE_OK)
+        failed(db);
+}
+
+bool rsi_db_begin(rsi_db *db)
+{
+    if (db->problem->status ||
+        (!db->handle && !connect_to(db, SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE, "")))
+        return false;
+    if (!db->written)
+        use_log(db);
+    if (rsi_db_run(db, "BEGIN IMMEDIATE", "") && !db->written)
+        migrate(db, checked_version(db));
+    db->written = !db->problem->status;
+    return db->written;
+}
+
+bool rsi_db_commit(rsi_db *db)
+{
+    if (rsi_db_run(db, "COMMIT", ""))
+        return true;
+    if (db->handle)
+        sqlite3_exec(db->handle, "ROLLBACK", NULL, NULL, NULL);
+    return false;
+}
+
+int64_t rsi_db_find_run(rsi_db *db, const char *name)
+{
+    int64_t run = strcasecmp(name, "last") == 0
+                      ? rsi_db_integer(db, "SELECT max(id) FROM stored_run", "")
+                      : rsi_db_integer(db,
+                                       "SELECT coalesce((SELECT id FROM stored_run WHERE id = ?1),"
+                                       " (SELECT id FROM stored_run WHERE uuid = lower(?1)),"
+                                       " (SELECT max(id) FROM stored_run WHERE tag = ?1))",
+                                       "s", name);
+    if (!run)
+        rsi_reject(db->problem, "%s has no run \"%s\"; name one by id, by tag or as last", db->path,
+                   name);
+    return run;
+}

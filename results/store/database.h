@@ -1,0 +1,54 @@
+/* The results database: opening it, its schema, and statements. */
+#ifndef RSI_DATABASE_H
+#define RSI_DATABASE_H
+
+#include <sqlite3.h>
+
+#include "problem.h"
+
+enum { RSI_APPLICATION_ID = 0x52534D31 }; /* "RSM1" */
+
+/* Calls do nothing once `problem` is set, so a sequence of them needs one check at its end. */
+typedef struct {
+    sqlite3 *handle; /* NULL until a database to write has been created */
+    const char *path;
+    rsi_problem *problem;
+    bool written;
+} rsi_db;
+
+/* The file must exist, and is never changed. */
+bool rsi_db_open_to_read(rsi_db *db, const char *path, rsi_problem *problem);
+
+/* Refuses a file that is not ours, but creates and changes nothing before rsi_db_begin. */
+bool rsi_db_open_to_write(rsi_db *db, const char *path, rsi_problem *problem);
+
+void rsi_db_close(rsi_db *db);
+
+/* A write transaction, which waits for other writers. rsi_db_commit rolls back after a problem. */
+bool rsi_db_begin(rsi_db *db);
+bool rsi_db_commit(rsi_db *db);
+
+/* `types` has a letter for each argument that follows: i for int64_t, d for double, s for a string
+ * or NULL. rsi_db_next is true at each row, and finalizes the statement after the last. */
+sqlite3_stmt *rsi_db_query(rsi_db *db, const char *sql, const char *types, ...);
+bool rsi_db_next(rsi_db *db, sqlite3_stmt *rows);
+
+bool rsi_db_run(rsi_db *db, const char *sql, const char *types, ...);
+
+/* The first column of the first row, or 0. */
+int64_t rsi_db_integer(rsi_db *db, const char *sql, const char *types, ...);
+
+/* Runs a statement from rsi_db_query once more, with new arguments. */
+bool rsi_db_rerun(rsi_db *db, sqlite3_stmt *statement, const char *types, ...);
+
+/* A column as text; "" for NULL. */
+const char *rsi_text_at(sqlite3_stmt *row, int column);
+
+/* The run that an id, a UUID, a tag (its latest run) or "last" names; 0 after a problem. */
+int64_t rsi_db_find_run(rsi_db *db, const char *name);
+
+/* schema.c: element i takes a database from version i to i + 1. */
+extern const char *const rsi_migrations[];
+extern const int rsi_schema_version;
+
+#endif

@@ -1,0 +1,59 @@
+/* The command line. A command returns its exit status, unless it leaves a problem. */
+#ifndef RSI_CLI_H
+#define RSI_CLI_H
+
+#include "runner.h"
+
+typedef struct rsi_cli rsi_cli;
+
+typedef struct {
+    const char *name, *usage, *summary;
+    int (*run)(rsi_cli *cli);
+} rsi_command;
+
+struct rsi_cli {
+    rsi_host host;
+    const rs_scenario_entry *const *entries;
+    int entry_count;
+    const rsi_command *command;
+    int argc; /* from the command's name on */
+    char **argv;
+
+    rsi_problem problem;
+    rsi_arguments arguments;
+    rsi_db db;
+    rs_scenario *scenario; /* the command's, if it takes one */
+    rsi_options own;       /* the options of a command that takes none */
+    rsi_options *options;  /* the scenario's, or else `own` */
+};
+
+/* ---- common.c. Each is false if the command should end: after a problem, or help. ---- */
+
+/* NULL after a problem. */
+const rs_scenario_entry *rsi_find_scenario(rsi_cli *cli, const char *name);
+
+/* Takes the scenario that the first argument names, or the program's only one. */
+bool rsi_take_scenario(rsi_cli *cli);
+
+void rsi_print_scenarios(const rsi_cli *cli, int indent);
+
+void rsi_add_option(rsi_cli *cli, rsi_option option);
+void rsi_add_switch(rsi_cli *cli, const char *name, const char *help);
+
+/* Reads the options, and from `fewest` to `most` other words. */
+bool rsi_read_arguments(rsi_cli *cli, int fewest, int most);
+
+bool rsi_open_to_read(rsi_cli *cli);
+bool rsi_open_to_write(rsi_cli *cli);
+
+/* As --csv and --json ask. */
+rsi_table_format rsi_format_asked(rsi_cli *cli);
+
+/* ---- The commands ---- */
+
+int rsi_command_list(rsi_cli *cli);
+int rsi_command_run(rsi_cli *cli);
+int rsi_command_runs(rsi_cli *cli);
+int rsi_command_show(rsi_cli *cli);
+
+#endif

@@ -1,0 +1,78 @@
+/* The table of commands. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "cli.h"
+#include "math_internal.h"
+
+static const rsi_command commands[] = {
+    {"list", "", "List the scenarios", rsi_command_list},
+    {"run", "SCENARIO [options]", "Run a scenario's variants, compare them and store the run",
+     rsi_command_run},
+    {"runs", "[filters]", "List stored runs", rsi_command_runs},
+    {"show", "[RUN]", "Show a stored run", rsi_command_show},
+};
+
+static void print_help(const rsi_cli *cli)
+{
+    printf("Usage: %s COMMAND [arguments]\n\n"
+           "Does parallel training code compute what one device would? Runs it on virtual ranks to "
+           "see.\n\n",
+           cli->host.program);
+    for (int i = 0; i < RSI_COUNT(commands); i++)
+        printf("  %-9s %s\n", commands[i].name, commands[i].summary);
+    printf("\n`%s COMMAND --help` shows a command's options. A RUN is an id, a tag or `last`.\n"
+           "Exit status: 0 passed, 1 a finding, 2 bad usage or input, 3 the machine failed, 130 "
+           "interrupted.\n",
+           cli->host.program);
+}
+
+static int dispatch(rsi_cli *cli)
+{
+    static char help[] = "--help";
+    if (cli->argc > 1 && strcmp(cli->argv[0], "help") == 0) {
+        cli->argv[0] = cli->argv[1];
+        cli->argv[1] = help;
+    }
+    const char *name = cli->argc > 0 ? cli->argv[0] : "";
+    size_t length = strcspn(name, "\r");
+    if (rsi_same_name(name, length, "help") || strcmp(name, "-h") == 0) {
+        print_help(cli);
+        return RSI_EXIT_PASSED;
+    }
+    if (rsi_same_name(name, length, "version")) {
+        printf("ranksim %s (%s, SQLite %s)\n", rs_version(), rsi_blas_text().text,
+               sqlite3_libversion());
+        return RSI_EXIT_PASSED;
+    }
+
+    rsi_guess guess = {name};
+    for (cli->command = commands; cli->command < commands + RSI_COUNT(commands); cli->command++) {
+        if (strlen(cli->command->name) == length &&
+            strncasecmp(name, cli->command->name, length) == 0)
+            return cli->command->run(cli);
+        rsi_offer(&guess, cli->command->name);
+    }
+    for (int i = 0; i < cli->entry_count; i++)
+        if (rsi_same_name(name, length, cli->entries[i]->name))
+            rsi_reject(&cli->problem, "%s is a scenario; did you mean `run %s`?", name, name);
+    if (cli->argc == 0)
+        rsi_reject(&cli->problem, "a command is missing; --help lists them");
+    rsi_reject(&cli->problem, "unknown command \"%.80s\"%s", name,
+               rsi_suggestion(&guess, "", "--help lists them").text);
+    return RSI_EXIT_USAGE;
+}
+
+int rs_main(int argc, char **argv, const rs_scenario_entry *const *scenarios, int count)
+{
+    rsi_cli cli = {.entries = scenarios,
+                   .entry_count = count,
+                   .argc = argc > 0 ? argc - 1 : 0,
+                   .argv = argv + 1};
+    cli.options = &cli.own;
+    rsi_host_begin(&cli.host, argc > 0 ? argv[0] : "ranksim");
+    int status = dispatch(&cli);
+    rsi_db_close(&cli.db);
+    free(cli.scenario);
+    return rsi_host_end(&cli.host, &cli.problem, status);
+}

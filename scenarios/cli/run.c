@@ -1,0 +1,29 @@
+/* The commands that take one scenario once. */
+#include "cli.h"
+
+int rsi_command_list(rsi_cli *cli)
+{
+    if (rsi_read_arguments(cli, 0, 0))
+        rsi_print_scenarios(cli, 0);
+    return RSI_EXIT_PASSED;
+}
+
+static int run_once(rsi_cli *cli, rsi_mode mode)
+{
+    if (!rsi_take_scenario(cli))
+        return RSI_EXIT_PASSED;
+    rsi_add_option(
+        cli,
+        (rsi_option){"save", "write the parallel variant's last records as safetensors", RSI_FILE});
+    rsi_add_storing_options(cli->options, &cli->problem);
+    if (!rsi_read_arguments(cli, 0, 0) || !rsi_open_to_write(cli))
+        return RSI_EXIT_PASSED;
+    rsi_outcome outcome = rsi_run_scenario(cli->scenario, mode, false, &cli->host, &cli->db);
+    rsi_print_outcome(&cli->host, &cli->db, cli->options, outcome.run, false);
+    return outcome.status;
+}
+
+int rsi_command_run(rsi_cli *cli)
+{
+    return run_once(cli, RSI_RUN);
+}

@@ -1,0 +1,10 @@
+/* All of ranksim. */
+#ifndef RANKSIM_H
+#define RANKSIM_H
+
+#include <ranksim/collective.h>
+#include <ranksim/depth_parallel.h>
+#include <ranksim/optim.h>
+#include <ranksim/scenario.h>
+
+#endif

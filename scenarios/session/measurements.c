@@ -1,0 +1,39 @@
+/* Carrying what the bus and the ranks measured over to the store. */
+#include "driver.h"
+#include "session.h"
+
+typedef struct {
+    rsi_writer *writer;
+    const char *variant;
+} destination;
+
+static void store_traffic(void *arg, const rsi_traffic *t)
+{
+    const destination *to = arg;
+    rsi_write_traffic(to->writer, to->variant, t->rank, t->group, t->kind, t->calls, t->bytes,
+                      t->wire_bytes);
+}
+
+static void store_event(void *arg, const rsi_event *e)
+{
+    static const char *const types[] = {[RSI_EVENT_SPAN] = "span",
+                                        [RSI_EVENT_CALL] = "call",
+                                        [RSI_EVENT_ASYNC] = "async",
+                                        [RSI_EVENT_WAIT] = "wait",
+                                        [RSI_EVENT_STUCK] = "stuck"};
+    const destination *to = arg;
+    rsi_write_event(to->writer,
+                    &(rsi_stored_event){to->variant, types[e->type], e->name, e->group, e->label,
+                                        e->rank, e->step, e->bytes, e->begin, e->end});
+}
+
+void rsi_store_measurements(rsi_writer *writer, const char *variant, const rs_world *world,
+                            const rsi_lane *lanes, int ranks)
+{
+    destination to = {writer, variant};
+    for (int rank = 0; rank < ranks; rank++)
+        if (lanes[rank].measured_memory)
+            rsi_write_memory(writer, variant, rank, lanes[rank].peak_memory);
+    rsi_world_visit_traffic(world, store_traffic, &to);
+    rsi_world_visit_events(world, store_event, &to);
+}
