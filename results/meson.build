@@ -1,9 +1,11 @@
 results_headers = include_directories('judge', 'present', 'store')
 
+subdir('judge')
+
 results = static_library(
   'results',
+  judge_sources,
   files(
-    'judge/assembly.c', 'judge/ledger.c', 'judge/measure.c', 'judge/rules.c',
     'present/plot.c', 'present/summary.c', 'present/table.c',
     'store/database.c', 'store/schema.c', 'store/writer.c',
   ),

@@ -1,6 +1,6 @@
 public_headers = [sim_public, ops_public, include_directories('include')]
 session_headers = [sim_driver, results_headers, include_directories('options', 'session')]
-runner_headers = [session_headers, public_headers, ops_core, include_directories('runner')]
+runner_headers = [session_headers, public_headers, ops_core, include_directories('cli', 'runner')]
 core_dependencies = [threads, math, xxhash, jansson, sqlite, cc.find_library('dl', required: false)]
 
 session = static_library(
@@ -16,12 +16,19 @@ session = static_library(
   gnu_symbol_visibility: 'hidden',
 )
 
+subdir('torch')
+subdir('cli/batch')
+subdir('cli/history')
+
 runner = static_library(
   'runner',
   files(
     'runner/declare.c', 'runner/run.c', 'runner/save.c', 'runner/seat.c',
-    'cli/common.c', 'cli/history.c', 'cli/main.c', 'cli/run.c',
+    'cli/common.c', 'cli/main.c', 'cli/run.c', 'cli/torchrun.c',
   ),
+  batch_sources,
+  history_sources,
+  c_args: torchrun_arguments,
   include_directories: runner_headers,
   implicit_include_directories: false,
   dependencies: core_dependencies,

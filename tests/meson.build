@@ -17,6 +17,7 @@ subdir('sim')
 subdir('ops')
 subdir('results')
 subdir('scenarios')
+subdir('torch')
 
 # Criterion aborts under ThreadSanitizer, so that build has only the plain programs.
 if get_option('b_sanitize') != 'thread'

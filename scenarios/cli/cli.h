@@ -49,11 +49,9 @@ bool rsi_open_to_write(rsi_cli *cli);
 /* As --csv and --json ask. */
 rsi_table_format rsi_format_asked(rsi_cli *cli);
 
-/* ---- The commands ---- */
+/* ---- The commands, in groups that each end with an empty entry ---- */
 
-int rsi_command_list(rsi_cli *cli);
-int rsi_command_run(rsi_cli *cli);
-int rsi_command_runs(rsi_cli *cli);
-int rsi_command_show(rsi_cli *cli);
+extern const rsi_command rsi_run_commands[], rsi_batch_commands[], rsi_torch_commands[],
+    rsi_history_commands[];
 
 #endif

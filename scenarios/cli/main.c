@@ -1,17 +1,12 @@
-/* The table of commands. */
+/* Finding the command. */
 #include <stdlib.h>
 #include <string.h>
 
 #include "cli.h"
 #include "math_internal.h"
 
-static const rsi_command commands[] = {
-    {"list", "", "List the scenarios", rsi_command_list},
-    {"run", "SCENARIO [options]", "Run a scenario's variants, compare them and store the run",
-     rsi_command_run},
-    {"runs", "[filters]", "List stored runs", rsi_command_runs},
-    {"show", "[RUN]", "Show a stored run", rsi_command_show},
-};
+static const rsi_command *const groups[] = {rsi_run_commands, rsi_batch_commands,
+                                            rsi_torch_commands, rsi_history_commands};
 
 static void print_help(const rsi_cli *cli)
 {
@@ -19,8 +14,9 @@ static void print_help(const rsi_cli *cli)
            "Does parallel training code compute what one device would? Runs it on virtual ranks to "
            "see.\n\n",
            cli->host.program);
-    for (int i = 0; i < RSI_COUNT(commands); i++)
-        printf("  %-9s %s\n", commands[i].name, commands[i].summary);
+    for (int i = 0; i < RSI_COUNT(groups); i++)
+        for (const rsi_command *command = groups[i]; command->name; command++)
+            printf("  %-9s %s\n", command->name, command->summary);
     printf("\n`%s COMMAND --help` shows a command's options. A RUN is an id, a tag or `last`.\n"
            "Exit status: 0 passed, 1 a finding, 2 bad usage or input, 3 the machine failed, 130 "
            "interrupted.\n",
@@ -47,11 +43,13 @@ static int dispatch(rsi_cli *cli)
     }
 
     rsi_guess guess = {name};
-    for (cli->command = commands; cli->command < commands + RSI_COUNT(commands); cli->command++) {
-        if (strlen(cli->command->name) == length &&
-            strncasecmp(name, cli->command->name, length) == 0)
-            return cli->command->run(cli);
-        rsi_offer(&guess, cli->command->name);
+    for (int i = 0; i < RSI_COUNT(groups); i++) {
+        for (cli->command = groups[i]; cli->command->name; cli->command++) {
+            if (strlen(cli->command->name) == length &&
+                strncasecmp(name, cli->command->name, length) == 0)
+                return cli->command->run(cli);
+            rsi_offer(&guess, cli->command->name);
+        }
     }
     for (int i = 0; i < cli->entry_count; i++)
         if (rsi_same_name(name, length, cli->entries[i]->name))

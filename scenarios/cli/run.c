@@ -1,7 +1,7 @@
 /* The commands that take one scenario once. */
 #include "cli.h"
 
-int rsi_command_list(rsi_cli *cli)
+static int list(rsi_cli *cli)
 {
     if (rsi_read_arguments(cli, 0, 0))
         rsi_print_scenarios(cli, 0);
@@ -23,7 +23,20 @@ static int run_once(rsi_cli *cli, rsi_mode mode)
     return outcome.status;
 }
 
-int rsi_command_run(rsi_cli *cli)
+static int run(rsi_cli *cli)
 {
     return run_once(cli, RSI_RUN);
 }
+
+static int verify(rsi_cli *cli)
+{
+    return run_once(cli, RSI_VERIFY);
+}
+
+const rsi_command rsi_run_commands[] = {
+    {"list", "", "List the scenarios", list},
+    {"run", "SCENARIO [options]", "Run a scenario's variants, compare them and store the run", run},
+    {"verify", "SCENARIO [options]",
+     "Say whether a difference is a bug or rounding, and where it starts", verify},
+    {0},
+};

@@ -1,0 +1,2 @@
+subdir('batch')
+subdir('cli')

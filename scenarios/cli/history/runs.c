@@ -79,7 +79,7 @@ static rsi_phrase earliest_start(rsi_cli *cli)
     return start;
 }
 
-int rsi_command_runs(rsi_cli *cli)
+static int runs(rsi_cli *cli)
 {
     enum { SHOWN_ON_A_TERMINAL = 40 };
     rsi_add_option(cli, (rsi_option){"scenario", "only runs of this scenario", RSI_TEXT});
@@ -133,7 +133,7 @@ int rsi_command_runs(rsi_cli *cli)
     return RSI_EXIT_PASSED;
 }
 
-int rsi_command_show(rsi_cli *cli)
+static int show(rsi_cli *cli)
 {
     rsi_add_database_option(cli->options, &cli->problem);
     rsi_add_switch(cli, "json", "print JSON");
@@ -154,3 +154,9 @@ int rsi_command_show(rsi_cli *cli)
         rsi_print_outcome(&cli->host, &cli->db, cli->options, run, true);
     return RSI_EXIT_PASSED;
 }
+
+const rsi_command rsi_history_commands[] = {
+    {"runs", "[filters]", "List stored runs", runs},
+    {"show", "[RUN]", "Show a stored run", show},
+    {0},
+};

@@ -1,0 +1,1 @@
+judge_sources = files('assembly.c', 'ledger.c', 'measure.c', 'rules.c')

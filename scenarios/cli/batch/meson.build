@@ -1,0 +1,1 @@
+batch_sources = files('commands.c', 'suite_cases.c')

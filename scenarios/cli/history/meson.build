@@ -1,0 +1,1 @@
+history_sources = files('runs.c')

@@ -1,0 +1,3 @@
+#include "cli.h"
+
+const rsi_command rsi_torch_commands[] = {{0}};

@@ -1,0 +1,1 @@
+torchrun_arguments = []
