@@ -23,7 +23,7 @@ subdir('cli/history')
 runner = static_library(
   'runner',
   files(
-    'runner/declare.c', 'runner/run.c', 'runner/save.c', 'runner/seat.c',
+    'runner/declare.c', 'runner/run.c', 'runner/save.c', 'runner/seat.c', 'runner/verify.c',
     'cli/common.c', 'cli/main.c', 'cli/run.c', 'cli/torchrun.c',
   ),
   batch_sources,

@@ -49,7 +49,6 @@ struct rsi_ledger {
 
     /* The referee's */
     rsi_verdict wrong, lead, imprecise; /* a lead is a module output that differs in this step */
-    double worst_ratio;
 };
 
 /* The pair's number, added if new; -1 if there is no room. */
@@ -83,8 +82,9 @@ void rsi_referee_close(rsi_ledger *ledger);
 /* A fixed random projection: equal for equal tensors, and linear. */
 double rsi_sketch(rsi_assembly *assembly);
 
-/* Appends where `pair`'s variant differs by more than rounding, and the pattern if there is one. */
+/* Appends where `pair`'s variant differs by more than `allowed` in norm, and the pattern if there
+ * is one. */
 void rsi_describe_error(const rsi_ledger *ledger, const rsi_track *track, rsi_sighting *sighting,
-                        const rsi_distance *pair, char *message, size_t size);
+                        const rsi_distance *pair, double allowed, char *message, size_t size);
 
 #endif

@@ -34,7 +34,7 @@ rsi_ledger *rsi_ledger_new(const rsi_terms *terms, rsi_writer *writer)
     ledger->writer = writer;
     ledger->windows = windows;
     ledger->last_track = &ledger->tracks;
-    rsi_rules_plan(ledger);
+    (terms->verifying ? rsi_referee_plan : rsi_rules_plan)(ledger);
     return ledger;
 }
 
@@ -254,7 +254,8 @@ static bool judge_name(rsi_ledger *ledger, int64_t step, const bundle *name, rsi
         sighting->between[p] =
             (rsi_distance){ledger->pairs[p].variant, ledger->pairs[p].against, true};
 
-    rsi_rules_ask(ledger, sighting);
+    if (!ledger->terms->verifying)
+        rsi_rules_ask(ledger, sighting);
     if (!rsi_measure(sighting))
         return false;
     for (int v = 0; v < sighting->variant_count; v++)
@@ -262,7 +263,10 @@ static bool judge_name(rsi_ledger *ledger, int64_t step, const bundle *name, rsi
     double shares[RSI_MAX_PAIRS];
     for (int p = 0; p < ledger->pair_count; p++)
         shares[p] = NAN;
-    rsi_rules_judge(ledger, track, sighting, shares);
+    if (ledger->terms->verifying)
+        rsi_referee_judge(ledger, track, sighting, shares);
+    else
+        rsi_rules_judge(ledger, track, sighting, shares);
     store_values(ledger, track, sighting);
     store_errors(ledger, track, sighting, shares);
     track->steps_seen++;
@@ -313,7 +317,7 @@ bool rsi_ledger_settled(const rsi_ledger *ledger)
 
 void rsi_ledger_close(rsi_ledger *ledger, int64_t checks)
 {
-    rsi_rules_close(ledger);
+    (ledger->terms->verifying ? rsi_referee_close : rsi_rules_close)(ledger);
     bool alone = ledger->terms->variant_count == 1;
     if (!rsi_writer_failed_class(ledger->writer) && !ledger->compared && !checks &&
         !(alone && ledger->tracks))

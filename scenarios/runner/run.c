@@ -195,6 +195,8 @@ rsi_outcome rsi_run_scenario(const rs_scenario *scenario, rsi_mode mode, bool qu
     job->at_end = save ? rsi_save_records : NULL;
     if (!options || !command)
         rsi_out_of_memory(db->problem);
+    if (mode == RSI_VERIFY)
+        rsi_add_verifying_variants(plan, db->problem);
     if (!db->problem->status)
         outcome = rsi_execute(job, host, db);
     free(command);

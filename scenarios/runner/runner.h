@@ -69,6 +69,10 @@ rsi_outcome rsi_run_scenario(const rs_scenario *scenario, rsi_mode mode, bool qu
 /* The command that repeats a run, for free(); NULL when out of memory. */
 char *rsi_command_for(const rs_scenario *scenario, rsi_mode mode, const rsi_host *host);
 
+/* ---- verify.c ---- */
+
+bool rsi_add_verifying_variants(rsi_plan *plan, rsi_problem *problem);
+
 /* ---- seat.c ---- */
 
 /* What the scenario functions find behind a rank. */

@@ -54,6 +54,8 @@ rs_shape rs_dims(rs_rank *r, const char *name)
 int rs_choice(rs_rank *r, const char *name)
 {
     const rsi_option *option = option_of(r, name, RSI_CHOICE);
+    if (!option->unset && strcmp(name, "dtype") == 0) /* verify runs a variant in more than one */
+        return (int)rs_default_dtype(r);
     return option->unset ? 0 : (int)option->integer;
 }
 

@@ -1,0 +1,187 @@
+/* Where a wrong tensor is wrong, and whether the error has a shape that points to its cause. */
+#include <inttypes.h>
+#include <math.h>
+#include <ranksim/world.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "arithmetic.h"
+#include "judges.h"
+
+/* From -1 to 1, by global index. */
+static double weight_at(int64_t index)
+{
+    uint64_t mixed = (uint64_t)(index + 1) * 0x9E3779B97F4A7C15U;
+    return (double)(int64_t)((mixed ^ mixed >> 29) * 0x9E3779B97F4A7C15U) * 0x1p-63;
+}
+
+double rsi_sketch(rsi_assembly *assembly)
+{
+    double buffer[RSI_WINDOW], sketch = 0;
+    for (int64_t first = 0; first < assembly->whole.count; first += RSI_WINDOW) {
+        int64_t count = rsi_min(RSI_WINDOW, assembly->whole.count - first);
+        const double *values = rsi_assembly_read_f64(assembly, first, count, buffer);
+        for (int64_t i = 0; i < count; i++)
+            sketch += values[i] * weight_at(first + i);
+    }
+    return sketch;
+}
+
+typedef struct {
+    const rsi_region *whole;
+    int64_t wrong, first_wrong;
+    double first_found, first_expected;
+    int64_t low[RSI_MAX_DIMS], high[RSI_MAX_DIMS]; /* a box around the wrong elements */
+    double ab, aa, bb;          /* sums of products over them: a found, b expected */
+    double sums[2], squares[2]; /* of all elements, which no reordering changes */
+    bool holds_wrong[RS_MAX_RANKS], holds_any[RS_MAX_RANKS];
+} survey;
+
+static void note_wrong(survey *s, int64_t index, double found, double expected)
+{
+    if (s->wrong++ == 0) {
+        s->first_wrong = index;
+        s->first_found = found;
+        s->first_expected = expected;
+    }
+    s->ab += found * expected;
+    s->aa += found * found;
+    s->bb += expected * expected;
+    for (int dim = s->whole->ndim - 1; dim >= 0; index /= s->whole->global[dim--]) {
+        int64_t at = index % s->whole->global[dim];
+        s->low[dim] = s->wrong == 1 ? at : rsi_min(s->low[dim], at);
+        s->high[dim] = rsi_max(s->high[dim], at);
+    }
+}
+
+static void note_holders(survey *s, const rsi_assembly *found, const bool *wrong, int64_t first,
+                         int64_t count)
+{
+    for (const rsi_span *span = found->spans; span < found->spans + found->count; span++) {
+        const rsi_region *region = &span->piece->region;
+        bool *holds = &s->holds_wrong[span->piece->rank];
+        s->holds_any[span->piece->rank] |= region->count > 0;
+        if (*holds || span->end <= first || span->begin >= first + count)
+            continue;
+        int64_t end = rsi_elements_before(region, first + count);
+        for (int64_t local = rsi_elements_before(region, first); local < end && !*holds;) {
+            rsi_run run = rsi_run_at(region, local);
+            *holds = memchr(wrong + (run.global - first), true,
+                            (size_t)rsi_min(run.count, end - local)) != NULL;
+            local += run.count;
+        }
+    }
+}
+
+static void take_survey(survey *s, rsi_assembly *found, rsi_assembly *expected, double allowed)
+{
+    double buffers[2][RSI_WINDOW];
+    bool wrong[RSI_WINDOW];
+    for (int64_t first = 0; first < found->whole.count; first += RSI_WINDOW) {
+        int64_t count = rsi_min(RSI_WINDOW, found->whole.count - first);
+        const double *values[] = {rsi_assembly_read_f64(found, first, count, buffers[0]),
+                                  rsi_assembly_read_f64(expected, first, count, buffers[1])};
+        for (int64_t i = 0; i < count; i++) {
+            wrong[i] = !(fabs(values[0][i] - values[1][i]) <= allowed);
+            if (wrong[i])
+                note_wrong(s, first + i, values[0][i], values[1][i]);
+            for (int side = 0; side < 2; side++) {
+                s->sums[side] += values[side][i];
+                s->squares[side] += values[side][i] * values[side][i];
+            }
+        }
+        note_holders(s, found, wrong, first, count);
+    }
+}
+
+static void describe_place(const survey *s, char *message, size_t size)
+{
+    const rsi_region *whole = s->whole;
+    rsi_phrase ranks = rsi_ranks_text(s->holds_wrong, RS_MAX_RANKS);
+    if (whole->ndim == 0) {
+        rsi_append(message, size, "\nIt is %.10g and should be %.10g, on %s.", s->first_found,
+                   s->first_expected, ranks.text);
+        return;
+    }
+    rsi_append(message, size, "\n%" PRId64 " of %" PRId64 " elements are wrong, in [", s->wrong,
+               whole->count);
+    for (int dim = 0; dim < whole->ndim; dim++)
+        rsi_append(message, size, "%s%" PRId64 ":%" PRId64, dim ? ", " : "", s->low[dim],
+                   s->high[dim] + 1);
+    rsi_append(message, size, "] of %s, on %s.\nElement %s is %.10g and should be %.10g.",
+               rsi_dims_text(whole->global, whole->ndim).text, ranks.text,
+               rsi_index_text(whole, s->first_wrong).text, s->first_found, s->first_expected);
+}
+
+/* "" unless the wrong elements are the right ones times a constant. */
+static rsi_phrase factor_text(const rsi_terms *terms, int variant, const survey *s, double allowed)
+{
+    double factor = s->ab / s->bb, ratio = fabs(factor) >= 1 ? fabs(factor) : 1 / fabs(factor);
+    double error = s->aa - 2 * s->ab + s->bb, residual = s->aa - s->ab * factor;
+    if (s->aa == 0)
+        return rsi_format("zeros where the reference has values");
+    bool fits = residual <= fmax(1e-12 * s->aa, fmin(allowed * allowed, error / 100));
+    bool whole_number =
+        ratio > 1.5 && ratio < RS_MAX_RANKS + 1 && fabs(ratio - round(ratio)) < 1e-3 * ratio;
+    /* One number is always some multiple of another. */
+    if (s->bb == 0 || !fits || (s->wrong == 1 && !whole_number))
+        return rsi_format("%s", "");
+    if (!whole_number || factor < 0)
+        return rsi_format("a constant factor: it is %.8g times the reference", factor);
+    const char *group =
+        terms->group_of_size ? terms->group_of_size(terms->arg, variant, (int)lround(ratio)) : NULL;
+    return rsi_format(
+        "a constant factor: it is %s%ld times the reference%s", factor < 1 ? "1/" : "",
+        lround(ratio),
+        group ? rsi_format(", and %ld is the size of group %s", lround(ratio), group).text : "");
+}
+
+static rsi_phrase history_text(const rsi_track *track, rsi_assembly *found, rsi_assembly *expected,
+                               double allowed)
+{
+    if (track->steps_seen == 0 || fabs(track->sketch) <= 10 * allowed)
+        return rsi_format("%s", "");
+    double sketch = rsi_sketch(found);
+    if (fabs(sketch - track->sketch) <= allowed)
+        return rsi_format("a stale value: it is what step %" PRId64 " had", track->last_step);
+    if (fabs(sketch - track->sketch - rsi_sketch(expected)) <= allowed)
+        return rsi_format("step %" PRId64 "'s value has been added to it", track->last_step);
+    return rsi_format("%s", "");
+}
+
+static void add_pattern(char *message, size_t size, const char *pattern)
+{
+    if (*pattern)
+        rsi_append(message, size, "\nPattern: %s.", pattern);
+}
+
+void rsi_describe_error(const rsi_ledger *ledger, const rsi_track *track, rsi_sighting *sighting,
+                        const rsi_distance *pair, double allowed, char *message, size_t size)
+{
+    rsi_assembly *found = &sighting->in[pair->variant].assembly,
+                 *expected = &sighting->in[pair->against].assembly;
+    survey s = {&found->whole};
+    double elements = (double)found->whole.count;
+    take_survey(&s, found, expected, allowed / sqrt(elements));
+    if (s.wrong == 0)
+        return;
+    describe_place(&s, message, size);
+
+    add_pattern(message, size, factor_text(ledger->terms, pair->variant, &s, allowed).text);
+    add_pattern(message, size, history_text(track, found, expected, allowed).text);
+    double slack = fmin(allowed, pair->l2 * 1e-4);
+    if (s.wrong > 1 && fabs(s.sums[0] - s.sums[1]) <= slack * sqrt(elements) &&
+        fabs(sqrt(s.squares[0]) - sqrt(s.squares[1])) <= slack)
+        add_pattern(message, size, "shards swapped: the values are right but in the wrong places");
+
+    int wrong_ranks = 0, ranks = 0;
+    for (int rank = 0; rank < RS_MAX_RANKS; rank++) {
+        wrong_ranks += s.holds_wrong[rank];
+        ranks += s.holds_any[rank];
+    }
+    if (wrong_ranks < ranks)
+        add_pattern(message, size,
+                    rsi_format("%s: the other ranks' are right",
+                               wrong_ranks == 1 ? "one shard only" : "some shards only")
+                        .text);
+}
