@@ -1,3 +1,7 @@
-#include "cli.h"
+#include "batch.h"
 
-const rsi_command rsi_batch_commands[] = {{0}};
+const rsi_command rsi_batch_commands[] = {
+    {"suite", "[FILTER] [--quick] [options]", "Run the reference cases of upstream projects",
+     rsi_suite},
+    {0},
+};

@@ -1,1 +1,1 @@
-batch_sources = files('commands.c', 'suite_cases.c')
+batch_sources = files('batch.c', 'closing.c', 'commands.c', 'junit.c', 'suite.c', 'suite_cases.c')

@@ -1,0 +1,226 @@
+#include "batch.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+static const char CASES[] =
+    "CREATE TABLE cases (position INTEGER PRIMARY KEY, name TEXT, scenario TEXT, options TEXT,"
+    " command TEXT, verdict TEXT, finding TEXT, message TEXT, run INTEGER, seconds REAL,"
+    " digest TEXT, loss, worst_rel_l2 REAL, smallest TEXT, smallest_run INTEGER)";
+
+/* The loss is the last one of the variant under test: the last that has the run's dtype. */
+static const char STORED_RUN[] =
+    "SELECT verdict, finding, seconds, digest,"
+    " (SELECT message FROM findings WHERE run = ?1 ORDER BY severity, position),"
+    " (SELECT ifnull(loss, 'NaN') FROM losses WHERE run = ?1 AND step = r.steps AND variant ="
+    "  (SELECT variant FROM variants WHERE run = ?1 ORDER BY"
+    "   dtype = (SELECT json_extract(options, '$.dtype') FROM runs WHERE id = ?1) DESC,"
+    "   position DESC)),"
+    " (SELECT max(rel_l2) FROM worst_errors WHERE run = ?1)"
+    " FROM runs r WHERE id = ?1";
+
+void rsi_add_batch_options(rsi_cli *cli)
+{
+    rsi_add_storing_options(cli->options, &cli->problem);
+    rsi_add_switch(cli, "csv", "print CSV");
+    rsi_add_option(cli, (rsi_option){"junit", "also write the results as JUnit XML", RSI_FILE});
+}
+
+void rsi_add_mode_option(rsi_cli *cli)
+{
+    rsi_add_switch(cli, "verify", "put each case through verify instead of run");
+}
+
+rsi_mode rsi_mode_asked(const rsi_cli *cli)
+{
+    return rsi_integer_of(cli->options, "verify") ? RSI_VERIFY : RSI_RUN;
+}
+
+bool rsi_open_in_memory(rsi_db *db, rsi_problem *problem)
+{
+    *db = (rsi_db){.path = "the database in memory", .problem = problem};
+    return sqlite3_open(":memory:", &db->handle) == SQLITE_OK || rsi_out_of_memory(problem);
+}
+
+void rsi_batch_begin(rsi_batch *batch)
+{
+    rsi_cli *cli = batch->cli;
+    const char *junit = rsi_text_of(cli->options, "junit");
+    batch->format = rsi_format_asked(cli);
+    batch->log = batch->format == RSI_AS_TEXT ? cli->host.screen : (rsi_screen){stderr};
+    batch->progress = rsi_progress_begin(batch->shows_steps ? NULL : &cli->host);
+    if (rsi_open_to_write(cli) &&
+        (!junit || rsi_output_check(junit, cli->db.path, &cli->problem)) &&
+        rsi_open_in_memory(&batch->results, &cli->problem) &&
+        rsi_db_run(&batch->results, CASES, ""))
+        rsi_host_prepare_to_run(&cli->host);
+}
+
+bool rsi_batch_goes_on(rsi_batch *batch)
+{
+    if (ferror(stdout) || batch->cli->problem.status || rsi_interrupted() ||
+        batch->done == batch->total)
+        return false;
+    rsi_progress_show(&batch->progress, "case", batch->done, batch->total);
+    return true;
+}
+
+static void add_row(rsi_batch *batch, const rsi_case *c)
+{
+    char *options = rsi_options_json(&c->scenario->options),
+         *command = rsi_command_for(c->scenario, batch->mode, &batch->cli->host);
+    if (!options || !command)
+        rsi_out_of_memory(&batch->cli->problem);
+    rsi_db_run(&batch->results,
+               "INSERT INTO cases (position, name, scenario, options, command, run)"
+               " VALUES (?, ?, ?, ?, ?, nullif(?, 0))",
+               "issssi", ++batch->done, c->name, c->scenario->name, options, command, c->run);
+    free(command);
+    free(options);
+}
+
+/* Value by value, since a loss may be a number, "NaN" or missing. */
+static void copy_stored_run(rsi_batch *batch, int64_t run)
+{
+    rsi_db *db = &batch->cli->db;
+    for (sqlite3_stmt *row = rsi_db_query(db, STORED_RUN, "i", run); rsi_db_next(db, row);) {
+        sqlite3_stmt *update =
+            rsi_db_query(&batch->results,
+                         "UPDATE cases SET (verdict, finding, seconds, digest, message, loss,"
+                         " worst_rel_l2) = (?2, ?3, ?4, ?5, ?6, ?7, ?8) WHERE position = ?1",
+                         "i", batch->done);
+        for (int i = 0; update && i < sqlite3_column_count(row); i++)
+            if (sqlite3_bind_value(update, i + 2, sqlite3_column_value(row, i)) != SQLITE_OK)
+                rsi_out_of_memory(db->problem);
+        rsi_db_next(&batch->results, update);
+    }
+}
+
+static void explain(rsi_batch *batch, const char *verdict, const char *finding, const char *message)
+{
+    rsi_db_run(&batch->results,
+               "UPDATE cases SET verdict = ?, finding = ?, message = ? WHERE position = ?", "sssi",
+               verdict, finding, message, batch->done);
+}
+
+/* Counts the case, and returns the word that its line begins with. */
+static const char *count(rsi_batch *batch, const char *verdict, rsi_style *style)
+{
+    *style = RSI_YELLOW;
+    if (strcmp(verdict, "interrupted") == 0)
+        return "STOP";
+    if (strcmp(verdict, "skipped") == 0) {
+        batch->skipped++;
+        return "SKIP";
+    }
+    bool passed = strcmp(verdict, "pass") == 0;
+    *style = passed ? RSI_GREEN : RSI_RED;
+    batch->passed += passed;
+    batch->failed += !passed;
+    batch->found |= strcmp(verdict, "fail") == 0;
+    return passed ? "PASS" : "FAIL";
+}
+
+static void announce(rsi_batch *batch, rsi_case *c, const char *remark)
+{
+    enum { VERDICT, FINDING, SECONDS, FIRST_LINE };
+    FILE *out = batch->log.out;
+    sqlite3_stmt *row =
+        rsi_db_query(&batch->results,
+                     "SELECT verdict, finding, seconds, substr(message, 1, instr(message ||"
+                     " char(10), char(10)) - 1) FROM cases WHERE position = ?",
+                     "i", batch->done);
+    rsi_progress_clear(&batch->progress);
+    while (rsi_db_next(&batch->results, row)) {
+        c->verdict = rsi_format("%s", rsi_text_at(row, VERDICT));
+        c->finding = rsi_format("%s", rsi_text_at(row, FINDING));
+        rsi_style style;
+        const char *word = count(batch, c->verdict.text, &style);
+        rsi_print_styled(batch->log, style, word);
+        fprintf(out, "  %*" PRId64 "/%" PRId64 "  ", snprintf(NULL, 0, "%" PRId64, batch->total),
+                batch->done, batch->total);
+        rsi_print_text(out, c->name, NULL);
+        if (c->run)
+            fprintf(out, "  (%.2f s, run %" PRId64 "%s)", sqlite3_column_double(row, SECONDS),
+                    c->run, remark);
+        if (*rsi_text_at(row, FIRST_LINE)) {
+            fprintf(out, "\n      %s", style == RSI_GREEN ? "warning: " : "");
+            if (*c->finding.text)
+                rsi_print_text(out, rsi_format("%s: ", c->finding.text).text, NULL);
+            rsi_print_text(out, rsi_text_at(row, FIRST_LINE), NULL);
+        }
+        fputc('\n', out);
+        fflush(out);
+    }
+}
+
+/* One case that is too large or is refused says nothing of the next; a failing database does. */
+static bool spoils_the_rest(const rsi_problem *problem, const rsi_db *db)
+{
+    size_t length = strlen(db->path);
+    return strncmp(problem->text, db->path, length) == 0 && strchr(": ", problem->text[length]);
+}
+
+static void note_error(rsi_batch *batch, const rsi_case *c, const rsi_problem *error)
+{
+    explain(batch, "error", "error", error->text);
+    if (error->status == RS_ERR_SYSTEM && batch->error.status != RS_ERR_SYSTEM)
+        batch->error = (rsi_problem){0};
+    if (error->status != RS_ERR_SYSTEM && batch->errors_are_faults)
+        batch->found = true;
+    else
+        rsi_complain(&batch->error, error->status, "%.200s: %s", c->name, error->text);
+}
+
+void rsi_batch_run(rsi_batch *batch, rsi_case *c)
+{
+    rsi_cli *cli = batch->cli;
+    if (cli->problem.status)
+        return;
+    c->run =
+        rsi_run_scenario(c->scenario, batch->mode, !batch->shows_steps, &cli->host, &cli->db).run;
+    rsi_problem error = cli->problem;
+    if (error.status && spoils_the_rest(&error, &cli->db))
+        return;
+    cli->problem = (rsi_problem){0};
+    add_row(batch, c);
+    if (c->run)
+        copy_stored_run(batch, c->run);
+    if (error.status)
+        note_error(batch, c, &error);
+    announce(batch, c, "");
+}
+
+void rsi_batch_reuse(rsi_batch *batch, rsi_case *c, int64_t run)
+{
+    c->run = run;
+    add_row(batch, c);
+    copy_stored_run(batch, run);
+    announce(batch, c, ", stored earlier");
+}
+
+void rsi_batch_skip(rsi_batch *batch, rsi_case *c, const char *reason)
+{
+    add_row(batch, c);
+    explain(batch, "skipped", NULL, reason);
+    announce(batch, c, "");
+}
+
+int rsi_batch_end(rsi_batch *batch)
+{
+    rsi_problem *problem = &batch->cli->problem;
+    const char *junit = rsi_text_of(batch->cli->options, "junit");
+    rsi_progress_clear(&batch->progress);
+    if (!problem->status)
+        rsi_print_closing(batch);
+    if (!problem->status && junit)
+        rsi_write_junit(batch, junit);
+    rsi_db_close(&batch->results);
+
+    if (rsi_interrupted())
+        return RSI_EXIT_INTERRUPTED;
+    if (batch->error.status == RS_ERR_SYSTEM || (batch->error.status && !batch->found))
+        rsi_complain(problem, batch->error.status, "%s", batch->error.text);
+    return batch->found ? RSI_EXIT_FINDING : RSI_EXIT_PASSED;
+}

@@ -1,0 +1,161 @@
+/* The suite command: the rows of suite_cases.c, each run as if typed. */
+#include <fnmatch.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "batch.h"
+#include "suite_cases.h"
+
+/* NULL if the program lacks it. A program of one scenario is a user's, whatever it is named. */
+static const rs_scenario_entry *entry_of(const rsi_cli *cli, const rsi_suite_case *row)
+{
+    for (int i = 0; cli->entry_count > 1 && i < cli->entry_count; i++)
+        if (rsi_same_name(row->scenario, strlen(row->scenario), cli->entries[i]->name))
+            return cli->entries[i];
+    return NULL;
+}
+
+/* The options of every run, to be laid over each row's. They have no defaults of their own. */
+static void add_overrides(rsi_cli *cli)
+{
+    const rs_scenario_entry *entry = NULL;
+    for (int i = 0; !entry && i < rsi_suite_case_count; i++)
+        entry = entry_of(cli, &rsi_suite_cases[i]);
+    if (!entry)
+        rsi_reject(&cli->problem,
+                   "this program has no suite cases: they are for ranksim's built-in scenarios; "
+                   "sweep and fuzz make many runs of any scenario");
+    rs_scenario *any = entry ? rsi_declare(entry, &cli->problem) : NULL;
+    for (int i = 0; any && i < any->options.count; i++) {
+        rsi_option option = any->options.at[i];
+        option.unset = true;
+        option.least = option.most = 0; /* each row's scenario checks its own limits */
+        if (option.scope == RSI_OF_EVERY_RUN && option.type != RSI_FILE)
+            rsi_option_add(cli->options, option, &cli->problem);
+    }
+    free(any);
+}
+
+static bool is_chosen(const rsi_cli *cli, const rsi_suite_case *row)
+{
+    if (!entry_of(cli, row))
+        return false;
+    if (cli->arguments.word_count == 0)
+        return true;
+    const char *word = cli->arguments.words[0];
+    rsi_phrase filter = rsi_format("%.*s", (int)strcspn(word, "\r"), word);
+    for (char *c = filter.text; (c = strchr(c, '_'));)
+        *c = '-';
+    for (const rsi_suite_case *named = rsi_suite_cases;
+         named < rsi_suite_cases + rsi_suite_case_count; named++)
+        if (strcasecmp(named->name, filter.text) == 0)
+            return named == row;
+    return strcasestr(row->name, filter.text) || strcasecmp(row->scenario, filter.text) == 0 ||
+           fnmatch(filter.text, row->name, FNM_CASEFOLD) == 0;
+}
+
+static int count_chosen(rsi_cli *cli)
+{
+    int count = 0;
+    for (int i = 0; i < rsi_suite_case_count; i++)
+        count += is_chosen(cli, &rsi_suite_cases[i]);
+    if (count == 0)
+        rsi_reject(&cli->problem, "no case matches \"%.80s\"; `suite --list` shows them",
+                   cli->arguments.words[0]);
+    return count;
+}
+
+/* A row's words, which its options may point into. */
+typedef struct {
+    char text[1024];
+    char *words[512];
+} row_words;
+
+static void read_row(rsi_cli *cli, const rsi_suite_case *row, rs_scenario *s, row_words *line)
+{
+    int count = 0;
+    if (snprintf(line->text, sizeof line->text, "run %s %s --tag %s", row->arguments,
+                 rsi_integer_of(cli->options, "quick") ? row->quick : row->full,
+                 row->name) >= (int)sizeof line->text)
+        rsi_reject(&cli->problem, "the arguments of %s are too long", row->name);
+    for (char *rest, *word = strtok_r(line->text, " ", &rest); word;
+         word = strtok_r(NULL, " ", &rest))
+        line->words[count++] = word;
+    rsi_arguments arguments = {0};
+    rsi_add_storing_options(&s->options, &cli->problem);
+    if (rsi_parse_arguments(&s->options, count, line->words, &arguments, &cli->problem) &&
+        arguments.word_count > 0)
+        rsi_reject(&cli->problem, "%s has the stray argument %s", row->name, arguments.words[0]);
+}
+
+/* For free(); NULL after a problem. */
+static rs_scenario *scenario_of(rsi_cli *cli, const rsi_suite_case *row, row_words *line)
+{
+    rs_scenario *s = rsi_declare(entry_of(cli, row), &cli->problem);
+    if (!s)
+        return NULL;
+    read_row(cli, row, s, line);
+    for (int i = 0; i < cli->options->count; i++) {
+        const rsi_option *typed = &cli->options->at[i];
+        rsi_option *own = rsi_option_find(&s->options, typed->name);
+        rsi_phrase value = rsi_option_text(typed);
+        if (typed->given && own && own->scope == typed->scope)
+            rsi_option_set(own, typed->text ? typed->text : value.text, &cli->problem);
+    }
+    if (!cli->problem.status)
+        return s;
+    free(s);
+    return NULL;
+}
+
+static void print_command(rsi_cli *cli, const rs_scenario *s)
+{
+    char *command = rsi_command_for(s, rsi_mode_asked(cli), &cli->host);
+    if (!command) {
+        rsi_out_of_memory(&cli->problem);
+        return;
+    }
+    printf("%s --tag ", command);
+    rsi_print_quoted(stdout, rsi_text_of(&s->options, "tag"));
+    putchar('\n');
+    free(command);
+}
+
+/* Runs the chosen rows, or without a batch lists them. */
+static void visit_rows(rsi_cli *cli, rsi_batch *batch)
+{
+    for (int i = 0; i < rsi_suite_case_count; i++) {
+        const rsi_suite_case *row = &rsi_suite_cases[i];
+        if (cli->problem.status || !is_chosen(cli, row) || (batch && !rsi_batch_goes_on(batch)))
+            continue;
+        row_words line;
+        rs_scenario *s = scenario_of(cli, row, &line);
+        if (s && batch)
+            rsi_batch_run(batch, &(rsi_case){row->name, s});
+        else if (s)
+            print_command(cli, s);
+        free(s);
+    }
+}
+
+int rsi_suite(rsi_cli *cli)
+{
+    add_overrides(cli);
+    rsi_add_switch(cli, "quick", "small sizes instead of upstream's");
+    rsi_add_switch(cli, "list", "print each case as a command, and run nothing");
+    rsi_add_mode_option(cli);
+    rsi_add_batch_options(cli);
+    if (!rsi_read_arguments(cli, 0, 1))
+        return RSI_EXIT_PASSED;
+    rsi_batch batch = {cli, rsi_mode_asked(cli), count_chosen(cli), .shows_steps = true};
+    if (rsi_integer_of(cli->options, "list")) {
+        if (rsi_format_asked(cli) != RSI_AS_TEXT || rsi_text_of(cli->options, "junit"))
+            rsi_reject(&cli->problem, "--list prints commands, so it excludes --csv, --json and "
+                                      "--junit");
+        visit_rows(cli, NULL);
+        return RSI_EXIT_PASSED;
+    }
+    rsi_batch_begin(&batch);
+    visit_rows(cli, &batch);
+    return rsi_batch_end(&batch);
+}
