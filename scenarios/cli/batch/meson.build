@@ -1,1 +1,6 @@
-batch_sources = files('batch.c', 'closing.c', 'commands.c', 'junit.c', 'suite.c', 'suite_cases.c')
+batch_sources = files(
+  'batch.c', 'closing.c', 'commands.c', 'junit.c',
+  'domains.c', 'draw.c', 'fuzz.c', 'shrink.c',
+  'suite.c', 'suite_cases.c',
+  'sweep.c',
+)

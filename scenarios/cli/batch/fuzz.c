@@ -1,0 +1,92 @@
+/* The fuzz command: verify on random legal configurations. */
+#include "fuzz.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+/* One cause usually fails many cases, so only the first of each class of finding is shrunk. */
+static bool is_first_failure_of_its_class(rsi_batch *batch, const rsi_case *c)
+{
+    return rsi_db_integer(&batch->results,
+                          "SELECT min(position) FROM cases"
+                          " WHERE verdict IN ('fail', 'error') AND finding = ?",
+                          "s", c->finding.text) == batch->done;
+}
+
+static void shrink(rsi_batch *batch, rs_scenario *s, const rsi_domains *domains, const rsi_case *c)
+{
+    rsi_cli *cli = batch->cli;
+    int64_t run = c->run;
+    if (rsi_shrink(s, domains, c->finding.text, cli) && !cli->problem.status) {
+        run =
+            rsi_interrupted() ? 0 : rsi_run_scenario(s, RSI_VERIFY, true, &cli->host, &cli->db).run;
+        if (cli->problem.status != RS_ERR_SYSTEM) /* the error that was being shrunk */
+            cli->problem = (rsi_problem){0};
+    }
+    char *command = rsi_command_for(s, RSI_VERIFY, &cli->host);
+    if (!command)
+        rsi_out_of_memory(&cli->problem);
+    rsi_db_run(&batch->results,
+               "UPDATE cases SET smallest = ? || ?, smallest_run = nullif(?, 0) WHERE position = ?",
+               "ssii", command, rsi_integer_of(cli->options, "strict") ? " --strict" : "", run,
+               batch->done);
+    free(command);
+}
+
+static void try_case(rsi_batch *batch, const rsi_domains *domains)
+{
+    rsi_cli *cli = batch->cli;
+    rs_scenario s = *cli->scenario;
+    if (!rsi_draw_case(&s, domains, rsi_integer_of(cli->options, "seed"), batch->done,
+                       &cli->problem))
+        return;
+    char *command = rsi_command_for(&s, RSI_VERIFY, &cli->host);
+    if (!command) {
+        rsi_out_of_memory(&cli->problem);
+        return;
+    }
+    rsi_case c = {command, &s};
+    rsi_batch_run(batch, &c);
+    if (batch->found && batch->error.status != RS_ERR_SYSTEM &&
+        rsi_integer_of(cli->options, "shrink") && is_first_failure_of_its_class(batch, &c))
+        shrink(batch, &s, domains, &c);
+    free(command);
+}
+
+static bool read_options(rsi_cli *cli)
+{
+    rsi_option *seed = rsi_option_find(cli->options, "seed");
+    seed->help = "key of the draws, which include each case's own seed";
+    rsi_add_option(cli, (rsi_option){"cases", "configurations to try", RSI_INT, .least = 1,
+                                     .most = 1e6, .integer = 100});
+    rsi_add_option(cli, (rsi_option){"max-ranks", "the most ranks to draw", RSI_INT, .least = 1,
+                                     .most = RS_MAX_RANKS, .integer = 16});
+    rsi_add_option(cli, (rsi_option){"shrink", "find the smallest command that still fails",
+                                     RSI_SWITCH, .integer = true});
+    rsi_add_batch_options(cli);
+    if (!rsi_read_arguments(cli, 0, 0))
+        return false;
+    seed->given = false;
+
+    const rsi_option *ranks = rsi_option_find(cli->options, "ranks"),
+                     *most = rsi_option_find(cli->options, "max-ranks");
+    return !(ranks->given && most->given && ranks->integer > most->integer) ||
+           rsi_reject(&cli->problem, "--ranks %" PRId64 " is above --max-ranks %" PRId64,
+                      ranks->integer, most->integer);
+}
+
+int rsi_fuzz(rsi_cli *cli)
+{
+    if (!rsi_take_scenario(cli) || !read_options(cli))
+        return RSI_EXIT_PASSED;
+    rsi_domains *domains =
+        rsi_read_domains(cli->scenario, rsi_option_find(cli->options, "max-ranks"), &cli->problem);
+    /* A loaded file that does not fit what was drawn is the user's to mend. */
+    rsi_batch batch = {cli, RSI_VERIFY, rsi_integer_of(cli->options, "cases"),
+                       .errors_are_faults = !rsi_text_of(cli->options, "load")};
+    rsi_batch_begin(&batch);
+    while (rsi_batch_goes_on(&batch))
+        try_case(&batch, domains);
+    free(domains);
+    return rsi_batch_end(&batch);
+}
