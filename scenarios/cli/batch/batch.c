@@ -37,15 +37,58 @@ rsi_mode rsi_mode_asked(const rsi_cli *cli)
     return rsi_integer_of(cli->options, "verify") ? RSI_VERIFY : RSI_RUN;
 }
 
+void rsi_add_list_option(rsi_cli *cli)
+{
+    rsi_add_switch(cli, "list", "print each case as a command, and run nothing");
+}
+
+bool rsi_list_asked(rsi_cli *cli)
+{
+    bool asked = rsi_integer_of(cli->options, "list");
+    if (asked && (rsi_format_asked(cli) != RSI_AS_TEXT || rsi_text_of(cli->options, "junit")))
+        rsi_reject(&cli->problem,
+                   "--list prints commands, so it excludes --csv, --json and --junit");
+    return asked;
+}
+
+void rsi_list_case(rsi_cli *cli, const rs_scenario *scenario, rsi_mode mode)
+{
+    const char *tag = rsi_text_of(&scenario->options, "tag");
+    char *command = rsi_command_for(scenario, mode, &cli->host);
+    if (!command) {
+        rsi_out_of_memory(&cli->problem);
+        return;
+    }
+    printf("%s%s%s", command, rsi_integer_of(&scenario->options, "strict") ? " --strict" : "",
+           tag ? " --tag " : "");
+    if (tag)
+        rsi_print_quoted(stdout, tag);
+    putchar('\n');
+    free(command);
+}
+
 bool rsi_open_in_memory(rsi_db *db, rsi_problem *problem)
 {
     *db = (rsi_db){.path = "the database in memory", .problem = problem};
     return sqlite3_open(":memory:", &db->handle) == SQLITE_OK || rsi_out_of_memory(problem);
 }
 
+/* Every case would say this, and fuzz would take it for a finding. */
+static void require_a_reference(rsi_cli *cli)
+{
+    const rs_scenario *s = cli->scenario;
+    if (!rsi_integer_of(cli->options, "reference"))
+        rsi_reject(&cli->problem, "verifying needs the reference, which --no-reference leaves out");
+    if (s && s->variant_count == 1 && !s->prepare)
+        rsi_reject(&cli->problem, "verifying needs a reference, but %s has only one variant",
+                   s->name);
+}
+
 void rsi_batch_begin(rsi_batch *batch)
 {
     rsi_cli *cli = batch->cli;
+    if (batch->mode == RSI_VERIFY)
+        require_a_reference(cli);
     const char *junit = rsi_text_of(cli->options, "junit");
     batch->format = rsi_format_asked(cli);
     batch->log = batch->format == RSI_AS_TEXT ? cli->host.screen : (rsi_screen){stderr};
@@ -144,27 +187,31 @@ static void announce(rsi_batch *batch, rsi_case *c, const char *remark)
         if (c->run)
             fprintf(out, "  (%.2f s, run %" PRId64 "%s)", sqlite3_column_double(row, SECONDS),
                     c->run, remark);
-        if (*rsi_text_at(row, FIRST_LINE)) {
+        const char *message = rsi_text_at(row, FIRST_LINE);
+        if (*message) {
             fprintf(out, "\n      %s", style == RSI_GREEN ? "warning: " : "");
-            if (*c->finding.text)
-                rsi_print_text(out, rsi_format("%s: ", c->finding.text).text, NULL);
-            rsi_print_text(out, rsi_text_at(row, FIRST_LINE), NULL);
+            rsi_phrase class = rsi_format("%s: ", c->finding.text);
+            if (*c->finding.text && strncmp(message, class.text, strlen(class.text)) != 0)
+                rsi_print_text(out, class.text, NULL);
+            rsi_print_text(out, message, NULL);
         }
         fputc('\n', out);
         fflush(out);
     }
 }
 
-/* One case that is too large or is refused says nothing of the next; a failing database does. */
+/* One case that is too large or is refused says nothing of the next. A failing database
+ * does, as does a lack of memory outside the ranks, which may have cut a transaction short. */
 static bool spoils_the_rest(const rsi_problem *problem, const rsi_db *db)
 {
     size_t length = strlen(db->path);
-    return strncmp(problem->text, db->path, length) == 0 && strchr(": ", problem->text[length]);
+    return strcmp(problem->text, "out of memory") == 0 ||
+           (strncmp(problem->text, db->path, length) == 0 && strchr(": ", problem->text[length]));
 }
 
 static void note_error(rsi_batch *batch, const rsi_case *c, const rsi_problem *error)
 {
-    explain(batch, "error", "error", error->text);
+    explain(batch, "error", error->status == RS_ERR_SYSTEM ? NULL : "error", error->text);
     if (error->status == RS_ERR_SYSTEM && batch->error.status != RS_ERR_SYSTEM)
         batch->error = (rsi_problem){0};
     if (error->status != RS_ERR_SYSTEM && batch->errors_are_faults)

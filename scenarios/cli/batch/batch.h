@@ -42,6 +42,11 @@ void rsi_add_batch_options(rsi_cli *cli);
 void rsi_add_mode_option(rsi_cli *cli);
 rsi_mode rsi_mode_asked(const rsi_cli *cli);
 
+/* Adds --list, which prints commands in place of a batch, and reads it. */
+void rsi_add_list_option(rsi_cli *cli);
+bool rsi_list_asked(rsi_cli *cli);
+void rsi_list_case(rsi_cli *cli, const rs_scenario *scenario, rsi_mode mode);
+
 /* An empty database that is never written to a file. */
 bool rsi_open_in_memory(rsi_db *db, rsi_problem *problem);
 

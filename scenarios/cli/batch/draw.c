@@ -41,21 +41,28 @@ static int64_t roll_ranks(drawing *d, int64_t low, int64_t high)
     return ranks == 1 || (ranks % 2 == 0 && roll(d, 0, 1)) ? roll(d, low, high) : ranks;
 }
 
+static int64_t roll_entry(drawing *d, const rsi_option *option, int64_t low, int64_t high)
+{
+    if (strcmp(option->name, "ranks") == 0)
+        return roll_ranks(d, low, high);
+    if (strcmp(option->name, "steps") == 0) /* what a step leaves behind shows only in the next */
+        return rsi_max(roll(d, low, high), roll(d, low, rsi_min(low + 1, high)));
+    bool is_size =
+        option->type == RSI_SHAPE || (option->type == RSI_INT && strcmp(option->name, "seed") != 0);
+    return is_size ? roll_size(d, low, high) : roll(d, low, high);
+}
+
 static void draw_option(drawing *d, const rsi_domain *domain)
 {
     rsi_option *option = &d->scenario->options.at[domain->option];
     const rsi_alternative *from = &domain->alternatives[roll(d, 0, domain->count - 1)];
-    bool is_size =
-        option->type == RSI_SHAPE || (option->type == RSI_INT && strcmp(option->name, "seed") != 0);
     option->unset = false;
     option->real = from->real;
     option->ndim = from->ndim;
     int count;
     int64_t *entries = rsi_entries_of(option, &count);
     for (int i = 0; i < from->ndim; i++)
-        entries[i] = strcmp(option->name, "ranks") == 0 ? roll_ranks(d, from->low[i], from->high[i])
-                     : is_size                          ? roll_size(d, from->low[i], from->high[i])
-                                                        : roll(d, from->low[i], from->high[i]);
+        entries[i] = roll_entry(d, option, from->low[i], from->high[i]);
 }
 
 static void draw_all(drawing *d)

@@ -17,7 +17,7 @@ static void shrink(rsi_batch *batch, rs_scenario *s, const rsi_domains *domains,
 {
     rsi_cli *cli = batch->cli;
     int64_t run = c->run;
-    if (rsi_shrink(s, domains, c->finding.text, cli) && !cli->problem.status) {
+    if (rsi_shrink(s, domains, c->finding.text, &cli->host)) {
         run =
             rsi_interrupted() ? 0 : rsi_run_scenario(s, RSI_VERIFY, true, &cli->host, &cli->db).run;
         if (cli->problem.status != RS_ERR_SYSTEM) /* the error that was being shrunk */
@@ -33,12 +33,18 @@ static void shrink(rsi_batch *batch, rs_scenario *s, const rsi_domains *domains,
     free(command);
 }
 
+static bool draw(rsi_cli *cli, const rsi_domains *domains, int64_t number, rs_scenario *s)
+{
+    *s = *cli->scenario;
+    return !cli->problem.status &&
+           rsi_draw_case(s, domains, rsi_integer_of(cli->options, "seed"), number, &cli->problem);
+}
+
 static void try_case(rsi_batch *batch, const rsi_domains *domains)
 {
     rsi_cli *cli = batch->cli;
-    rs_scenario s = *cli->scenario;
-    if (!rsi_draw_case(&s, domains, rsi_integer_of(cli->options, "seed"), batch->done,
-                       &cli->problem))
+    rs_scenario s;
+    if (!draw(cli, domains, batch->done, &s))
         return;
     char *command = rsi_command_for(&s, RSI_VERIFY, &cli->host);
     if (!command) {
@@ -47,8 +53,8 @@ static void try_case(rsi_batch *batch, const rsi_domains *domains)
     }
     rsi_case c = {command, &s};
     rsi_batch_run(batch, &c);
-    if (batch->found && batch->error.status != RS_ERR_SYSTEM &&
-        rsi_integer_of(cli->options, "shrink") && is_first_failure_of_its_class(batch, &c))
+    if (batch->found && rsi_integer_of(cli->options, "shrink") &&
+        is_first_failure_of_its_class(batch, &c))
         shrink(batch, &s, domains, &c);
     free(command);
 }
@@ -63,6 +69,7 @@ static bool read_options(rsi_cli *cli)
                                      .most = RS_MAX_RANKS, .integer = 16});
     rsi_add_option(cli, (rsi_option){"shrink", "find the smallest command that still fails",
                                      RSI_SWITCH, .integer = true});
+    rsi_add_list_option(cli);
     rsi_add_batch_options(cli);
     if (!rsi_read_arguments(cli, 0, 0))
         return false;
@@ -75,18 +82,32 @@ static bool read_options(rsi_cli *cli)
                       ranks->integer, most->integer);
 }
 
-int rsi_fuzz(rsi_cli *cli)
+static int try_cases(rsi_cli *cli, const rsi_domains *domains)
 {
-    if (!rsi_take_scenario(cli) || !read_options(cli))
-        return RSI_EXIT_PASSED;
-    rsi_domains *domains =
-        rsi_read_domains(cli->scenario, rsi_option_find(cli->options, "max-ranks"), &cli->problem);
     /* A loaded file that does not fit what was drawn is the user's to mend. */
     rsi_batch batch = {cli, RSI_VERIFY, rsi_integer_of(cli->options, "cases"),
                        .errors_are_faults = !rsi_text_of(cli->options, "load")};
     rsi_batch_begin(&batch);
     while (rsi_batch_goes_on(&batch))
         try_case(&batch, domains);
-    free(domains);
     return rsi_batch_end(&batch);
+}
+
+static int list_cases(rsi_cli *cli, const rsi_domains *domains)
+{
+    rs_scenario s;
+    for (int64_t i = 0; i < rsi_integer_of(cli->options, "cases") && draw(cli, domains, i, &s); i++)
+        rsi_list_case(cli, &s, RSI_VERIFY);
+    return RSI_EXIT_PASSED;
+}
+
+int rsi_fuzz(rsi_cli *cli)
+{
+    if (!rsi_take_scenario(cli) || !read_options(cli))
+        return RSI_EXIT_PASSED;
+    rsi_domains *domains =
+        rsi_read_domains(cli->scenario, rsi_option_find(cli->options, "max-ranks"), &cli->problem);
+    int status = rsi_list_asked(cli) ? list_cases(cli, domains) : try_cases(cli, domains);
+    free(domains);
+    return status;
 }

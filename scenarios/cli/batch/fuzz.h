@@ -53,6 +53,6 @@ bool rsi_draw_case(rs_scenario *s, const rsi_domains *domains, int64_t seed, int
 
 /* Makes `s` as small as it can be while verify still ends in `finding`, and stores nothing. True if
  * it changed. */
-bool rsi_shrink(rs_scenario *s, const rsi_domains *domains, const char *finding, rsi_cli *cli);
+bool rsi_shrink(rs_scenario *s, const rsi_domains *domains, const char *finding, rsi_host *host);
 
 #endif

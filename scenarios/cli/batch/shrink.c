@@ -12,7 +12,7 @@ typedef struct {
     rs_scenario *scenario;
     const rsi_domains *domains;
     const char *finding;
-    rsi_cli *cli;
+    rsi_host *host;
     rsi_progress progress;
     int trials, checks;
 } shrinking;
@@ -77,34 +77,24 @@ static void list_candidates(candidates *list, const rs_scenario *s, const rsi_do
 
 static bool may_go_on(const shrinking *k)
 {
-    return k->trials < MOST_TRIALS && k->checks < MOST_CHECKS && !rsi_interrupted() &&
-           !k->cli->problem.status;
-}
-
-static void pass_on_machine_failure(shrinking *k, const rsi_problem *problem)
-{
-    if (problem->status == RS_ERR_SYSTEM)
-        rsi_complain(&k->cli->problem, problem->status, "%s", problem->text);
+    return k->trials < MOST_TRIALS && k->checks < MOST_CHECKS && !rsi_interrupted();
 }
 
 static bool is_legal(shrinking *k)
 {
-    rsi_problem refusal = {0};
     k->checks++;
-    rsi_check_options(k->scenario, &refusal);
-    pass_on_machine_failure(k, &refusal);
-    return !refusal.status;
+    return rsi_check_options(k->scenario, &(rsi_problem){0});
 }
 
+/* A trial that runs out of memory shows nothing, which only leaves the failure larger. */
 static bool fails_alike(shrinking *k)
 {
     rsi_progress_show(&k->progress, "shrinking, trial", ++k->trials, 0);
     rsi_problem problem = {0};
     rsi_db scratch;
     rsi_open_in_memory(&scratch, &problem);
-    rsi_outcome outcome = rsi_run_scenario(k->scenario, RSI_VERIFY, true, &k->cli->host, &scratch);
+    rsi_outcome outcome = rsi_run_scenario(k->scenario, RSI_VERIFY, true, k->host, &scratch);
     rsi_db_close(&scratch);
-    pass_on_machine_failure(k, &problem);
     if (problem.status)
         return problem.status != RS_ERR_SYSTEM && strcmp(k->finding, "error") == 0;
     return outcome.status == RSI_EXIT_FINDING && strcmp(outcome.finding, k->finding) == 0;
@@ -152,9 +142,9 @@ static bool simplify_each(shrinking *k, test_fn *test)
     return changed;
 }
 
-bool rsi_shrink(rs_scenario *s, const rsi_domains *domains, const char *finding, rsi_cli *cli)
+bool rsi_shrink(rs_scenario *s, const rsi_domains *domains, const char *finding, rsi_host *host)
 {
-    shrinking k = {s, domains, finding, cli, rsi_progress_begin(&cli->host)};
+    shrinking k = {s, domains, finding, host, rsi_progress_begin(host)};
     bool changed = false;
     while (simplify_each(&k, legal_and_failing) || simplify_each(&k, failing_with_a_second_change))
         changed = true;

@@ -108,19 +108,6 @@ static rs_scenario *scenario_of(rsi_cli *cli, const rsi_suite_case *row, row_wor
     return NULL;
 }
 
-static void print_command(rsi_cli *cli, const rs_scenario *s)
-{
-    char *command = rsi_command_for(s, rsi_mode_asked(cli), &cli->host);
-    if (!command) {
-        rsi_out_of_memory(&cli->problem);
-        return;
-    }
-    printf("%s --tag ", command);
-    rsi_print_quoted(stdout, rsi_text_of(&s->options, "tag"));
-    putchar('\n');
-    free(command);
-}
-
 /* Runs the chosen rows, or without a batch lists them. */
 static void visit_rows(rsi_cli *cli, rsi_batch *batch)
 {
@@ -133,7 +120,7 @@ static void visit_rows(rsi_cli *cli, rsi_batch *batch)
         if (s && batch)
             rsi_batch_run(batch, &(rsi_case){row->name, s});
         else if (s)
-            print_command(cli, s);
+            rsi_list_case(cli, s, rsi_mode_asked(cli));
         free(s);
     }
 }
@@ -142,16 +129,13 @@ int rsi_suite(rsi_cli *cli)
 {
     add_overrides(cli);
     rsi_add_switch(cli, "quick", "small sizes instead of upstream's");
-    rsi_add_switch(cli, "list", "print each case as a command, and run nothing");
+    rsi_add_list_option(cli);
     rsi_add_mode_option(cli);
     rsi_add_batch_options(cli);
     if (!rsi_read_arguments(cli, 0, 1))
         return RSI_EXIT_PASSED;
     rsi_batch batch = {cli, rsi_mode_asked(cli), count_chosen(cli), .shows_steps = true};
-    if (rsi_integer_of(cli->options, "list")) {
-        if (rsi_format_asked(cli) != RSI_AS_TEXT || rsi_text_of(cli->options, "junit"))
-            rsi_reject(&cli->problem, "--list prints commands, so it excludes --csv, --json and "
-                                      "--junit");
+    if (rsi_list_asked(cli)) {
         visit_rows(cli, NULL);
         return RSI_EXIT_PASSED;
     }

@@ -33,17 +33,15 @@ static size_t value_length(const char *list, const rsi_option *option)
     return length;
 }
 
-static void read_axis(axis *a, const rsi_option *option, const char *list, rsi_problem *problem)
+static bool read_axis(axis *a, const rsi_option *option, const char *list, rsi_problem *problem)
 {
     size_t most = 1;
     for (const char *c = list; *c; c++)
         most += *c == ',';
     a->list = strdup(list);
     a->values = calloc(most, sizeof *a->values);
-    if (!a->list || !a->values) {
-        rsi_out_of_memory(problem);
-        return;
-    }
+    if (!a->list || !a->values)
+        return rsi_out_of_memory(problem);
     for (char *value = a->list, *next; value; value = next) {
         char *end = value + value_length(value, option);
         next = *end ? end + 1 : NULL;
@@ -54,22 +52,26 @@ static void read_axis(axis *a, const rsi_option *option, const char *list, rsi_p
         a->values[a->count] = *option;
         rsi_option_set(&a->values[a->count++], value, problem);
     }
+    return !problem->status;
 }
 
-static void read_axes(grid *g, rsi_cli *cli)
+static bool read_axes(grid *g, rsi_cli *cli)
 {
     g->combinations = 1;
-    for (int i = 0; i < cli->options->count && !cli->problem.status; i++) {
+    for (int i = 0; i < cli->options->count; i++) {
         if (!cli->arguments.raw[i])
             continue;
         axis *a = &g->axes[g->axis_count++];
         a->option = i;
-        read_axis(a, &cli->options->at[i], cli->arguments.raw[i], &cli->problem);
+        if (!read_axis(a, &cli->options->at[i], cli->arguments.raw[i], &cli->problem))
+            return false;
         g->combinations *= a->count;
         if (g->combinations > MOST_COMBINATIONS)
-            rsi_reject(&cli->problem, "a sweep can have at most %d combinations; this one has more",
-                       MOST_COMBINATIONS);
+            return rsi_reject(&cli->problem,
+                              "a sweep can have at most %d combinations; this one has more",
+                              MOST_COMBINATIONS);
     }
+    return true;
 }
 
 static void read_shard(grid *g, const char *text, rsi_problem *problem)
@@ -243,8 +245,7 @@ int rsi_sweep(rsi_cli *cli)
     grid g = {0};
     int status = RSI_EXIT_PASSED;
     cli->arguments.raw = lists;
-    if (rsi_read_arguments(cli, 0, 0)) {
-        read_axes(&g, cli);
+    if (rsi_read_arguments(cli, 0, 0) && read_axes(&g, cli)) {
         read_shard(&g, rsi_text_of(cli->options, "shard"), &cli->problem);
         require_a_legal_combination(&g, cli);
         if (!cli->problem.status)

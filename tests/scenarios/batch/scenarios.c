@@ -1,0 +1,129 @@
+/* A program of scenarios with known faults and rules, for the batch commands to work on. With
+ * ONLY set in the environment it has just the first, like a user's program. */
+#define RS_NO_MAIN
+#include <ranksim.h>
+#include <signal.h>
+#include <stdlib.h>
+
+static void record_value(rs_rank *r, double value)
+{
+    while (rs_next_step(r))
+        rs_record(r, "y", rs_full(r, rs_default_dtype(r), RS_SHAPE(2), value));
+}
+
+static void right(rs_rank *r)
+{
+    record_value(r, 1);
+}
+
+static void declare_pair(rs_scenario *s, void (*parallel)(rs_rank *r))
+{
+    rs_variant(s, "single", right, "ranks=1");
+    rs_variant(s, "parallel", parallel, "");
+    rs_compare(s, "parallel", "single", "*", 0, 0);
+}
+
+/* ---- Wrong from 3 ranks and 5 rows if fused; hangs from 2 ranks if it skips. ---- */
+
+static void faulty(rs_rank *r)
+{
+    if (rs_chose(r, "sync", "skip") && rs_rank_index(r) > 0)
+        rs_bus_barrier(rs_world_group(r), NULL);
+    bool wrong = rs_int(r, "ranks") >= 3 && rs_int(r, "rows") >= 5 && rs_switch(r, "fused");
+    record_value(r, wrong && !rs_switch(r, "fixed") ? 2 : 1);
+}
+
+RS_SCENARIO(faulty, s, "Two faults")
+{
+    rs_param_int(s, "rows", 8, "");
+    rs_param_shape(s, "pad", "1", "");
+    rs_param_real(s, "lr", 0.5, "");
+    rs_param_switch(s, "fused", false, "");
+    rs_param_switch(s, "noise", false, "");
+    rs_param_switch(s, "fixed", false, "");
+    rs_param_choice(s, "sync", "none|skip|never-drawn", "");
+    rs_fuzz_ranges(s, "rows=1..500 pad=1..3|1..3x2..4 lr=0.25|1e-3 sync=none|skip");
+    declare_pair(s, faulty);
+}
+
+/* ---- Legal in one draw of 45. ---- */
+
+static void require_multiple(rs_rank *r, const char *size, const char *a, const char *b)
+{
+    if (rs_int(r, size) % (rs_int(r, a) * rs_int(r, b)) != 0)
+        rs_fail(r, "--%s must be a multiple of --%s times --%s", size, a, b);
+}
+
+static void check_divisible(rs_scenario *s, rs_rank *r)
+{
+    require_multiple(r, "ranks", "tp", "pp");
+    require_multiple(r, "hidden", "heads", "tp");
+    require_multiple(r, "batch", "pp", "micro");
+    require_multiple(r, "vocab", "tp", "heads");
+}
+
+RS_SCENARIO(divisible, s, "Many rules")
+{
+    static const char *const names[] = {"tp", "pp", "heads", "micro", "hidden", "batch", "vocab"};
+    for (size_t i = 0; i < sizeof names / sizeof *names; i++)
+        rs_param_int(s, names[i], 1, "");
+    rs_fuzz_ranges(s, "tp=1..4 pp=1..4 heads=1..4 micro=1..3 hidden=1..64 batch=1..24 vocab=1..64");
+    declare_pair(s, right);
+    rs_prepare(s, check_divisible);
+}
+
+/* ---- Two options that can only shrink together, in a variant that ends in an error. ---- */
+
+static void check_tied(rs_scenario *s, rs_rank *r)
+{
+    if (rs_int(r, "from") != rs_int(r, "to"))
+        rs_fail(r, "--from and --to must be equal");
+}
+
+static void refusing(rs_rank *r)
+{
+    if (rs_int(r, "from") >= 4)
+        rs_fail(r, "too late to refuse");
+    right(r);
+}
+
+RS_SCENARIO(tied, s, "Tied options")
+{
+    rs_param_int(s, "from", 1, "");
+    rs_param_int(s, "to", 1, "");
+    rs_fuzz_ranges(s, "from=1..30 to=1..30");
+    declare_pair(s, refusing);
+    rs_prepare(s, check_tied);
+}
+
+/* ---- Ranges and events that the test chooses. ---- */
+
+static void eventful(rs_rank *r)
+{
+    if (rs_int(r, "n") == 3 && getenv("INTERRUPT")) {
+        if (rs_rank_index(r) == 0)
+            raise(SIGINT);
+        while (rs_bus_barrier(rs_world_group(r), NULL) == RS_OK) {
+        }
+    }
+    if (rs_int(r, "n") == 7)
+        rs_full(r, RS_F32, RS_SHAPE(1 << 20), 0);
+    rs_check(r, rs_int(r, "n") != 13, "<a href=\"x\">&]]> \001 \xFF");
+    right(r);
+}
+
+RS_SCENARIO(open, s, "As the environment says")
+{
+    rs_param_int(s, "n", 1, "");
+    rs_param_shape(s, "to", "-1", "");
+    rs_fuzz_ranges(s, getenv("RANGES"));
+    rs_limits(s, getenv("LIMITS"));
+    declare_pair(s, eventful);
+}
+
+int main(int argc, char **argv)
+{
+    const rs_scenario_entry *all[] = {&rs_scenario_faulty, &rs_scenario_divisible,
+                                      &rs_scenario_tied, &rs_scenario_open};
+    return rs_main(argc, argv, all, getenv("ONLY") ? 1 : (int)(sizeof all / sizeof all[0]));
+}
