@@ -130,6 +130,10 @@ static rs_status issue_async(rsi_call *request, rs_work **handle)
 rs_status rsi_issue(rsi_call *call, rs_work **work)
 {
     rs_rank *rank = call->is.group->rank;
+    if (rank->phase == RSI_GONE) { /* it has no permit to give up, and no one would wake it */
+        rsi_free_call_buffers(call);
+        return RS_ERR_INVALID;
+    }
     call->is.notes = rank->next;
     call->is.step = rsi_rank_step(rank);
     call->issued = rank->issued;
@@ -207,7 +211,8 @@ void rsi_abandon_works(rs_rank *rank)
     rs_work *first = TAILQ_FIRST(&rank->works);
     if (first) {
         rsi_phrase more = rsi_format(" and %" PRId64 " more", rank->unwaited - 1);
-        rsi_fail(rank, RS_ERR_UNWAITED, "never waited for %s%s",
+        rsi_fail(rank, RS_ERR_UNWAITED, "never %s %s%s",
+                 first->for_batch ? "ended the batch with" : "waited for",
                  rsi_placed_call_text(&first->call->is, true).text,
                  rank->unwaited > 1 ? more.text : "");
     }

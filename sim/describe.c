@@ -57,10 +57,24 @@ char *rsi_report_end(rsi_report *report, rs_world *world)
     return NULL;
 }
 
-static uint32_t line_key(const rs_rank *rank, rsi_describer *describe, const void *arg)
+/* Gives each rank a hash of its line, or 0 for none. True if they make only a few lines. */
+static bool hash_lines(const rs_world *world, rsi_describer *describe, const void *arg,
+                       bool detailed, uint32_t *keys)
 {
-    rsi_line line = {.lacking = NULL};
-    return describe(rank, arg, false, &line) ? XXH32(line.text, strlen(line.text), 0) | 1 : 0;
+    enum { FEW = 4 };
+    uint32_t seen[FEW + 1];
+    int distinct = 0;
+    for (int i = 0; i < world->size; i++) {
+        rsi_line line;
+        bool has_line = describe(&world->ranks[i], arg, detailed, &line);
+        keys[i] = has_line ? XXH32(line.text, strlen(line.text), 0) | 1 : 0;
+        bool is_new = has_line && distinct <= FEW;
+        for (int j = 0; j < distinct; j++)
+            is_new &= seen[j] != keys[i];
+        if (is_new)
+            seen[distinct++] = keys[i];
+    }
+    return distinct <= FEW;
 }
 
 /* Flags the members that a meeting lacks. Neighbours mostly wait in the same one. */
@@ -81,8 +95,9 @@ void rsi_fold(FILE *out, const rs_world *world, const char *separator, rsi_descr
     uint32_t keys[RS_MAX_RANKS];
     bool chosen[RS_MAX_RANKS], absent[RS_MAX_RANKS];
     int size = world->size, lines = 0;
-    for (int i = 0; i < size; i++)
-        keys[i] = line_key(&world->ranks[i], describe, arg);
+    bool detailed = hash_lines(world, describe, arg, true, keys);
+    if (!detailed)
+        hash_lines(world, describe, arg, false, keys);
 
     for (int first = 0; first < size; first++) {
         uint32_t key = keys[first];
@@ -103,19 +118,19 @@ void rsi_fold(FILE *out, const rs_world *world, const char *separator, rsi_descr
             if (describe(&world->ranks[i], arg, false, &line) && line.lacking)
                 flag_absent(line.lacking, &last, absent);
         }
-        describe(&world->ranks[first], arg, count == 1, &line);
+        describe(&world->ranks[first], arg, detailed || count == 1, &line);
         fprintf(out, "%s%s: %s", lines++ ? separator : "", rsi_ranks_text(chosen, size).text,
-                rest ? "not shown" : line.text);
+                rest ? "(other lines, not shown)" : line.text);
         if (last && !rest)
             fprintf(out, ", waiting for %s", rsi_ranks_text(absent, size).text);
     }
 }
 
-static bool describe_call(const rs_rank *rank, const void *arg, bool alone, rsi_line *line)
+static bool describe_call(const rs_rank *rank, const void *arg, bool detailed, rsi_line *line)
 {
     const rsi_call *call = ((const rsi_call *const *)arg)[rank->index];
     if (call)
-        snprintf(line->text, sizeof line->text, "%s%s%s", rsi_call_text(&call->is, alone).text,
+        snprintf(line->text, sizeof line->text, "%s%s%s", rsi_call_text(&call->is, detailed).text,
                  *call->is.notes.site ? " at " : "", call->is.notes.site);
     return call != NULL;
 }

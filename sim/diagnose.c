@@ -37,7 +37,7 @@ static const rsi_call *first_mismatch(const rs_world *world)
     return first;
 }
 
-static bool describe_failure(const rs_rank *rank, const void *arg, bool alone, rsi_line *line)
+static bool describe_failure(const rs_rank *rank, const void *arg, bool detailed, rsi_line *line)
 {
     const rs_rank *first = arg;
     snprintf(line->text, sizeof line->text, "%s", rank->error);
@@ -60,7 +60,7 @@ static void report_mismatch(FILE *out, const rsi_call *call)
     rsi_list_calls(out, call->meeting);
 }
 
-static bool describe_state(const rs_rank *rank, const void *arg, bool alone, rsi_line *line)
+static bool describe_state(const rs_rank *rank, const void *arg, bool detailed, rsi_line *line)
 {
     const rsi_call *call = rank->awaited;
     if (rank->phase != RSI_BLOCKED) {
@@ -69,17 +69,20 @@ static bool describe_state(const rs_rank *rank, const void *arg, bool alone, rsi
     }
     bool unreceived = call->is.kind == RSI_SEND && rsi_party(call->meeting, 1)->phase == RSI_GONE;
     snprintf(line->text, sizeof line->text, "in %s%s%s", call->staging ? "the wait for " : "",
-             rsi_placed_call_text(&call->is, alone).text, unreceived ? ", never received" : "");
+             rsi_placed_call_text(&call->is, detailed).text, unreceived ? ", never received" : "");
+    if (call->meeting->comm->unclaimed > 0)
+        rsi_append(line->text, sizeof line->text,
+                   " (not every member has made a group of this name and list)");
     line->lacking = call->meeting;
     return true;
 }
 
-static bool describe_history(const rs_rank *rank, const void *arg, bool alone, rsi_line *line)
+static bool describe_history(const rs_rank *rank, const void *arg, bool detailed, rsi_line *line)
 {
     snprintf(line->text, sizeof line->text, "%s", rank->issued ? "" : "none");
     for (int64_t i = rsi_max(rank->issued - RSI_HISTORY, 0); i < rank->issued; i++)
         rsi_append(line->text, sizeof line->text, "%s%s", *line->text ? "\n      then " : "",
-                   rsi_placed_call_text(&rank->history[i % RSI_HISTORY], alone).text);
+                   rsi_placed_call_text(&rank->history[i % RSI_HISTORY], detailed).text);
     return true;
 }
 

@@ -186,8 +186,8 @@ rs_rank *rs_group_owner(const rs_group *group)
 const char *rsi_world_group_of_size(const rs_world *world, int size)
 {
     const rsi_comm *comm, *found = NULL;
-    SLIST_FOREACH (comm, &world->comms,
-                   world_link) /* by name, since their order is the schedule's */
+    /* The first by name, since the list's order is the schedule's. */
+    SLIST_FOREACH (comm, &world->comms, world_link)
         if (comm->size == size && (!found || strcmp(comm->name, found->name) < 0))
             found = comm;
     return found ? found->name : NULL;

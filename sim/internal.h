@@ -319,14 +319,14 @@ char *rsi_report_end(rsi_report *report, rs_world *world);
 /* A line for each kind of call in the meeting, with the ranks that made it. */
 void rsi_list_calls(FILE *out, const rsi_meeting *meeting);
 
-/* A line about a rank. Ranks whose lines read alike fold into
- * one; `alone` allows details that would keep them apart. False leaves the rank out. */
+/* A line about a rank. Ranks whose lines read alike fold into one; `detailed` allows what could
+ * keep many apart, such as a peer's number. False leaves the rank out. */
 typedef struct {
     char text[RSI_ERROR_SIZE + 256];
     const rsi_meeting *lacking; /* the line goes on to name this meeting's absent members */
 } rsi_line;
 
-typedef bool rsi_describer(const rs_rank *rank, const void *arg, bool alone, rsi_line *line);
+typedef bool rsi_describer(const rs_rank *rank, const void *arg, bool detailed, rsi_line *line);
 void rsi_fold(FILE *out, const rs_world *world, const char *separator, rsi_describer *describe,
               const void *arg);
 

@@ -22,7 +22,8 @@ typedef struct {
     rs_dtype dtype, wide; /* of the elements and of the accumulator */
     int64_t width, total, per_task;
     bool round_each_hop;
-    double prescale; /* NCCL's avg multiplies each term by a rounded 1/size; otherwise 0 */
+    bool prescales; /* NCCL's avg multiplies each term by `share`, where others divide the sum */
+    double share;   /* 1 / size, rounded to the element type */
 } reduction;
 
 #define COMBINE_FLOATS(total, term)                                                                \
@@ -94,14 +95,14 @@ static const void *source_of(const reduction *job, int member, int64_t at)
 static void load_term(const reduction *job, block *term, int member, int64_t at, int64_t count)
 {
     rs_convert(term, job->wide, source_of(job, member, at), job->dtype, count);
-    if (job->prescale == 0)
+    if (!job->prescales)
         return;
     if (job->wide == RS_F64)
         for (int64_t i = 0; i < count; i++)
-            term->f64[i] *= job->prescale;
+            term->f64[i] *= job->share;
     else
         for (int64_t i = 0; i < count; i++)
-            term->f32[i] *= (float)job->prescale;
+            term->f32[i] *= (float)job->share;
     round_to_dtype(job, term, count);
 }
 
@@ -109,7 +110,7 @@ static void reduce_chain(const reduction *job, block *total, rsi_route route, in
                          int64_t count)
 {
     int size = job->meeting->size, member = route.first;
-    bool as_stored = job->dtype == job->wide && job->prescale == 0;
+    bool as_stored = job->dtype == job->wide && !job->prescales;
     block term;
     load_term(job, total, member, at, count);
     for (int hops = 1; hops < size; hops++) {
@@ -178,7 +179,7 @@ static void reduce_range(void *arg, int64_t task, void *scratch)
             reduce_subtree(job, &total, route.tree, 0, at, count);
         else
             reduce_chain(job, &total, route, at, count);
-        if (call->is.op == RS_AVG && job->prescale == 0)
+        if (call->is.op == RS_AVG && !job->prescales)
             divide_by_size(job, &total, count);
         if (job->dtype != job->wide)
             rs_convert(&narrow, job->dtype, &total, job->wide, count);
@@ -206,11 +207,12 @@ void rsi_reduce(rs_rank *rank, const rsi_meeting *meeting)
     };
     job.per_task = rsi_round_up(rsi_ceil_div(TASK_BYTES, job.width * meeting->size), BLOCK);
 
-    if (call->is.op == RS_AVG && job.round_each_hop &&
-        (job.order == RS_ORDER_RING || job.order == RS_ORDER_TREE)) {
+    job.prescales = call->is.op == RS_AVG && job.round_each_hop &&
+                    (job.order == RS_ORDER_RING || job.order == RS_ORDER_TREE);
+    if (job.prescales) {
         double share = 1.0 / meeting->size, rounded;
         rs_convert(&rounded, dtype, &share, RS_F64, 1);
-        rs_convert(&job.prescale, RS_F64, &rounded, dtype, 1);
+        rs_convert(&job.share, RS_F64, &rounded, dtype, 1);
     }
     rs_parallel_for(rank, rsi_ceil_div(job.total, job.per_task), 0, reduce_range, &job);
 }

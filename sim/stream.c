@@ -72,16 +72,16 @@ void rsi_stream_append(rsi_call *call)
     }
 }
 
-static bool describe_head(const rs_rank *rank, const void *arg, bool alone, rsi_line *line)
+static bool describe_head(const rs_rank *rank, const void *arg, bool detailed, rsi_line *line)
 {
     const rsi_call *head = rank->stream.head;
     if (!head)
         return false;
     snprintf(line->text, sizeof line->text, "would stay in %s",
-             rsi_placed_call_text(&head->is, alone).text);
+             rsi_placed_call_text(&head->is, detailed).text);
     if (rank->stream.unreached)
         rsi_append(line->text, sizeof line->text, ", ahead of %s",
-                   rsi_placed_call_text(&rank->stream.unreached->is, alone).text);
+                   rsi_placed_call_text(&rank->stream.unreached->is, detailed).text);
     return true;
 }
 
