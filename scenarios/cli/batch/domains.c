@@ -44,9 +44,10 @@ static bool read_number(const char **at, int64_t *number)
 static bool read_ranges(const char *at, int most_entries, rsi_alternative *ranges)
 {
     do {
-        int i = ranges->ndim++;
+        int i = ranges->ndim;
         if (i == most_entries || !read_number(&at, &ranges->low[i]))
             return false;
+        ranges->ndim++;
         ranges->high[i] = ranges->low[i];
         if (strncmp(at, "..", 2) == 0) {
             at += 2;
