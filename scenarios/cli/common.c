@@ -7,7 +7,7 @@ const rs_scenario_entry *rsi_find_scenario(rsi_cli *cli, const char *name)
 {
     rsi_guess guess = {name};
     for (int i = 0; i < cli->entry_count; i++) {
-        if (rsi_same_name(name, strcspn(name, "\r"), cli->entries[i]->name))
+        if (rsi_same_name(name, strlen(name), cli->entries[i]->name))
             return cli->entries[i];
         rsi_offer(&guess, rsi_scenario_name(cli->entries[i]).text);
     }

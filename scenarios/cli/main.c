@@ -31,7 +31,7 @@ static int dispatch(rsi_cli *cli)
         cli->argv[1] = help;
     }
     const char *name = cli->argc > 0 ? cli->argv[0] : "";
-    size_t length = strcspn(name, "\r");
+    size_t length = strlen(name);
     if (rsi_same_name(name, length, "help") || strcmp(name, "-h") == 0) {
         print_help(cli);
         return RSI_EXIT_PASSED;
@@ -45,8 +45,7 @@ static int dispatch(rsi_cli *cli)
     rsi_guess guess = {name};
     for (int i = 0; i < RSI_COUNT(groups); i++) {
         for (cli->command = groups[i]; cli->command->name; cli->command++) {
-            if (strlen(cli->command->name) == length &&
-                strncasecmp(name, cli->command->name, length) == 0)
+            if (strcasecmp(name, cli->command->name) == 0)
                 return cli->command->run(cli);
             rsi_offer(&guess, cli->command->name);
         }
@@ -61,6 +60,18 @@ static int dispatch(rsi_cli *cli)
     return RSI_EXIT_USAGE;
 }
 
+/* A script saved on Windows ends each line in a carriage return, which the shell passes on. */
+static void drop_carriage_return(rsi_cli *cli)
+{
+    char *last = cli->argc > 0 ? cli->argv[cli->argc - 1] : NULL;
+    char *end = last ? strrchr(last, '\r') : NULL;
+    if (!end || end[1])
+        return;
+    *end = '\0';
+    if (end == last)
+        cli->argv[--cli->argc] = NULL;
+}
+
 int rs_main(int argc, char **argv, const rs_scenario_entry *const *scenarios, int count)
 {
     rsi_cli cli = {.entries = scenarios,
@@ -69,6 +80,7 @@ int rs_main(int argc, char **argv, const rs_scenario_entry *const *scenarios, in
                    .argv = argv + 1};
     cli.options = &cli.own;
     rsi_host_begin(&cli.host, argc > 0 ? argv[0] : "ranksim");
+    drop_carriage_return(&cli);
     int status = dispatch(&cli);
     rsi_db_close(&cli.db);
     free(cli.scenario);

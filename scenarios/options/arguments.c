@@ -58,7 +58,7 @@ static void build_table(getopt_table *table, const rsi_options *options, bool st
     snprintf(table->letters, sizeof table->letters, "%c:h", stop_at_word ? '+' : '-');
     for (int i = 0; i < options->count; i++) {
         const rsi_option *option = &options->at[i];
-        bool is_switch = option->type == RSI_SWITCH;
+        bool is_switch = rsi_works_as_switch(option);
         *entry++ = (struct option){option->name, is_switch ? optional_argument : required_argument,
                                    NULL, FIRST_OPTION + i};
         if (is_switch) {
@@ -78,13 +78,9 @@ static bool respell(char *word)
 {
     bool changed = false;
     for (char *c = word + 2; strncmp(word, "--", 2) == 0 && *c && *c != '='; c++) {
-        char plain = (char)(*c == '_'             ? '-'
-                            : *c == '\r' && !c[1] ? '\0'
-                                                  : tolower((unsigned char)*c));
+        char plain = (char)(*c == '_' ? '-' : tolower((unsigned char)*c));
         changed |= plain != *c;
         *c = plain;
-        if (!plain)
-            break;
     }
     return changed;
 }
@@ -99,8 +95,11 @@ static bool refuse_unknown(const getopt_table *table, const char *word, rsi_prob
                       rsi_suggestion(&guess, "--", "--help lists them").text);
 }
 
-static bool is_switch_list(const char *word)
+/* Whether the word after an option that may go without a value is meant as one. */
+static bool is_value_for(const rsi_option *option, const char *word)
 {
+    if (option->type == RSI_CHOICE)
+        return *word != '-';
     bool on;
     for (size_t length; length = strcspn(word, ","), rsi_read_switch(word, length, &on);
          word += length + 1)
@@ -119,8 +118,8 @@ static bool take_value(rsi_options *options, int code, const char *word, int arg
         return rsi_reject(problem, "--no-%s takes no value", option->name);
     if (code >= FIRST_NEGATION)
         value = "off";
-    else if (option->type == RSI_SWITCH && !value)
-        value = optind < argc && is_switch_list(argv[optind]) ? argv[optind++] : "on";
+    else if (!value)
+        value = optind < argc && is_value_for(option, argv[optind]) ? argv[optind++] : "on";
     else if (!strchr(word, '=') && strncmp(value, "--", 2) == 0)
         return rsi_reject(problem, "--%s needs a value", option->name);
 

@@ -127,8 +127,16 @@ static bool set_shape(rsi_option *option, const char *text, rsi_problem *problem
         at = end + strspn(end, " ");
         if (!at[strspn(at, "])")])
             return true;
+        if (at == end && (*at == '+' || *at == '-'))
+            return refuse(option, text, "sizes joined by x, such as 2x3x4", problem);
         at += strncmp(at, "×", strlen("×")) == 0 ? strlen("×") : strchr("xX,", *at) != NULL;
     }
+}
+
+bool rsi_works_as_switch(const rsi_option *option)
+{
+    return option->type == RSI_SWITCH ||
+           (option->type == RSI_CHOICE && strncmp(option->choices, "off|", strlen("off|")) == 0);
 }
 
 bool rsi_read_switch(const char *text, size_t length, bool *on)
@@ -164,6 +172,11 @@ static bool set_choice(rsi_option *option, const char *text, rsi_problem *proble
         if (!*at)
             break;
     }
+    bool on;
+    if (rsi_works_as_switch(option) && rsi_read_switch(text, strlen(text), &on)) {
+        option->integer = on;
+        return true;
+    }
     rsi_phrase need = rsi_format("one of");
     for (int i = 0; i <= position; i++)
         rsi_append(need.text, sizeof need.text, "%s %s", i ? "," : "",
@@ -185,7 +198,6 @@ static bool read_value(rsi_option *option, const char *text, rsi_problem *proble
     if (option->type == RSI_TEXT || option->type == RSI_FILE)
         return set_text(option, text, problem);
 
-    /* A script saved on Windows leaves a carriage return on the last word of each line. */
     text += strspn(text, BLANKS);
     size_t length = strlen(text);
     while (length > 0 && strchr(BLANKS, text[length - 1]))

@@ -61,6 +61,10 @@ const char *rsi_text_of(const rsi_options *options, const char *name);
 /* Text and file options keep the pointer. */
 bool rsi_option_set(rsi_option *option, const char *text, rsi_problem *problem);
 
+/* A switch, or a choice that begins "off|", for which "on" means its second alternative. Either
+ * may go without a value, and has a --no- form. */
+bool rsi_works_as_switch(const rsi_option *option);
+
 /* Reads a word for on or off. */
 bool rsi_read_switch(const char *text, size_t length, bool *on);
 

@@ -57,11 +57,33 @@ static bool is_stream(const char *path)
     return stat(path, &status) == 0 && !S_ISREG(status.st_mode) && !S_ISDIR(status.st_mode);
 }
 
+/* The descriptor of standard output or error if the path leads to it, as /dev/stdout does, or -1.
+ * Replacing that file would lose what else is printed there. */
+static int own_stream(const char *path)
+{
+    struct stat named, own;
+    for (int stream = STDOUT_FILENO; stream <= STDERR_FILENO; stream++)
+        if (stat(path, &named) == 0 && fstat(stream, &own) == 0 && named.st_dev == own.st_dev &&
+            named.st_ino == own.st_ino)
+            return stream;
+    return -1;
+}
+
+static FILE *share_stream(int stream)
+{
+    fflush(stdout);
+    int copy = fcntl(stream, F_DUPFD_CLOEXEC, 0);
+    FILE *out = copy < 0 ? NULL : fdopen(copy, "w");
+    if (copy >= 0 && !out)
+        close(copy);
+    return out;
+}
+
 bool rsi_output_check(const char *path, const char *database, rsi_problem *problem)
 {
     char target[PATH_MAX], other[PATH_MAX];
     struct stat status;
-    if (is_stream(path))
+    if (is_stream(path) || own_stream(path) >= 0)
         return true;
     if (!resolve(path, target))
         return rsi_file_problem(problem, "write", path);
@@ -77,7 +99,10 @@ bool rsi_output_open(rsi_output *output, const char *path, rsi_problem *problem)
     *output = (rsi_output){.path = path};
     if (problem->status)
         return false;
-    if (is_stream(path)) {
+    int stream = own_stream(path);
+    if (stream >= 0) {
+        output->out = share_stream(stream);
+    } else if (is_stream(path)) {
         output->out = fopen(path, "we");
     } else if (resolve(path, output->target)) {
         snprintf(output->temporary, sizeof output->temporary, "%s.%d.part", output->target,

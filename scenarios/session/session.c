@@ -112,15 +112,21 @@ static void flush(session *s)
     rsi_writer_flush(s->writer, rsi_max(s->judged, 0), s->flushed - s->started);
 }
 
+/* A slow first step must still leave a trace if it is killed, but a refusal must leave none, and
+ * the names in a loaded file can be refused only after that step. */
+static bool should_appear_early(const session *s)
+{
+    return !rsi_writer_run(s->writer) && !rsi_text_of(s->job->options, "load") &&
+           rsi_seconds() - s->started > 2 * FLUSH_SECONDS;
+}
+
 static void await(session *s, runner *r)
 {
     rsi_world_phase phase;
     while ((phase = rsi_world_await(r->world, LEG_SECONDS)) == RSI_WORLD_RUNNING) {
         if (rsi_interrupted() || s->db->problem->status)
             rs_world_interrupt(r->world);
-        /* A slow first step must still leave a trace if it is killed; a quick refusal leaves none.
-         */
-        else if (!rsi_writer_run(s->writer) && rsi_seconds() - s->started > 2 * FLUSH_SECONDS)
+        else if (should_appear_early(s))
             flush(s);
         rsi_progress_show(&s->progress, "step", rsi_max(s->judged, 0), s->job->steps);
     }
