@@ -1,0 +1,39 @@
+"""What a PyTorch script can tell `ranksim torchrun`. Under any other launcher it does nothing."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Literal
+
+if TYPE_CHECKING:
+    import torch
+
+    from ._records import Recorder
+
+__all__ = ["record", "watch"]
+
+# Set by the launcher: gives the running rank's recorder.
+_recorder: Callable[[], Recorder] | None = None
+
+
+def record(
+    name: str, tensor: torch.Tensor | float, reduce: Literal["mean", "sum", "none"] | None = None
+) -> None:
+    """Stores a value of the current step. It never communicates.
+
+    `reduce` says how the values of the ranks that record `name` make one: their "mean" (the
+    default for a scalar), their "sum", or "none" for copies that must be equal (the default for
+    other tensors). A DTensor's placements say where its shards belong.
+    """
+    if _recorder:
+        _recorder().record(name, tensor, reduce)
+
+
+def watch(model: torch.nn.Module, optimizer: torch.optim.Optimizer, prefix: str = "") -> None:
+    """Stores the gradients before each step of `optimizer`, and the parameters after it.
+
+    Call it once the parameters have their first values. Those that are no DTensors must be equal
+    on all ranks that have their name. `prefix` goes before each name.
+    """
+    if _recorder:
+        _recorder().watch(model, optimizer, prefix)
