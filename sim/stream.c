@@ -37,13 +37,14 @@ static void advance(rs_rank *rank, rs_rank **due)
     }
 }
 
-/* A member whose own call is queued behind another, for a call in this rank's head batch. */
+/* A member whose own call is, or will be, queued behind another, for a call in this rank's head
+ * batch. */
 static const rs_rank *stream_blocker(const rs_rank *rank)
 {
     for (const rsi_call *call = rank->stream.head; call && call->reached;
          call = call->next_in_stream)
         for (int i = 0; i < call->meeting->size; i++)
-            if (call->meeting->calls[i].meeting && !call->meeting->calls[i].reached)
+            if (!call->meeting->calls[i].reached && rsi_party(call->meeting, i)->stream.unreached)
                 return rsi_party(call->meeting, i);
     return NULL;
 }
@@ -58,9 +59,7 @@ void rsi_stream_append(rsi_call *call)
     *(rank->stream.head ? &rank->stream.tail->next_in_stream : &rank->stream.head) = call;
     rank->stream.tail = call;
     rank->stream.unreached = rank->stream.unreached ? rank->stream.unreached : call;
-    /* A stream that will never move again need not remember more, so memory stays bounded. */
-    if (++rank->stream.length % CHECK_EVERY == 0)
-        rank->stream.stuck = rsi_find_cycle(rank, stream_blocker) != NULL;
+    rank->stream.length++;
 
     rs_rank *due = NULL;
     make_due(rank, &due);
@@ -70,6 +69,10 @@ void rsi_stream_append(rsi_call *call)
         next->stream.due = false;
         advance(next, &due);
     }
+
+    /* A stream that will never move again need not remember more, so memory stays bounded. */
+    if (rank->stream.unreached && rank->stream.length % CHECK_EVERY == 0)
+        rank->stream.stuck = rsi_find_cycle(rank, stream_blocker) != NULL;
 }
 
 static bool describe_head(const rs_rank *rank, const void *arg, bool detailed, rsi_line *line)

@@ -397,3 +397,63 @@ Test(diagnoses, unlike_ranks_take_at_most_nine_lines)
     run_ranks_expecting(50, fail_differently, NULL, RS_ERR_CHECK,
                         "rank 7: fault 7\nranks 8-49: (other lines, not shown)");
 }
+
+static void receive_early(rs_rank *r, rs_group *world, int early)
+{
+    float x;
+    rs_work *work = NULL;
+    if (early && rs_rank_index(r) == 0)
+        receive(world, &x, &work);
+    for (int i = 0; i < 600; i++)
+        rs_bus_barrier(world, NULL);
+    if (rs_rank_index(r) == 1)
+        send_on(world, NULL);
+    else if (!early)
+        receive(world, &x, &work);
+    rs_wait(work);
+}
+
+Test(diagnoses, a_receive_posted_ahead_of_the_collectives_before_its_send_is_a_warning)
+{
+    assert_diagnosis(2, (variant){receive_early, true}, RS_OK,
+                     ORDER_WARNING "  rank 0: would stay in recv from rank 1 (1 f32) of group "
+                                   "world, ahead of barrier #1 of group world\n"
+                                   "  rank 1: would stay in barrier #1 of group world, ahead of "
+                                   "barrier #2 of group world");
+}
+
+static void receive_in_reverse(rs_rank *r, rs_group *world, int unused)
+{
+    enum { MESSAGES = 256 }; /* the length at which a stream is searched for a cycle */
+    rs_work *works[MESSAGES] = {0};
+    if (rs_rank_index(r) == 0) {
+        for (int tag = 0; tag < MESSAGES; tag++)
+            rs_bus_send(world, NULL, 0, RS_U8, 1, tag, &works[tag]);
+    } else {
+        rs_batch_begin(r);
+        for (int tag = MESSAGES - 1; tag >= 0; tag--)
+            rs_bus_recv(world, NULL, 0, RS_U8, 0, tag, NULL);
+        rs_batch_end(r);
+    }
+    for (int i = 0; i < MESSAGES; i++)
+        rs_wait(works[i]);
+    rs_bus_barrier(world, NULL);
+}
+
+Test(diagnoses, a_long_batch_in_any_order_raises_no_alarm)
+{
+    assert_diagnosis(2, (variant){receive_in_reverse}, RS_OK, "");
+}
+
+static void never_wait(rs_rank *r, void *arg)
+{
+    rs_work *work;
+    while (rs_bus_barrier(rs_world_group(r), &work) == RS_OK) {
+    }
+}
+
+Test(diagnoses, unwaited_work_cannot_pile_up_for_ever)
+{
+    run_ranks_expecting(1, never_wait, NULL, RS_ERR_UNWAITED,
+                        "65536 async calls have not been waited for; the first is barrier #1");
+}
