@@ -114,9 +114,9 @@ RSI_INLINE uint16_t encode_bf16(float value)
     return (uint16_t)(((int32_t)(bits & F32_MAGNITUDE) > F32_INFINITY ? F32_NAN : rounded) >> 16);
 }
 
-#define EACH(statement)                                                                            \
+#define EACH(assignment)                                                                           \
     for (int64_t i = 0; i < count; i++)                                                            \
-        statement;                                                                                 \
+        (assignment);                                                                              \
     break
 
 RSI_VECTORIZED static void to_f32(float *restrict out, const void *restrict in, rs_dtype from,
@@ -176,7 +176,7 @@ static float round_to_odd(double value)
 
 static int64_t saturate(double value, rs_dtype to)
 {
-    int64_t most = to == RS_U8 ? UINT8_MAX : INT64_MAX >> (64 - 8 * rs_dtype_size(to));
+    int64_t most = to == RS_U8 ? UINT8_MAX : INT64_MAX >> (64 - 8 * traits[to].size);
     int64_t least = to == RS_U8 ? 0 : -most - 1;
     if (isnan(value))
         return 0;

@@ -47,6 +47,7 @@ static rs_status set_sizes(rs_mesh *mesh, const int *sizes)
     for (int dim = 0; dim < mesh->ndim; dim++) {
         if (find_dimension(mesh, mesh->names[dim]) != dim)
             return rsi_fail(rank, RS_ERR_INVALID, "mesh: %s is named twice", mesh->names[dim]);
+        // NOLINTNEXTLINE(clang-analyzer-core.uninitialized.Assign): there is a size for each name
         mesh->sizes[dim] = sizes[dim];
         if (sizes[dim] == -1 && open < 0) {
             open = dim;

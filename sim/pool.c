@@ -57,6 +57,7 @@ static void keep_at_most(rsi_pool *pool, int64_t bytes)
     while (pool->kept_bytes > bytes || pool->kept_count > MOST_KEPT) {
         header *oldest = TAILQ_LAST(&pool->kept, header_list);
         unkeep(pool, oldest);
+        // NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it cannot follow TAILQ_LAST past a removal
         free(oldest->allocation);
     }
 }

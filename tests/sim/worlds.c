@@ -177,7 +177,8 @@ Test(worlds, no_more_ranks_run_at_once_than_there_are_jobs)
 {
     rs_world *world = rs_world_new(8);
     rs_world_set_jobs(world, 2);
-    run_and_free(world, count_runners, &(atomic_int){0});
+    atomic_int running = 0;
+    run_and_free(world, count_runners, &running);
 }
 
 enum { TASKS = 500 };
