@@ -154,7 +154,7 @@ static void prepare(rs_scenario *s, rs_rank *r)
                       : op == RS_AVG ? 1 / sqrt((double)ranks)
                                      : 0;
     rs_compare(s, "parallel", "single", "output", bound,
-               bound * subtotal * typical_size(r, "input"));
+               bound * subtotal * typical_size(r, "input", 1));
 }
 
 RS_SCENARIO(collective, s, "One collective against a plain computation on one rank")

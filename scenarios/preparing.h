@@ -20,13 +20,13 @@ static inline void require_multiple(rs_rank *r, const char *option, const char *
             value, divisor_name, (long long)divisor, (long long)divisor);
 }
 
-/* The root mean square of a loaded tensor, or 1, which is a standard normal one's. */
-static inline double typical_size(rs_rank *r, const char *name)
+/* The root mean square of a loaded tensor, or else that of the one that is drawn. */
+static inline double typical_size(rs_rank *r, const char *name, double drawn)
 {
     rs_tensor *x = rs_loaded(r, name);
-    double size = rs_numel(x) ? sqrt(rs_item(rs_dot(x, x)) / (double)rs_numel(x)) : 1;
+    double size = rs_numel(x) ? sqrt(rs_item(rs_dot(x, x)) / (double)rs_numel(x)) : drawn;
     rs_release(x);
-    return isfinite(size) ? size : 1;
+    return isfinite(size) ? size : drawn;
 }
 
 /* How far two correct results may lie apart, relative to the tensor's largest magnitude, if each

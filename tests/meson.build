@@ -18,6 +18,11 @@ subdir('ops')
 subdir('results')
 subdir('scenarios')
 subdir('torch')
+subdir('layers')
+subdir('training')
+subdir('verify')
+subdir('install')
+subdir('faults')
 
 # Criterion aborts under ThreadSanitizer, so that build has only the plain programs.
 if get_option('b_sanitize') != 'thread'

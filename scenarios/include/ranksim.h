@@ -6,5 +6,7 @@
 #include <ranksim/depth_parallel.h>
 #include <ranksim/optim.h>
 #include <ranksim/scenario.h>
+#include <ranksim/sharded.h>
+#include <ranksim/tensor_parallel.h>
 
 #endif

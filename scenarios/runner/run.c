@@ -70,6 +70,10 @@ static void set_terms(rsi_plan *plan)
     for (int i = plan->first_declared; i < s->variant_count; i++) {
         rsi_options *own = &plan->variant_options[i];
         *own = s->options;
+        rsi_option *ranks =
+            rsi_option_find(own, "ranks"); /* rs_limits binds only the user's value */
+        ranks->least = 1;
+        ranks->most = RS_MAX_RANKS;
         rsi_apply_settings(own, s->variants[i].settings, &s->problem);
         terms->subject = terms->variant_count++;
         rsi_variant_info *info = &terms->variants[terms->subject];
@@ -77,7 +81,7 @@ static void set_terms(rsi_plan *plan)
                                    .ranks = (int)rsi_integer_of(own, "ranks"),
                                    .dtype = (rs_dtype)rsi_integer_of(own, "dtype")};
         snprintf(info->name, sizeof info->name, "%s", s->variants[i].name);
-        *rsi_option_find(own, "ranks") = *rsi_option_find(&s->options, "ranks");
+        *ranks = *rsi_option_find(&s->options, "ranks");
     }
     for (int i = 0; compared && i < s->rule_count; i++) {
         rsi_rule *rule = &terms->rules[terms->rule_count++];

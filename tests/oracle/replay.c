@@ -114,3 +114,13 @@ Test(oracle, collective)
 {
     replay_all("collective", 2);
 }
+
+Test(oracle, linear)
+{
+    replay_all("linear", 5);
+}
+
+Test(oracle, matmul)
+{
+    replay_all("matmul", 3);
+}

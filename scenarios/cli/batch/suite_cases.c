@@ -2,11 +2,57 @@
 
 #include "arithmetic.h"
 
+/* MindSpeed's test_coc.py. Its ranks all hold the same input, which hides a wrong order of
+ * gathering; here they differ. It never compares dx, or anything with a plain layer; here both are
+ * compared. */
+#define FUSED_OP(op, level)                                                                        \
+    {                                                                                              \
+        "matmul-" op, "matmul",                                                                    \
+            "--ranks 8 --dtype bf16 --seed 123 --std 5 --fused --op " op " --criterion " level,    \
+            "--seq 4096 --in 1024 --out 4096", "--seq 64 --in 64 --out 96"                         \
+    }
+#define LAYER "--ranks 8 --dtype bf16 --seed 123 --data positive --form te --allclose 0.005 "
+#define COLUMN(name, options, seq)                                                                 \
+    {                                                                                              \
+        "linear-column" name, "linear", LAYER "--style column --std 0.02 --seq " seq options,      \
+            "--batch 4096 --in 1024 --out 1024", "--batch 32 --in 64 --out 64"                     \
+    }
+#define ROW(name, options)                                                                         \
+    {                                                                                              \
+        "linear-row" name, "linear",                                                               \
+            LAYER "--style row --std 0.002 --skip-bias-add --batch 1" options,                     \
+            "--seq 4096 --in 2048 --out 4096", "--seq 64 --in 128 --out 96"                        \
+    }
+
+/* ColossalAI's test_view.py, with backward in every case and its error case enabled. */
+#define VIEW(name, options)                                                                        \
+    {                                                                                              \
+        "view-" name, "view", "--ranks 2 --dtype f32 --seed 1024 --rule colossal " options, "", "" \
+    }
+
 const rsi_suite_case rsi_suite_cases[] = {
     {"conv3d-depth-parallel", "conv3d",
      "--ranks 4 --dtype bf16 --kernel 3 --stride 4 --lr 1e-5 --async --seed 1234",
      "--shape 1x8x128x128x128 --channels 4x2x1 --steps 2000 --check-every 100",
      "--shape 1x2x128x44x44 --channels 4x2x1 --steps 20 --check-every 10"},
+
+    FUSED_OP("all-gather", "l1"),
+    FUSED_OP("reduce-scatter", "l0"),
+    FUSED_OP("all-reduce", "l0"),
+    COLUMN("-sequence-fused", " --sequence-parallel --fused", "8"),
+    COLUMN("-sequence", " --sequence-parallel", "8"),
+    COLUMN("", "", "1"),
+    ROW("-sequence-fused", " --sequence-parallel --fused"),
+    ROW("-sequence", " --sequence-parallel"),
+    ROW("", ""),
+
+    VIEW("replicated", "--shape 4x4 --no-sharded --to 2x-1x2 --expect replicated"),
+    VIEW("column", "--shape 4x4 --shard-dim -1 --to 2x1x2x-1 --expect sharded"),
+    VIEW("row", "--shape 4x4 --reshard --shard-dim 0 --to -1x2x2 --expect sharded"),
+    VIEW("fallback", "--shape 4x4 --shard-dim 0 --to -1x2x2x2 --expect replicated"),
+    VIEW("backward", "--shape 8x2 --shard-dim -1 --to 2x2x-1 --expect replicated"),
+    VIEW("errors", "--shape 8x2 --shard-dim 0 --to 8x-1 --errors --expect sharded"),
+
 };
 
 const int rsi_suite_case_count = RSI_COUNT(rsi_suite_cases);

@@ -1,0 +1,118 @@
+/* Reshaping a sharded tensor. It is free when each rank's elements form a shard of the new shape
+ * too; otherwise the tensor is gathered first. The two rules differ in when they see that it is
+ * free. */
+#include "layout.h"
+
+enum { GATHERS = -1 };
+
+static int colossal_rule(rs_shape from, int dim, bool as_last, rs_shape to)
+{
+    if (to.ndim == 0)
+        return GATHERS;
+    int kept = as_last ? to.ndim - 1 : 0;
+    return (as_last || dim == 0) && to.dims[kept] == from.dims[dim] ? kept : GATHERS;
+}
+
+/* The shortest runs of old and new dimensions that have the same number of elements. */
+typedef struct {
+    int old_first, old_end, new_first, new_end;
+} run;
+
+static run run_around(rs_shape from, int dim, rs_shape to)
+{
+    run r = {0};
+    while (r.old_end <= dim) {
+        r = (run){r.old_end, r.old_end, r.new_end, r.new_end};
+        int64_t old_size = from.dims[r.old_end],
+                new_size = r.new_end < to.ndim ? to.dims[r.new_end] : 0;
+        /* A dimension of size 1 without a partner is dropped or added on its own. */
+        r.old_end += old_size == 1 || new_size != 1;
+        r.new_end += old_size != 1 || new_size == 1;
+        while (old_size > 1 && new_size > 1 && old_size != new_size) {
+            if (old_size < new_size)
+                old_size *= from.dims[r.old_end++];
+            else
+                new_size *= to.dims[r.new_end++];
+        }
+    }
+    return r;
+}
+
+static int dtensor_rule(rs_rank *rank, rs_shape from, int dim, int parts, rs_shape to)
+{
+    run r = run_around(from, dim, to);
+    int old_count = r.old_end - r.old_first, new_count = r.new_end - r.new_first;
+    bool leads = dim == r.old_first;
+    int64_t uneven = 0;
+    if (old_count > 1 && dim + 1 < r.old_end && from.dims[dim] % parts)
+        uneven = from.dims[dim];
+    else if (leads && new_count > 1 && to.dims[r.new_first] % parts)
+        uneven = to.dims[r.new_first];
+
+    if (new_count == 0 && parts > 1)
+        rsi_refuse(rank, "view: %s to %s drops dimension %d, which is sharded",
+                   rsi_shape_text(from).text, rsi_shape_text(to).text, dim);
+    if (uneven)
+        rsi_refuse(rank,
+                   "view: %s to %s with dimension %d sharded needs %d ranks to divide %" PRId64,
+                   rsi_shape_text(from).text, rsi_shape_text(to).text, dim, parts, uneven);
+    return leads && new_count > 0 && !uneven ? r.new_first : GATHERS;
+}
+
+int rs_dim_after_view(rs_rank *rank, rs_shape from, int dim, int parts, rs_shape to,
+                      rs_view_rule rule)
+{
+    bool described = from.ndim <= RS_MAX_DIMS && dim >= -from.ndim && dim < from.ndim &&
+                     parts >= 1 && (unsigned)rule <= RS_VIEW_DTENSOR &&
+                     rsi_product(from.dims, from.ndim) >= 0;
+    if (!described)
+        rsi_refuse(rank,
+                   "view: %s cannot be cut into %d along dimension %d, or the rule is unknown",
+                   rsi_shape_text(from).text, parts, dim);
+    int64_t numel = described ? rsi_product(from.dims, from.ndim) : 0;
+    if (!described || !rsi_resolve_shape(rank, &to, numel, "view") || numel == 0)
+        return GATHERS;
+    int axis = dim < 0 ? dim + from.ndim : dim;
+    return rule == RS_VIEW_COLOSSAL ? colossal_rule(from, axis, dim == -1, to)
+                                    : dtensor_rule(rank, from, axis, parts, to);
+}
+
+/* Into how many parts the mesh cuts `dim`, or with -1, the whole tensor. */
+static int parts_of(const rs_sharded *x, int dim)
+{
+    int parts = 1;
+    for (int i = 0; i < x->layout.count; i++)
+        if (x->layout.along[i].kind == RSI_SHARD && (dim < 0 || x->layout.along[i].dim == dim))
+            parts *= rs_group_size(rs_mesh_axis(x->mesh, i));
+    return parts;
+}
+
+static bool is_written_last(const rs_sharded *x, int dim)
+{
+    for (int i = 0; i < x->layout.count; i++)
+        if (x->layout.along[i].kind == RSI_SHARD && x->layout.along[i].dim == dim &&
+            !x->layout.along[i].as_last)
+            return false;
+    return true;
+}
+
+rs_sharded *rs_view(rs_sharded *x, rs_shape shape, rs_view_rule rule)
+{
+    rs_rank *rank = x ? x->local->rank : NULL;
+    if (!x || !rsi_resolve_shape(rank, &shape, rsi_product(x->shape.dims, x->shape.ndim), "view"))
+        return NULL;
+    rsi_layout before = x->layout, after = x->layout;
+    for (int i = 0; i < x->layout.count; i++) {
+        int dim = x->layout.along[i].dim;
+        if (x->layout.along[i].kind != RSI_SHARD)
+            continue;
+        after.along[i].dim = rs_dim_after_view(rank, x->shape, is_written_last(x, dim) ? -1 : dim,
+                                               parts_of(x, dim), shape, rule);
+        bool cut_elsewhere = rule == RS_VIEW_COLOSSAL && parts_of(x, dim) != parts_of(x, -1);
+        if (after.along[i].dim == GATHERS || cut_elsewhere)
+            before.along[i] = after.along[i] = (rsi_spread){RSI_REPLICATE};
+        after.along[i].as_last &= after.along[i].dim == shape.ndim - 1;
+    }
+    rs_tensor *local = rs_reshape(rsi_lay_out(x, &before), rsi_local_shape(x->mesh, &after, shape));
+    return rsi_sharded_new(local, x->mesh, &after, shape);
+}
