@@ -25,16 +25,18 @@ static void print_usage(const rsi_cli *cli)
 bool rsi_take_scenario(rsi_cli *cli)
 {
     const char *first = cli->argc > 1 ? cli->argv[1] : "-";
-    const rs_scenario_entry *entry = cli->entry_count == 1 ? cli->entries[0] : NULL;
+    const rs_scenario_entry *entry = NULL;
     if (*first != '-') {
         entry = rsi_find_scenario(cli, first);
         cli->argc--, cli->argv++;
-    } else if (!entry && (strcmp(first, "--help") == 0 || strcmp(first, "-h") == 0)) {
+    } else if (cli->entry_count == 1) {
+        entry = cli->entries[0];
+    } else if (strcmp(first, "--help") == 0 || strcmp(first, "-h") == 0) {
         print_usage(cli);
         printf("`%s %s SCENARIO --help` shows the options. The scenarios are:\n\n",
                cli->host.program, cli->command->name);
         rsi_print_scenarios(cli, 2);
-    } else if (!entry) {
+    } else {
         rsi_reject(&cli->problem, "%s needs a scenario, before any option; `list` shows them",
                    cli->command->name);
     }

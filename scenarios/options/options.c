@@ -125,7 +125,8 @@ static bool set_shape(rsi_option *option, const char *text, rsi_problem *problem
             return false;
         option->dims[option->ndim++] = size;
         at = end + strspn(end, " ");
-        if (!at[strspn(at, "])")])
+        /* Python writes a tuple of one as (3,). */
+        if (!at[strspn(at, "])")] || strcmp(at, ",)") == 0)
             return true;
         if (at == end && (*at == '+' || *at == '-'))
             return refuse(option, text, "sizes joined by x, such as 2x3x4", problem);

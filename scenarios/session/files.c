@@ -9,6 +9,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "arithmetic.h"
+
 bool rsi_input_open(rsi_input *input, const char *path, rsi_problem *problem)
 {
     *input = (rsi_input){"", 0};
@@ -79,9 +81,22 @@ static FILE *share_stream(int stream)
     return out;
 }
 
+/* SQLite keeps a database's latest changes in files beside it. */
+static bool belongs_to_database(const char *target, const char *database)
+{
+    static const char *const suffixes[] = {"", "-wal", "-shm", "-journal"};
+    char resolved[PATH_MAX];
+    if (!resolve(database, resolved) || strncmp(target, resolved, strlen(resolved)) != 0)
+        return false;
+    for (int i = 0; i < RSI_COUNT(suffixes); i++)
+        if (strcmp(target + strlen(resolved), suffixes[i]) == 0)
+            return true;
+    return false;
+}
+
 bool rsi_output_check(const char *path, const char *database, rsi_problem *problem)
 {
-    char target[PATH_MAX], other[PATH_MAX];
+    char target[PATH_MAX];
     struct stat status;
     if (is_stream(path) || own_stream(path) >= 0)
         return true;
@@ -89,7 +104,7 @@ bool rsi_output_check(const char *path, const char *database, rsi_problem *probl
         return rsi_file_problem(problem, "write", path);
     if (stat(target, &status) == 0 && S_ISDIR(status.st_mode))
         return rsi_reject(problem, "cannot write %s: it is a directory", path);
-    if (resolve(database, other) && strcmp(target, other) == 0)
+    if (belongs_to_database(target, database))
         return rsi_reject(problem, "cannot write %s: it is the database", path);
     return access(dirname(target), W_OK) == 0 || rsi_file_problem(problem, "write", path);
 }
@@ -108,6 +123,9 @@ bool rsi_output_open(rsi_output *output, const char *path, rsi_problem *problem)
         snprintf(output->temporary, sizeof output->temporary, "%s.%d.part", output->target,
                  (int)getpid());
         output->out = fopen(output->temporary, "wxe");
+        struct stat former;
+        if (output->out && stat(output->target, &former) == 0)
+            fchmod(fileno(output->out), former.st_mode & ACCESSPERMS);
     }
     return output->out || rsi_file_problem(problem, "write", path);
 }

@@ -207,8 +207,7 @@ RANK_TEST(math, f32_gelu_is_accurate_into_both_tails, 1)
     rs_tensor *x = rs_init_uniform(rs_empty(r, RS_F32, RS_SHAPE(100000)), "x", -12, 12);
     rs_tensor *y = rs_gelu(x);
     for (int64_t i = 0; i < rs_numel(x); i++)
-        CHECK(fabs(rs_at(y, i) - gelu_formula(rs_at(x, i), 0)) <=
-              bound * fabs(rs_at(x, i)));
+        CHECK(fabs(rs_at(y, i) - gelu_formula(rs_at(x, i), 0)) <= bound * fabs(rs_at(x, i)));
     CHECK_VALUES(rs_gelu(rs_cast(VECTOR(0, -0x1p100, 0x1p100), RS_F32)), 0, 0, 0x1p100);
 }
 

@@ -107,6 +107,7 @@ Test(bad_input, files_that_cannot_be_loaded_or_saved_are_refused)
         {SMALL " --save absent/file", "cannot write absent/file"},
         {SMALL " --save .", "it is a directory"},
         {SMALL " --save ./ranksim.db", "it is the database"},
+        {SMALL " --save ranksim.db-wal", "it is the database"},
     };
     ranksim_ok(SMALL " --save good");
     shell(": >empty; head -c -1 good >cut; cat good good >longer;"

@@ -66,7 +66,9 @@ static void record_parts(rs_rank *r)
         if (self == 0 && has_fault(r, "slow"))
             usleep(1200000);
 
-        rs_tensor *copy = rs_add_scalar(x, has_fault(r, "nan") ? NAN : has_fault(r, "value"));
+        rs_tensor *copy = rs_add_scalar(x, has_fault(r, "value"));
+        if (has_fault(r, "nan"))
+            rs_fill_(copy, NAN);
         if (self == 3 && has_fault(r, "drift"))
             rs_fill_(rs_slice(rs_slice(copy, 0, 3, 1), 1, 1999, 1), -1);
         if (!has_fault(r, "missing"))

@@ -115,6 +115,13 @@ Test(files, saved_parameters_can_be_loaded_to_train_on)
         "2|1");
 }
 
+Test(files, a_replaced_file_keeps_its_permissions)
+{
+    shell(": >saved; chmod 600 saved");
+    ranksim_ok(SMALL " --save saved");
+    cr_assert_str_eq(shell("find saved -size +0 -perm 600").out, "saved\n");
+}
+
 Test(files, saving_to_standard_output_keeps_what_else_is_there)
 {
     cr_assert_eq(shell("{ echo first; \"$RANKSIM\" " SMALL " --save /dev/stdout; } >log").status,

@@ -9,8 +9,8 @@ Test(spelling, other_spellings_give_the_same_run)
         "--dtype bf16 --shape 1x2x12x5x5 --async --check-every 2 --lr 0.01",
         "--dtype=BF16 --shape=1X2X12X5X5 --async=true --check_every=2 --lr=1e-2",
         "--DType bfloat16 --shape 1,2,12,5,5 --async on --Check-Every 2.0 --lr .01",
-        "--dtype torch.bfloat16 --shape '[1, 2, 12, 5, 5]' --async 1 --check-every +2 --lr ' 0.01 "
-        "'",
+        "--dtype torch.bfloat16 --shape '[1, 2, 12, 5, 5]' --async 1 --check-every +2 --lr 0.01",
+        "--dtype ' bf16 ' --shape '(1,2,12,5,5,)' --async=YES --check-every 2 --lr 0.010",
         "--dtype f16 --dtype bf16 --shape 1×2×12×5×5 --no-async --async --check-every 2 --lr 0.01",
     };
     for (int i = 0; i < RSI_COUNT(spellings); i++)
