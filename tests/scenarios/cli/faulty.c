@@ -109,6 +109,7 @@ static void compare_records(rs_scenario *s, rs_rank *r)
 RS_SCENARIO(records, s, "A table, whole and in parts")
 {
     rs_defaults(s, "steps=4");
+    rs_limits(s, "ranks=4..4");
     rs_param_choice(s, "fault",
                     "off|value|gap|drift|missing|unplaced|one-unplaced|nan|no-comparison|"
                     "idle-pattern|hang|mismatch|race|order|check|invalid|slow",

@@ -160,3 +160,10 @@ Test(runner, a_mistake_in_a_declaration_is_named)
         assert_refused(faulty("run mistakes --number %d", i + 1), 2, messages[i]);
     assert_refused(faulty("run no-variant"), 2, "scenario no-variant: it declares no variant");
 }
+
+Test(runner, limits_bind_the_users_ranks_and_not_a_variants_own)
+{
+    assert_refused(faulty("run records --ranks 1"), 2, "--ranks needs a value from 4 to 4");
+    assert_ended(faulty("run records"), 0, "pass|");
+    cr_assert_str_eq(sql("SELECT ranks FROM variants ORDER BY position"), "1\n4");
+}
