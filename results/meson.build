@@ -1,15 +1,17 @@
 results_headers = include_directories('judge', 'present', 'store')
 
 subdir('judge')
+subdir('present/page')
 
 results = static_library(
   'results',
   judge_sources,
   files(
-    'present/plot.c', 'present/summary.c', 'present/table.c',
-    'store/database.c', 'store/schema.c', 'store/writer.c',
+    'present/comparison.c', 'present/comparison_text.c', 'present/plot.c', 'present/report.c',
+    'present/summary.c', 'present/table.c', 'present/timeline.c',
+    'store/database.c', 'store/merge.c', 'store/schema.c', 'store/writer.c',
   ),
-  include_directories: [sim_support, results_headers],
+  include_directories: [sim_support, results_headers, page_headers],
   dependencies: [math, xxhash, jansson, sqlite],
   gnu_symbol_visibility: 'hidden',
 )

@@ -1,15 +1,14 @@
 /* The loss curves of a run, as characters. */
-#include <inttypes.h>
 #include <math.h>
-#include <string.h>
 
 #include "summary.h"
 
 enum { WIDTH = 64, HEIGHT = 10, MOST_CURVES = 4 };
 
-sqlite3_stmt *rsi_query_curve(rsi_db *db, int64_t run, int64_t series, int64_t slices)
+/* Rows of (first step, mean) for at most WIDTH slices of a series. Each slice is looked up by key
+ * and only its first few hundred steps are read, so any number of steps takes the same time. */
+static sqlite3_stmt *query_curve(rsi_db *db, int64_t run, int64_t series)
 {
-    /* Each slice is looked up by key, and only its first few hundred steps are read. */
     return rsi_db_query(
         db,
         "WITH RECURSIVE span(first, last) AS (SELECT"
@@ -17,10 +16,10 @@ sqlite3_stmt *rsi_query_curve(rsi_db *db, int64_t run, int64_t series, int64_t s
         "  (SELECT max(step) FROM stored_scalar WHERE run = ?1 AND series = ?2)),"
         " slice(start, length, last) AS (SELECT first, (last - first) / ?3 + 1, last FROM span"
         "  UNION ALL SELECT start + length, length, last FROM slice WHERE start + length <= last)"
-        " SELECT start, min(value), max(value) FROM slice CROSS JOIN stored_scalar"
+        " SELECT start, avg(value) FROM slice CROSS JOIN stored_scalar"
         " WHERE run = ?1 AND series = ?2 AND step >= start AND step < start + min(length, 256)"
         "  AND abs(value) < 1e300 GROUP BY start",
-        "iii", run, series, slices);
+        "iii", run, series, (int64_t)WIDTH);
 }
 
 typedef struct {
@@ -46,10 +45,10 @@ static void read_chart(rsi_db *db, int64_t run, chart *c)
     while (rsi_db_next(db, series)) {
         curve *line = &c->curves[c->count++];
         line->name = rsi_format("%s", rsi_text_at(series, 1));
-        sqlite3_stmt *point = rsi_query_curve(db, run, sqlite3_column_int64(series, 0), WIDTH);
+        sqlite3_stmt *point = query_curve(db, run, sqlite3_column_int64(series, 0));
         for (; rsi_db_next(db, point); line->count++) {
             double step = sqlite3_column_double(point, 0);
-            double value = (sqlite3_column_double(point, 1) + sqlite3_column_double(point, 2)) / 2;
+            double value = sqlite3_column_double(point, 1);
             line->steps[line->count] = step;
             line->values[line->count] = value;
             c->low = fmin(c->low, value), c->high = fmax(c->high, value);

@@ -1,5 +1,6 @@
 #include "summary.h"
 
+#include <ctype.h>
 #include <inttypes.h>
 #include <string.h>
 
@@ -12,24 +13,25 @@ static const char FINDINGS[] =
 static const char LOSSES[] =
     "SELECT s.variant,"
     " (SELECT ifnull(value, 'NaN') FROM stored_scalar WHERE run = s.run AND series = s.id"
-    "  ORDER BY step LIMIT 1) AS first_step,"
+    "  ORDER BY step LIMIT 1) AS first,"
     " (SELECT ifnull(value, 'NaN') FROM stored_scalar WHERE run = s.run AND series = s.id"
-    "  ORDER BY step DESC LIMIT 1) AS last_step,"
-    " e.mean_abs AS mean_gap, e.against AS \"from\", e.mean_bound AS bound"
+    "  ORDER BY step DESC LIMIT 1) AS last,"
+    " e.mean_abs AS mean_gap, e.against, e.mean_bound AS bound"
     " FROM stored_series s LEFT JOIN stored_series e ON e.run = s.run AND e.name = s.name"
     "  AND e.variant = s.variant AND e.against IS NOT NULL"
     " WHERE s.run = ? AND s.name = 'loss' AND s.shape = '[]' ORDER BY s.id, e.id";
 
 static const char ERRORS[] =
-    "SELECT tensor, variant, against, step, max_abs, rel_l2, share AS share_of_bound"
-    " FROM worst_errors WHERE run = ? ORDER BY rel_l2 DESC LIMIT ?";
+    "SELECT tensor, variant, against, step, ifnull(max_abs, 'NaN') AS max_abs,"
+    " ifnull(rel_l2, 'NaN') AS rel_l2, share AS share_of_bound"
+    " FROM worst_errors WHERE run = ? ORDER BY 6 DESC LIMIT ?"; /* text sorts after numbers */
 
 static const char MEMORY[] =
     "SELECT variant, count(*) AS ranks, max(parameters) AS parameters_bytes,"
     " max(gradients) AS gradients_bytes, max(optimizer) AS optimizer_bytes,"
     " max(activations) AS activations_bytes, max(total) AS total_bytes FROM memory m WHERE run = ?1"
-    " GROUP BY variant ORDER BY (SELECT position FROM variants WHERE run = ?1 AND variant = "
-    "m.variant)";
+    " GROUP BY variant"
+    " ORDER BY (SELECT position FROM variants WHERE run = ?1 AND variant = m.variant)";
 
 /* Ranks with equal peaks share a line. */
 static const char MEMORY_BY_RANK[] =
@@ -39,8 +41,8 @@ static const char MEMORY_BY_RANK[] =
     " parameters AS parameters_bytes, gradients AS gradients_bytes, optimizer AS optimizer_bytes,"
     " activations AS activations_bytes, total AS total_bytes FROM memory m WHERE run = ?1"
     " GROUP BY variant, parameters, gradients, optimizer, activations, total"
-    " ORDER BY (SELECT position FROM variants WHERE run = ?1 AND variant = m.variant), total DESC, "
-    "min(rank) LIMIT 16";
+    " ORDER BY (SELECT position FROM variants WHERE run = ?1 AND variant = m.variant),"
+    " total DESC, min(rank) LIMIT 16";
 
 static const char TRAFFIC[] =
     "SELECT variant, group_name AS \"group\", kind, count(*) AS ranks, max(calls) AS calls,"
@@ -61,64 +63,64 @@ const char *rsi_conclusion(const char *verdict, const char *finding)
     return strcmp(finding, "precision") == 0 ? "right but losing precision" : "wrong";
 }
 
-static void print_headline(rsi_db *db, rsi_screen screen, int64_t run, bool whole)
+json_t *rsi_run_json(rsi_db *db, int64_t run)
 {
-    enum {
-        VERDICT,
-        FINDING,
-        SCENARIO,
-        MODE,
-        TAG,
-        STEPS,
-        SECONDS,
-        DIGEST,
-        NOTE,
-        RANKS,
-        DTYPE,
-        COMMAND,
-        ORIGIN
-    };
-    sqlite3_stmt *row =
-        rsi_db_query(db,
-                     "SELECT verdict, finding, scenario, mode, tag, steps, seconds, digest, note,"
-                     " json_extract(options, '$.ranks'), json_extract(options, '$.dtype'), command,"
-                     " started_at || ', ranksim ' || version || ' (build ' || build || '), ' || "
-                     "ifnull(blas || ', ', '') || cpu"
-                     " FROM runs WHERE id = ?",
-                     "i", run);
-    FILE *out = screen.out;
-    while (rsi_db_next(db, row)) {
-        rsi_phrase verdict = rsi_format("%s", rsi_text_at(row, VERDICT));
-        rsi_style style = *verdict.text == 'p'   ? RSI_GREEN
-                          : *verdict.text == 'i' ? RSI_YELLOW
-                                                 : RSI_RED;
-        for (char *c = verdict.text; *c; c++)
-            *c = (char)(*c & ~0x20);
-        rsi_print_styled(screen, style, verdict.text);
-        fputs("  ", out);
-        rsi_print_styled(screen, RSI_BOLD, rsi_text_at(row, SCENARIO));
-        if (strcmp(rsi_text_at(row, MODE), "verify") == 0)
-            fprintf(out, ": %s",
-                    rsi_conclusion(rsi_text_at(row, VERDICT), rsi_text_at(row, FINDING)));
+    json_t *facts =
+        rsi_json_row(db, rsi_db_query(db, "SELECT id AS run, * FROM runs WHERE id = ?", "i", run));
+    json_object_del(facts, "id");
+    if (strcmp(rsi_text_in(facts, "mode"), "verify") == 0)
+        rsi_json_put(db, facts, "conclusion",
+                     json_string(rsi_conclusion(rsi_text_in(facts, "verdict"),
+                                                rsi_text_in(facts, "finding"))));
+    return facts;
+}
 
-        int64_t ranks = sqlite3_column_int64(row, RANKS), steps = sqlite3_column_int64(row, STEPS);
-        fprintf(out, "\nrun %" PRId64, run);
-        if (*rsi_text_at(row, TAG))
-            rsi_print_text(out, rsi_format(" (%s)", rsi_text_at(row, TAG)).text, NULL);
-        fprintf(out, ", %" PRId64 " rank%s, ", ranks, ranks == 1 ? "" : "s");
-        if (*rsi_text_at(row, DTYPE))
-            rsi_print_text(out, rsi_format("%s, ", rsi_text_at(row, DTYPE)).text, NULL);
-        fprintf(out, "%" PRId64 " step%s, %.2f s", steps, steps == 1 ? "" : "s",
-                sqlite3_column_double(row, SECONDS));
-        if (*rsi_text_at(row, DIGEST))
-            rsi_print_text(out, rsi_format(", digest %s", rsi_text_at(row, DIGEST)).text, NULL);
-        fputc('\n', out);
-        for (int i = 0; i < (whole ? 3 : 1); i++) {
-            const char *line = rsi_text_at(row, (int[]){NOTE, COMMAND, ORIGIN}[i]);
-            rsi_print_text(out, line, "");
-            fputs(*line ? "\n" : "", out);
-        }
-    }
+/* Nothing if `text` is empty. */
+static void print_between(FILE *out, const char *before, const char *text, const char *after)
+{
+    if (!*text)
+        return;
+    fputs(before, out);
+    rsi_print_text(out, text, *after == '\n' ? "" : NULL);
+    fputs(after, out);
+}
+
+static void print_headline(rsi_screen screen, const json_t *facts)
+{
+    FILE *out = screen.out;
+    rsi_phrase verdict = rsi_format("%s", rsi_text_in(facts, "verdict"));
+    rsi_style style = *verdict.text == 'p'   ? RSI_GREEN
+                      : *verdict.text == 'i' ? RSI_YELLOW
+                                             : RSI_RED;
+    for (char *c = verdict.text; *c; c++)
+        *c = (char)toupper((unsigned char)*c);
+    rsi_print_styled(screen, style, verdict.text);
+    fputs("  ", out);
+    rsi_print_styled(screen, RSI_BOLD, rsi_text_in(facts, "scenario"));
+    print_between(out, ": ", rsi_text_in(facts, "conclusion"), "");
+
+    const json_t *options = json_object_get(facts, "options");
+    int64_t ranks = rsi_integer_in(options, "ranks"), steps = rsi_integer_in(facts, "steps");
+    fprintf(out, "\nrun %" PRId64, rsi_integer_in(facts, "run"));
+    print_between(out, " (", rsi_text_in(facts, "tag"), ")");
+    fprintf(out, ", %" PRId64 " rank%s", ranks, ranks == 1 ? "" : "s");
+    print_between(out, ", ", rsi_text_in(options, "dtype"), "");
+    if (steps || json_object_get(options, "steps")) /* a PyTorch script need not have steps */
+        fprintf(out, ", %" PRId64 " step%s", steps, steps == 1 ? "" : "s");
+    fprintf(out, ", %.2f s", json_number_value(json_object_get(facts, "seconds")));
+    print_between(out, ", digest ", rsi_text_in(facts, "digest"), "");
+    fputc('\n', out);
+    print_between(out, "", rsi_text_in(facts, "note"), "\n");
+}
+
+static void print_origin(FILE *out, const json_t *facts)
+{
+    print_between(out, "", rsi_text_in(facts, "command"), "\n");
+    print_between(out, "", rsi_text_in(facts, "started_at"), ", ");
+    print_between(out, "ranksim ", rsi_text_in(facts, "version"), " ");
+    print_between(out, "(build ", rsi_text_in(facts, "build"), "), ");
+    print_between(out, "", rsi_text_in(facts, "blas"), ", ");
+    print_between(out, "", rsi_text_in(facts, "cpu"), "\n");
 }
 
 static void print_findings(rsi_db *db, rsi_screen screen, int64_t run, int most_errors)
@@ -150,10 +152,15 @@ static void print_findings(rsi_db *db, rsi_screen screen, int64_t run, int most_
 
 void rsi_print_summary(rsi_db *db, rsi_screen screen, int64_t run, bool whole)
 {
-    print_headline(db, screen, run, whole);
+    json_t *facts = rsi_run_json(db, run);
+    if (!facts)
+        return;
+    print_headline(screen, facts);
+    if (whole)
+        print_origin(screen.out, facts);
+    json_decref(facts);
     print_findings(db, screen, run, whole ? INT32_MAX : 3);
-    /* A failed verify has said where the trouble starts; what follows from it would only distract.
-     */
+    /* A failed verify has said where the trouble starts; its consequences would only distract. */
     if (!whole &&
         rsi_db_integer(db, "SELECT mode = 'verify' AND verdict = 'fail' FROM runs WHERE id = ?",
                        "i", run))
@@ -173,18 +180,7 @@ void rsi_print_summary(rsi_db *db, rsi_screen screen, int64_t run, bool whole)
 
 json_t *rsi_summary_json(rsi_db *db, int64_t run)
 {
-    json_t *summary =
-        rsi_json_row(db, rsi_db_query(db, "SELECT id AS run, * FROM runs WHERE id = ?", "i", run));
-    if (!summary)
-        return NULL;
-    json_object_del(summary, "id");
-    const char *finding = json_string_value(json_object_get(summary, "finding"));
-    const char *verdict = json_string_value(json_object_get(summary, "verdict"));
-    const char *mode = json_string_value(json_object_get(summary, "mode"));
-    if (mode && verdict && strcmp(mode, "verify") == 0)
-        rsi_json_put(db, summary, "conclusion",
-                     json_string(rsi_conclusion(verdict, finding ? finding : "")));
-
+    json_t *summary = rsi_run_json(db, run);
     const char *const sections[][2] = {
         {"findings", FINDINGS}, {"losses", LOSSES}, {"memory", MEMORY}, {"traffic", TRAFFIC}};
     for (int i = 0; i < RSI_COUNT(sections); i++)

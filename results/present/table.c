@@ -37,15 +37,26 @@ json_t *rsi_json_number(double value)
     return json_string(isnan(value) ? "NaN" : value > 0 ? "Infinity" : "-Infinity");
 }
 
+/* The bytes of the UTF-8 character at `c`; 0 if there is none. */
+static int character_length(const unsigned char *c)
+{
+    int length = *c < 0x80 ? 1 : *c < 0xC2 ? 0 : *c < 0xE0 ? 2 : *c < 0xF0 ? 3 : *c < 0xF5 ? 4 : 0;
+    for (int i = 1; i < length; i++)
+        if ((c[i] & 0xC0) != 0x80)
+            return 0;
+    bool overlong = (*c == 0xE0 && c[1] < 0xA0) || (*c == 0xF0 && c[1] < 0x90);
+    bool unassignable = (*c == 0xED && c[1] >= 0xA0) || (*c == 0xF4 && c[1] >= 0x90);
+    return overlong || unassignable ? 0 : length;
+}
+
 json_t *rsi_json_text(const char *text)
 {
-    json_t *string = json_string(text);
-    char *plain = string ? NULL : strdup(text);
-    for (char *c = plain; c && *c; c++)
-        if (*c & 0x80)
+    char *valid = strdup(text);
+    for (char *c = valid; c && *c; c += character_length((unsigned char *)c))
+        if (!character_length((unsigned char *)c))
             *c = '?';
-    string = plain ? json_string(plain) : string;
-    free(plain);
+    json_t *string = json_string_nocheck(valid);
+    free(valid);
     return string;
 }
 
@@ -58,14 +69,31 @@ static json_t *json_cell(sqlite3_stmt *row, int column)
     default: break;
     }
     const char *name = sqlite3_column_name(row, column), *text = rsi_text_at(row, column);
-    json_t *parsed = name && strcmp(name, "options") == 0 ? json_loads(text, 0, NULL) : NULL;
-    return parsed ? parsed : rsi_json_text(text);
+    bool is_json = name && strcmp(name, "options") == 0 && *text == '{';
+    return is_json ? json_loads(text, 0, NULL) : rsi_json_text(text);
 }
 
 void rsi_json_put(rsi_db *db, json_t *object, const char *key, json_t *value)
 {
     if (json_object_set_new(object, key, value) != 0)
         rsi_out_of_memory(db->problem);
+}
+
+void rsi_json_add(rsi_db *db, json_t *array, json_t *value)
+{
+    if (json_array_append_new(array, value) != 0)
+        rsi_out_of_memory(db->problem);
+}
+
+const char *rsi_text_in(const json_t *object, const char *key)
+{
+    const char *text = json_string_value(json_object_get(object, key));
+    return text ? text : "";
+}
+
+int64_t rsi_integer_in(const json_t *object, const char *key)
+{
+    return json_integer_value(json_object_get(object, key));
 }
 
 json_t *rsi_json_rows(rsi_db *db, sqlite3_stmt *rows, bool as_lists)
@@ -121,18 +149,23 @@ static void print_csv_text(FILE *out, const char *text)
     fputc('"', out);
 }
 
-/* The fewest digits that read back as the same number. */
-static void print_csv_real(FILE *out, double value)
+rsi_phrase rsi_exact_text(double value)
 {
+    if (isinf(value))
+        return rsi_format("%sInfinity", value < 0 ? "-" : "");
     rsi_phrase text = rsi_format("%.15g", value);
-    fputs(strtod(text.text, NULL) == value ? text.text : rsi_format("%.17g", value).text, out);
+    return strtod(text.text, NULL) == value ? text : rsi_format("%.17g", value);
 }
 
 static int64_t print_csv(rsi_db *db, FILE *out, sqlite3_stmt *rows)
 {
     int columns = sqlite3_column_count(rows);
     for (int i = 0; i < columns; i++) {
-        print_csv_text(out, sqlite3_column_name(rows, i));
+        const char *name = sqlite3_column_name(rows, i);
+        if (name)
+            print_csv_text(out, name);
+        else
+            rsi_out_of_memory(db->problem);
         fputc(i + 1 < columns ? ',' : '\n', out);
     }
     int64_t count = 0;
@@ -140,7 +173,7 @@ static int64_t print_csv(rsi_db *db, FILE *out, sqlite3_stmt *rows)
         for (int i = 0; i < columns; i++) {
             int type = sqlite3_column_type(rows, i);
             if (type == SQLITE_FLOAT)
-                print_csv_real(out, sqlite3_column_double(rows, i));
+                fputs(rsi_exact_text(sqlite3_column_double(rows, i)).text, out);
             else if (type == SQLITE_INTEGER)
                 fputs(rsi_text_at(rows, i), out);
             else
@@ -154,6 +187,7 @@ static int64_t print_csv(rsi_db *db, FILE *out, sqlite3_stmt *rows)
 /* ---- Text ---- */
 
 typedef struct {
+    const char *key;
     rsi_phrase heading;
     int width;
     bool numeric, in_bytes, used;
@@ -171,6 +205,8 @@ static const char *cell_text(const json_t *cell, const column *in, rsi_phrase *b
 {
     if (json_is_string(cell))
         return json_string_value(cell);
+    if (json_is_boolean(cell))
+        return json_is_true(cell) ? "on" : "off";
     if (!json_is_number(cell))
         return "";
     if (in->in_bytes)
@@ -190,8 +226,9 @@ static void print_line(rsi_screen screen, const column *columns, int count, cons
         if (!columns[i].used)
             continue;
         rsi_phrase buffer;
-        const char *text = row ? cell_text(json_array_get(row, (size_t)i), &columns[i], &buffer)
-                               : columns[i].heading.text;
+        const char *text =
+            row ? cell_text(json_object_get(row, columns[i].key), &columns[i], &buffer)
+                : columns[i].heading.text;
         int padding = columns[i].width - width_of(text);
         owed += columns[i].numeric ? padding : 0;
         if (*text) {
@@ -206,7 +243,7 @@ static void print_line(rsi_screen screen, const column *columns, int count, cons
 
 static column column_named(const char *name)
 {
-    column named = {rsi_format("%s", name ? name : "")};
+    column named = {name, rsi_format("%s", name)};
     char *ending = strstr(named.heading.text, "_bytes");
     named.in_bytes = ending != NULL;
     if (ending)
@@ -217,18 +254,20 @@ static column column_named(const char *name)
     return named;
 }
 
-static int64_t print_aligned(rsi_db *db, rsi_screen screen, sqlite3_stmt *rows, const char *title)
+void rsi_print_objects(rsi_screen screen, json_t *all, const char *title)
 {
     column columns[MOST_COLUMNS];
-    int count = (int)rsi_min(sqlite3_column_count(rows), MOST_COLUMNS);
-    for (int i = 0; i < count; i++)
-        columns[i] = column_named(sqlite3_column_name(rows, i));
-    json_t *all = rsi_json_rows(db, rows, true), *row;
+    int count = 0;
+    const char *key;
+    json_t *row, *member;
+    json_object_foreach (json_array_get(all, 0), key, member)
+        if (count < MOST_COLUMNS)
+            columns[count++] = column_named(key);
     size_t index, total = json_array_size(all);
     json_array_foreach (all, index, row) {
         for (int i = 0; i < count; i++) {
             rsi_phrase buffer;
-            const json_t *cell = json_array_get(row, (size_t)i);
+            const json_t *cell = json_object_get(row, columns[i].key);
             int width = width_of(cell_text(cell, &columns[i], &buffer));
             columns[i].width = (int)rsi_max(columns[i].width, width);
             columns[i].numeric |= json_is_number(cell);
@@ -243,8 +282,6 @@ static int64_t print_aligned(rsi_db *db, rsi_screen screen, sqlite3_stmt *rows, 
     for (size_t line = 0; total > 0 && line <= total; line++)
         print_line(screen, columns, count, line ? json_array_get(all, line - 1) : NULL,
                    title ? 2 : 0);
-    json_decref(all);
-    return (int64_t)total;
 }
 
 int64_t rsi_print_table(rsi_db *db, rsi_screen screen, sqlite3_stmt *rows, rsi_table_format format,
@@ -252,12 +289,14 @@ int64_t rsi_print_table(rsi_db *db, rsi_screen screen, sqlite3_stmt *rows, rsi_t
 {
     if (!rows)
         return 0;
-    if (format == RSI_AS_TEXT)
-        return print_aligned(db, screen, rows, title);
     if (format == RSI_AS_CSV)
         return print_csv(db, screen.out, rows);
     json_t *all = rsi_json_rows(db, rows, false);
     int64_t count = (int64_t)json_array_size(all);
-    rsi_print_json(db, screen.out, all);
+    if (format == RSI_AS_JSON)
+        rsi_print_json(db, screen.out, json_incref(all));
+    else
+        rsi_print_objects(screen, all, title);
+    json_decref(all);
     return count;
 }

@@ -28,6 +28,12 @@ void rsi_print_text(FILE *out, const char *text, const char *indent);
 int64_t rsi_print_table(rsi_db *db, rsi_screen screen, sqlite3_stmt *rows, rsi_table_format format,
                         const char *title);
 
+/* The same text for an array of objects, with the first one's keys as columns. */
+void rsi_print_objects(rsi_screen screen, json_t *all, const char *title);
+
+/* Enough digits to read back as the same number. */
+rsi_phrase rsi_exact_text(double value);
+
 /* A number, or one of the strings "NaN", "Infinity" and "-Infinity". */
 json_t *rsi_json_number(double value);
 
@@ -41,8 +47,13 @@ json_t *rsi_json_rows(rsi_db *db, sqlite3_stmt *rows, bool as_lists);
 /* The first row as an object. */
 json_t *rsi_json_row(rsi_db *db, sqlite3_stmt *rows);
 
-/* Sets a member, taking the value over. A failure is the database's problem. */
+/* A member of an object; "" or 0 if there is none of that type. */
+const char *rsi_text_in(const json_t *object, const char *key);
+int64_t rsi_integer_in(const json_t *object, const char *key);
+
+/* Set a member or append an element, taking the value over. A failure is the database's problem. */
 void rsi_json_put(rsi_db *db, json_t *object, const char *key, json_t *value);
+void rsi_json_add(rsi_db *db, json_t *array, json_t *value);
 
 /* Prints `value` on one line and releases it. */
 void rsi_print_json(rsi_db *db, FILE *out, json_t *value);

@@ -1,19 +1,18 @@
 #include "database.h"
 
 #include <errno.h>
-#include <fcntl.h>
-#include <inttypes.h>
 #include <libgen.h>
 #include <limits.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 enum { BUSY_MILLISECONDS = 60000 };
 
-static bool failed(rsi_db *db)
+bool rsi_db_failed(rsi_db *db)
 {
     int code = sqlite3_errcode(db->handle) & 0xFF;
     if (code == SQLITE_NOMEM)
@@ -37,7 +36,7 @@ static bool bind(rsi_db *db, sqlite3_stmt *statement, const char *types, va_list
             result = sqlite3_bind_text(statement, i + 1, va_arg(args, const char *), -1,
                                        SQLITE_TRANSIENT);
     }
-    return result == SQLITE_OK || failed(db);
+    return result == SQLITE_OK || rsi_db_failed(db);
 }
 
 static sqlite3_stmt *prepare(rsi_db *db, const char *sql, const char *types, va_list args)
@@ -46,7 +45,7 @@ static sqlite3_stmt *prepare(rsi_db *db, const char *sql, const char *types, va_
     if (db->problem->status || !db->handle)
         return NULL;
     if (sqlite3_prepare_v2(db->handle, sql, -1, &statement, NULL) != SQLITE_OK)
-        failed(db);
+        rsi_db_failed(db);
     else if (bind(db, statement, types, args))
         return statement;
     sqlite3_finalize(statement);
@@ -67,11 +66,14 @@ sqlite3_stmt *rsi_db_query(rsi_db *db, const char *sql, const char *types, ...)
 
 bool rsi_db_next(rsi_db *db, sqlite3_stmt *rows)
 {
+    /* Reading a column as text can run out of memory, and says so only here. */
+    if (rows && sqlite3_errcode(db->handle) == SQLITE_NOMEM)
+        rsi_out_of_memory(db->problem);
     int result = rows && !db->problem->status ? sqlite3_step(rows) : SQLITE_DONE;
     if (result == SQLITE_ROW)
         return true;
     if (result != SQLITE_DONE)
-        failed(db);
+        rsi_db_failed(db);
     sqlite3_finalize(rows);
     return false;
 }
@@ -100,8 +102,8 @@ bool rsi_db_rerun(rsi_db *db, sqlite3_stmt *statement, const char *types, ...)
         return false;
     va_list args;
     va_start(args, types);
-    bool done =
-        bind(db, statement, types, args) && (sqlite3_step(statement) == SQLITE_DONE || failed(db));
+    bool done = bind(db, statement, types, args) &&
+                (sqlite3_step(statement) == SQLITE_DONE || rsi_db_failed(db));
     va_end(args);
     sqlite3_reset(statement);
     return done;
@@ -127,7 +129,7 @@ static bool connect_to(rsi_db *db, int flags, const char *parameters)
     int result = sqlite3_open_v2(name, &db->handle, flags | SQLITE_OPEN_URI, NULL);
     sqlite3_free(name);
     if (result != SQLITE_OK)
-        return failed(db);
+        return rsi_db_failed(db);
     sqlite3_busy_timeout(db->handle, BUSY_MILLISECONDS);
     return true;
 }
@@ -162,7 +164,7 @@ static void migrate(rsi_db *db, int version)
                                       RSI_APPLICATION_ID, version + 1);
         if (sqlite3_exec(db->handle, rsi_migrations[version], NULL, NULL, NULL) != SQLITE_OK ||
             sqlite3_exec(db->handle, stamp.text, NULL, NULL, NULL) != SQLITE_OK)
-            failed(db);
+            rsi_db_failed(db);
     }
 }
 
@@ -176,7 +178,7 @@ static void migrate_in_memory(rsi_db *db, int version)
     if (copy)
         sqlite3_backup_step(copy, -1);
     if (!copy || sqlite3_backup_finish(copy) != SQLITE_OK)
-        failed(db);
+        rsi_db_failed(db);
     sqlite3_close(file);
     migrate(db, version);
 }
@@ -208,15 +210,18 @@ bool rsi_db_open_to_read(rsi_db *db, const char *path, rsi_problem *problem)
 
     /* A log beside the file belongs to a writer, live or killed, and must not be folded in. Without
      * one, a read-only connection would leave an empty log behind, or fail to make it. */
-    char log[PATH_MAX + 8];
-    snprintf(log, sizeof log, "%s-wal", path);
+    char target[PATH_MAX], log[PATH_MAX + 8];
+    if (!realpath(path, target))
+        return rsi_file_problem(problem, "read", path);
+    snprintf(log, sizeof log, "%s-wal", target);
     if (access(log, F_OK) == 0)
         connect_to(db, SQLITE_OPEN_READONLY, "");
-    else if (access(path, W_OK) == 0 && folder_allows(path, W_OK))
+    else if (access(target, W_OK) == 0 && folder_allows(target, W_OK))
         connect_to(db, SQLITE_OPEN_READWRITE, "");
     else
         connect_to(db, SQLITE_OPEN_READONLY, "?immutable=1");
     rsi_db_run(db, "PRAGMA query_only = 1", "");
+    rsi_db_run(db, "BEGIN", "");
 
     int version = checked_version(db);
     if (!problem->status && version < rsi_schema_version)
@@ -240,6 +245,12 @@ bool rsi_db_open_to_write(rsi_db *db, const char *path, rsi_problem *problem)
     return !problem->status;
 }
 
+bool rsi_db_open_scratch(rsi_db *db, rsi_problem *problem)
+{
+    *db = (rsi_db){NULL, "the temporary database", problem};
+    return sqlite3_open("", &db->handle) == SQLITE_OK || rsi_db_failed(db);
+}
+
 void rsi_db_close(rsi_db *db)
 {
     sqlite3_close(db->handle);
@@ -259,7 +270,7 @@ static void use_log(rsi_db *db)
             sqlite3_sleep(PAUSE_MILLISECONDS);
     }
     if (result != SQLITE_OK)
-        failed(db);
+        rsi_db_failed(db);
 }
 
 bool rsi_db_begin(rsi_db *db)
@@ -286,15 +297,17 @@ bool rsi_db_commit(rsi_db *db)
 
 int64_t rsi_db_find_run(rsi_db *db, const char *name)
 {
+    /* The cast keeps a tag such as 1e3 from being taken for a number. */
     int64_t run = strcasecmp(name, "last") == 0
                       ? rsi_db_integer(db, "SELECT max(id) FROM stored_run", "")
                       : rsi_db_integer(db,
-                                       "SELECT coalesce((SELECT id FROM stored_run WHERE id = ?1),"
+                                       "SELECT coalesce((SELECT id FROM stored_run WHERE id = ?1"
+                                       "  AND CAST(id AS TEXT) = ?1),"
                                        " (SELECT id FROM stored_run WHERE uuid = lower(?1)),"
                                        " (SELECT max(id) FROM stored_run WHERE tag = ?1))",
                                        "s", name);
     if (!run)
-        rsi_reject(db->problem, "%s has no run \"%s\"; name one by id, by tag or as last", db->path,
-                   name);
+        rsi_reject(db->problem, "%s has no run \"%.80s\"; name one by id, by tag or as last",
+                   db->path, name);
     return run;
 }

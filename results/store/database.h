@@ -16,11 +16,14 @@ typedef struct {
     bool written;
 } rsi_db;
 
-/* The file must exist, and is never changed. */
+/* The file must exist, and is never changed. All queries see it as it was when opened. */
 bool rsi_db_open_to_read(rsi_db *db, const char *path, rsi_problem *problem);
 
 /* Refuses a file that is not ours, but creates and changes nothing before rsi_db_begin. */
 bool rsi_db_open_to_write(rsi_db *db, const char *path, rsi_problem *problem);
+
+/* A private database to write, which is gone once closed. */
+bool rsi_db_open_scratch(rsi_db *db, rsi_problem *problem);
 
 void rsi_db_close(rsi_db *db);
 
@@ -41,11 +44,27 @@ int64_t rsi_db_integer(rsi_db *db, const char *sql, const char *types, ...);
 /* Runs a statement from rsi_db_query once more, with new arguments. */
 bool rsi_db_rerun(rsi_db *db, sqlite3_stmt *statement, const char *types, ...);
 
+/* Makes SQLite's last error the problem. Returns false. */
+bool rsi_db_failed(rsi_db *db);
+
 /* A column as text; "" for NULL. */
 const char *rsi_text_at(sqlite3_stmt *row, int column);
 
 /* The run that an id, a UUID, a tag (its latest run) or "last" names; 0 after a problem. */
 int64_t rsi_db_find_run(rsi_db *db, const char *name);
+
+/* ---- merge.c ---- */
+
+typedef struct {
+    int64_t added;
+    int64_t updated; /* had been merged while incomplete, and has gone on since */
+    int64_t known;
+    int64_t last; /* the id that the last of these runs has in the destination */
+} rsi_merged;
+
+/* Copies the run `only`, or if that is 0 every run, inside the caller's transaction on `into`. Both
+ * databases must have the same problem. */
+rsi_merged rsi_db_merge(rsi_db *into, rsi_db *from, int64_t only);
 
 /* schema.c: element i takes a database from version i to i + 1. */
 extern const char *const rsi_migrations[];

@@ -1,5 +1,6 @@
 /* The stored tables and the views over them. The views are the interface (docs/results.md); the
- * tables may change from version to version. A released migration is never edited: add another. */
+ * tables may change from version to version. A released migration is never edited: add another.
+ * Every table's first column is its run's id, which is all that merge.c knows of them. */
 #include "arithmetic.h"
 #include "database.h"
 
@@ -16,11 +17,12 @@ const char *const rsi_migrations[] = {
     " run INTEGER, position INTEGER, name TEXT NOT NULL, ranks INTEGER NOT NULL,"
     " dtype TEXT, PRIMARY KEY (run, position)) WITHOUT ROWID;\n"
 
-    /* A name in a variant, or its error against another variant, with that error's worst step. */
+    /* A name in a variant, with a hash of all its steps; or its error against another variant, with
+     * that error's worst step. */
     "CREATE TABLE stored_series ("
     " run INTEGER, id INTEGER, variant TEXT NOT NULL, name TEXT NOT NULL, against TEXT,"
-    " dtype TEXT, shape TEXT, worst_step INTEGER, max_abs REAL, rel_l2 REAL, share REAL,"
-    " mean_abs REAL, mean_bound REAL, PRIMARY KEY (run, id)) WITHOUT ROWID;\n"
+    " dtype TEXT, shape TEXT, hash INTEGER, worst_step INTEGER, max_abs REAL, rel_l2 REAL,"
+    " share REAL, mean_abs REAL, mean_bound REAL, PRIMARY KEY (run, id)) WITHOUT ROWID;\n"
 
     "CREATE TABLE stored_scalar ("
     " run INTEGER, series INTEGER, step INTEGER, value REAL,"
@@ -36,8 +38,8 @@ const char *const rsi_migrations[] = {
 
     "CREATE TABLE stored_finding ("
     " run INTEGER, position INTEGER, severity TEXT NOT NULL, class TEXT NOT NULL, variant TEXT,"
-    " step INTEGER, tensor TEXT, message TEXT NOT NULL, PRIMARY KEY (run, position)) WITHOUT "
-    "ROWID;\n"
+    " step INTEGER, tensor TEXT, message TEXT NOT NULL,"
+    " PRIMARY KEY (run, position)) WITHOUT ROWID;\n"
 
     "CREATE TABLE stored_traffic ("
     " run INTEGER, variant TEXT, rank INTEGER, group_name TEXT, kind TEXT, calls INTEGER NOT NULL,"
@@ -56,27 +58,29 @@ const char *const rsi_migrations[] = {
     " PRIMARY KEY (run, position)) WITHOUT ROWID;\n"
 
     "CREATE VIEW runs AS SELECT id, uuid, scenario, mode, verdict, finding, tag, options, command,"
-    " digest, started_at, seconds, steps, version, build, blas, cpu, inputs, note FROM "
-    "stored_run;\n"
+    " digest, started_at, seconds, steps, version, build, blas, cpu, inputs, note"
+    " FROM stored_run;\n"
 
-    "CREATE VIEW variants AS SELECT run, position, name AS variant, ranks, dtype FROM "
-    "stored_variant;\n"
+    /* The twins that verify adds have an @ in their names. */
+    "CREATE VIEW variants AS SELECT run, position, name AS variant, ranks, dtype, position ="
+    " (SELECT max(position) FROM stored_variant WHERE run = v.run AND instr(name, '@') = 0)"
+    " AS under_test FROM stored_variant v;\n"
 
     /* CROSS JOIN keeps the small table outermost. SQLite stores NaN as NULL. */
     "CREATE VIEW scalars AS SELECT s.run, s.variant, v.step, s.name, v.value,"
     " v.value IS NULL AS is_nan FROM stored_series s"
     " CROSS JOIN stored_scalar v ON v.run = s.run AND v.series = s.id;\n"
 
-    "CREATE VIEW losses AS SELECT run, variant, step, value AS loss FROM scalars WHERE name = "
-    "'loss';\n"
+    "CREATE VIEW losses AS SELECT run, variant, step, value AS loss FROM scalars"
+    " WHERE name = 'loss';\n"
 
     "CREATE VIEW tensors AS SELECT s.run, s.variant, t.step, s.name AS tensor, s.dtype, s.shape,"
     " printf('%016x', t.hash) AS hash, t.l2, t.nonfinite, s.id AS position FROM stored_series s"
     " CROSS JOIN stored_tensor t ON t.run = s.run AND t.series = s.id;\n"
 
     "CREATE VIEW errors AS SELECT s.run, e.step, s.name AS tensor, s.variant, s.against, e.max_abs,"
-    " e.rel_l2 FROM stored_series s CROSS JOIN stored_error e ON e.run = s.run AND e.series = "
-    "s.id;\n"
+    " e.rel_l2 FROM stored_series s"
+    " CROSS JOIN stored_error e ON e.run = s.run AND e.series = s.id;\n"
 
     "CREATE VIEW worst_errors AS SELECT run, name AS tensor, variant, against, worst_step AS step,"
     " max_abs, rel_l2, share, mean_abs, mean_bound FROM stored_series WHERE against IS NOT NULL;\n"
@@ -87,13 +91,11 @@ const char *const rsi_migrations[] = {
     "CREATE VIEW traffic AS SELECT run, variant, rank, group_name, kind, calls, bytes, wire_bytes"
     " FROM stored_traffic;\n"
 
-    "CREATE VIEW memory AS SELECT run, variant, rank, parameters, gradients, optimizer, "
-    "activations,"
-    " total FROM stored_memory;\n"
+    "CREATE VIEW memory AS SELECT run, variant, rank, parameters, gradients, optimizer,"
+    " activations, total FROM stored_memory;\n"
 
-    "CREATE VIEW events AS SELECT run, position, variant, rank, step, type, name, group_name, "
-    "label,"
-    " bytes, begins, ends FROM stored_event;\n",
+    "CREATE VIEW events AS SELECT run, position, variant, rank, step, type, name, group_name,"
+    " label, bytes, begins, ends FROM stored_event;\n",
 };
 
 const int rsi_schema_version = RSI_COUNT(rsi_migrations);

@@ -5,21 +5,32 @@
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
+#include <xxhash.h>
 
 #include "arithmetic.h"
 
 enum { MOST_VARIANTS = 32, MOST_FINDINGS = 24, MOST_WARNINGS = 8, ROWS_IN_A_BATCH = 20000 };
 
-typedef enum { SCALAR, TENSOR, ERROR, SERIES, WORST, TRAFFIC, MEMORY, EVENT, STATEMENTS } statement;
+typedef enum {
+    SCALAR,
+    TENSOR,
+    ERROR,
+    SERIES,
+    TOTALS,
+    TRAFFIC,
+    MEMORY,
+    EVENT,
+    STATEMENTS
+} statement;
 
 static const char *const statements[STATEMENTS] = {
     [SCALAR] = "INSERT INTO stored_scalar VALUES (?, ?, ?, ?)",
     [TENSOR] = "INSERT INTO stored_tensor VALUES (?, ?, ?, ?, ?, ?)",
     [ERROR] = "INSERT INTO stored_error VALUES (?, ?, ?, ?, ?)",
-    [SERIES] = "INSERT INTO stored_series (run, id, variant, name, against, dtype, shape) VALUES "
-               "(?, ?, ?, ?, ?, ?, ?)",
-    [WORST] = "UPDATE stored_series SET worst_step = ?3, max_abs = ?4, rel_l2 = ?5, share = ?6,"
-              " mean_abs = ?7, mean_bound = ?8 WHERE run = ?1 AND id = ?2",
+    [SERIES] = "INSERT INTO stored_series (run, id, variant, name, against, dtype, shape)"
+               " VALUES (?, ?, ?, ?, ?, ?, ?)",
+    [TOTALS] = "UPDATE stored_series SET worst_step = ?3, max_abs = ?4, rel_l2 = ?5, share = ?6,"
+               " mean_abs = ?7, mean_bound = ?8, hash = ?9 WHERE run = ?1 AND id = ?2",
     [TRAFFIC] =
         "INSERT INTO stored_traffic VALUES (?, ?, ?, ?, ?, ?6, ?7, ?8) ON CONFLICT DO UPDATE"
         " SET calls = calls + ?6, bytes = bytes + ?7, wire_bytes = wire_bytes + ?8",
@@ -37,6 +48,7 @@ typedef struct {
 typedef struct {
     char *variant, *name, *against, *dtype, *shape; /* until inserted */
     bool changed;
+    uint64_t hash;
     int64_t steps, worst_step;
     double max_abs, rel_l2, share, abs_sum, mean_bound;
 } series_state;
@@ -52,6 +64,7 @@ struct rsi_writer {
     rsi_db *db;
     rsi_run_header header;
     int64_t run, events;
+    bool lost_rows; /* in a transaction that failed */
     char started_at[32];
     sqlite3_stmt *prepared[STATEMENTS];
     struct {
@@ -166,14 +179,28 @@ static void add_row(rsi_writer *writer, row added)
     }
 }
 
+/* Series with equal hashes can be called equal without reading their rows. */
+static void extend_hash(rsi_writer *writer, int series, int64_t step, const void *eight_bytes)
+{
+    if (!series)
+        return;
+    series_state *state = &writer->series[series - 1];
+    uint64_t entry[2] = {(uint64_t)step};
+    memcpy(&entry[1], eight_bytes, sizeof entry[1]);
+    state->hash = XXH3_64bits_withSeed(entry, sizeof entry, state->hash);
+    state->changed = true;
+}
+
 void rsi_write_scalar(rsi_writer *writer, int series, int64_t step, double value)
 {
+    extend_hash(writer, series, step, &value);
     add_row(writer, (row){SCALAR, series, step, .first = value});
 }
 
 void rsi_write_tensor(rsi_writer *writer, int series, int64_t step, uint64_t hash, double l2,
                       int64_t nonfinite)
 {
+    extend_hash(writer, series, step, &hash);
     add_row(writer, (row){TENSOR, series, step, (int64_t)hash, nonfinite, .first = l2});
 }
 
@@ -184,7 +211,8 @@ void rsi_write_error(rsi_writer *writer, int series, int64_t step, double max_ab
         return;
     add_row(writer, (row){ERROR, series, step, .first = max_abs, .second = rel_l2});
     series_state *state = &writer->series[series - 1];
-    if (state->steps++ == 0 || rel_l2 > state->rel_l2) {
+    bool first_nan = isnan(rel_l2) && !isnan(state->rel_l2);
+    if (state->steps++ == 0 || rel_l2 > state->rel_l2 || first_nan) {
         state->worst_step = step;
         state->max_abs = max_abs;
         state->rel_l2 = rel_l2;
@@ -272,9 +300,9 @@ static void insert_series(rsi_writer *writer)
                          s->variant, s->name, s->against, s->dtype, s->shape);
         free_names(s);
         if (s->changed)
-            rsi_db_rerun(writer->db, prepared(writer, WORST), "iiiddddd", writer->run, i + 1,
+            rsi_db_rerun(writer->db, prepared(writer, TOTALS), "iiidddddi", writer->run, i + 1,
                          s->worst_step, s->max_abs, s->rel_l2, s->share,
-                         s->abs_sum / (double)s->steps, s->mean_bound);
+                         s->abs_sum / (double)s->steps, s->mean_bound, (int64_t)s->hash);
         s->changed = false;
     }
 }
@@ -305,6 +333,9 @@ static void insert_rows(rsi_writer *writer)
 
 static void write_pending(rsi_writer *writer, int64_t steps, double seconds)
 {
+    if (writer->lost_rows)
+        rsi_complain(writer->db->problem, RS_ERR_SYSTEM, "%s: an earlier write failed",
+                     writer->db->path);
     if (!rsi_db_begin(writer->db))
         return;
     if (!writer->run)
@@ -315,10 +346,18 @@ static void write_pending(rsi_writer *writer, int64_t steps, double seconds)
                steps, seconds, writer->run);
 }
 
+/* After a rollback the run has a hole, or its id is free for another process: it must stay as it
+ * is, incomplete, even if the caller clears the problem. */
+static bool commit(rsi_writer *writer)
+{
+    writer->lost_rows |= !rsi_db_commit(writer->db);
+    return !writer->lost_rows;
+}
+
 bool rsi_writer_flush(rsi_writer *writer, int64_t steps, double seconds)
 {
     write_pending(writer, steps, seconds);
-    return rsi_db_commit(writer->db);
+    return commit(writer);
 }
 
 bool rsi_writer_is_full(const rsi_writer *writer)
@@ -337,11 +376,11 @@ bool rsi_writer_finish(rsi_writer *writer, const rsi_run_ending *ending,
     write_pending(writer, ending->steps, ending->seconds);
     measurements(arg);
     rsi_db_run(writer->db,
-               "UPDATE stored_run SET verdict = ?, finding = ?, digest = ?, note = nullif(?, '') "
-               "WHERE id = ?",
+               "UPDATE stored_run SET verdict = ?, finding = ?, digest = ?, note = nullif(?, '')"
+               " WHERE id = ?",
                "ssssi", ending->verdict, ending->finding,
                rsi_format("%016" PRIx64, ending->digest).text, ending->note, writer->run);
-    return rsi_db_commit(writer->db);
+    return commit(writer);
 }
 
 void rsi_write_traffic(rsi_writer *writer, const char *variant, int rank, const char *group,

@@ -1,1 +1,1 @@
-history_sources = files('runs.c')
+history_sources = files('commands.c', 'replay.c', 'runs.c')

@@ -3,11 +3,12 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "cli.h"
+#include "history.h"
 
 /* Each --where term must match the option's JSON value as a number, a switch or text. */
 #define FILTERED_RUNS                                                                              \
-    " FROM (SELECT * FROM runs r WHERE (?1 IS NULL OR scenario = replace(lower(?1), '_', '-'))"    \
+    " FROM (SELECT * FROM runs r"                                                                  \
+    " WHERE (?1 IS NULL OR scenario IN (?1, replace(lower(?1), '_', '-')))"                        \
     " AND (?2 IS NULL OR verdict = ?2) AND (?3 IS NULL OR tag = ?3 OR tag GLOB ?3)"                \
     " AND (?4 IS NULL OR finding = lower(?4)) AND (?5 IS NULL OR started_at >= ?5)"                \
     " AND (?6 = '{}' OR NOT EXISTS (SELECT 1 FROM json_each(?6) w"                                 \
@@ -79,7 +80,7 @@ static rsi_phrase earliest_start(rsi_cli *cli)
     return start;
 }
 
-static int runs(rsi_cli *cli)
+int rsi_runs_command(rsi_cli *cli)
 {
     enum { SHOWN_ON_A_TERMINAL = 40 };
     rsi_add_option(cli, (rsi_option){"scenario", "only runs of this scenario", RSI_TEXT});
@@ -115,10 +116,9 @@ static int runs(rsi_cli *cli)
     sqlite3_stmt *rows = rsi_db_query(
         &cli->db,
         format == RSI_AS_TEXT
-            ? "SELECT id, replace(substr(started_at, 1, 16), 'T', ' ') AS started, verdict, "
-              "finding, tag,"
-              " round(seconds, 2) AS seconds, substr(command, instr(command, ' ') + 1) AS "
-              "command" FILTERED_RUNS
+            ? "SELECT id, replace(substr(started_at, 1, 16), 'T', ' ') AS started,"
+              " verdict, finding, tag, printf('%7.2f', seconds) AS seconds,"
+              " substr(command, instr(command, ' ') + 1) AS command" FILTERED_RUNS
             : "SELECT id, uuid, scenario, mode, verdict, finding, tag, options, digest, started_at,"
               " seconds, steps" FILTERED_RUNS,
         "ssssssi", rsi_text_of(options, "scenario"), *verdict.text ? verdict.text : NULL,
@@ -133,15 +133,14 @@ static int runs(rsi_cli *cli)
     return RSI_EXIT_PASSED;
 }
 
-static int show(rsi_cli *cli)
+int rsi_show_command(rsi_cli *cli)
 {
     rsi_add_database_option(cli->options, &cli->problem);
     rsi_add_switch(cli, "json", "print JSON");
     rsi_add_switch(cli, "csv", "print the scalars of every step as CSV");
     if (!rsi_read_arguments(cli, 0, 1) || !rsi_open_to_read(cli))
         return RSI_EXIT_PASSED;
-    int64_t run =
-        rsi_db_find_run(&cli->db, cli->arguments.word_count ? cli->arguments.words[0] : "last");
+    int64_t run = rsi_run_named(cli, 0);
     if (rsi_format_asked(cli) == RSI_AS_CSV)
         rsi_print_table(
             &cli->db, cli->host.screen,
@@ -154,9 +153,3 @@ static int show(rsi_cli *cli)
         rsi_print_outcome(&cli->host, &cli->db, cli->options, run, true);
     return RSI_EXIT_PASSED;
 }
-
-const rsi_command rsi_history_commands[] = {
-    {"runs", "[filters]", "List stored runs", runs},
-    {"show", "[RUN]", "Show a stored run", show},
-    {0},
-};

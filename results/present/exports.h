@@ -1,0 +1,16 @@
+/* Stored runs as files for other programs. Failed writes are left for the caller to find in `out`.
+ */
+#ifndef RSI_EXPORTS_H
+#define RSI_EXPORTS_H
+
+#include "table.h"
+
+enum { RSI_MOST_REPORTED_RUNS = 32 };
+
+/* report.c: one HTML page, whose size does not grow with steps, ranks or tensors. */
+void rsi_export_report(rsi_db *db, const int64_t *runs, int count, FILE *out);
+
+/* timeline.c: Chrome's trace format. A run without events is a problem. */
+void rsi_export_trace(rsi_db *db, int64_t run, FILE *out);
+
+#endif

@@ -1,0 +1,97 @@
+// The page: verdicts and findings, then the curves of all runs together, then each run's details.
+
+const runs = JSON.parse(document.getElementById("data").textContent);
+const several = runs.length > 1;
+
+const count = (n, noun) => `${n} ${noun}${n === 1 ? "" : "s"}`;
+const joined = (...parts) => parts.filter((part) => part).join(", ");
+const runName = (run) => `run ${run.run}${run.tag ? ` (${run.tag})` : ""}`;
+const within = (run, name) => (several ? `${runName(run)}: ${name}` : name);
+const note = (text) => html("p", { class: "faint" }, text);
+const section = (title, about, content) =>
+  html("section", {}, html("h2", {}, title), about && note(about), content);
+
+function finding({ severity, class: kind, variant, step, message }) {
+  const what = `${severity === "warning" ? "warning: " : ""}${kind}${variant ? ` in ${variant}` : ""}`;
+  const when = step === 0 ? "before the first step" : step && `step ${step}`;
+  return html("div", { class: `finding ${severity}` },
+    html("b", {}, joined(what, when)), html("pre", {}, message));
+}
+
+function verdict(run) {
+  const shown = several ? 1 : 3, rest = run.findings.slice(shown);
+  return html("header", {},
+    html("h1", {}, html("span", { class: run.verdict }, run.verdict.toUpperCase()),
+      ` ${run.scenario}`, run.conclusion && `: ${run.conclusion}`),
+    note(joined(runName(run), count(run.options.ranks, "rank"), run.options.dtype,
+      run.steps && count(run.steps, "step"), `${run.seconds.toFixed(2)} s`,
+      run.digest && `digest ${run.digest}`)),
+    html("pre", {}, run.command),
+    run.note && html("p", {}, run.note),
+    run.findings.slice(0, shown).map(finding),
+    rest.length && html("details", {},
+      html("summary", {}, count(rest.length, "more finding")), rest.map(finding)));
+}
+
+function chart(title, about, curves, unit, scale) {
+  const sliced = curves.some((curve) => curve.axis.width > 1);
+  return curves.length && section(title,
+    `${about}${sliced ? ` A point stands for several ${unit}s, and shows their extremes.` : ""}`,
+    lineChart(curves, unit, scale));
+}
+
+function overSteps() {
+  const losses = runs.flatMap((run) => run.loss_curves
+    .filter((curve) => runs.length <= 4 || curve.name === run.under_test.variant)
+    .map((curve) => ({ ...curve, name: within(run, curve.name), axis: run.step_axis })));
+  const errors = runs.flatMap((run) => run.error_maps
+    .slice(0, runs.length <= 4 ? undefined : 1)
+    .map(({ variant, against, high }) =>
+      ({ high, name: within(run, `${variant} against ${against}`), axis: run.step_axis })));
+  return html("div", { class: "columns" },
+    chart("Loss", "The recorded loss of each variant.", losses, "step", "linear"),
+    chart("Error", "The largest relative L2 error of any tensor.", errors, "step", "log"));
+}
+
+function errorMap(run, { variant, against, tensors, rows }) {
+  const which = rows.length < tensors ? `The worst ${rows.length} of ${tensors} tensors` : "Tensors";
+  return section(`Error by tensor and step: ${variant} against ${against}`,
+    `${which}, in the order of recording. The colour is the relative L2 error.`,
+    heatMap(rows, run.step_axis));
+}
+
+// As in the terminal, a column whose name ends in _bytes is shown in KiB and so on.
+function table(title, rows) {
+  const keys = Object.keys(rows[0] ?? {}).filter((key) => rows.some((row) => row[key] !== null));
+  const cell = (key, value) => (key.endsWith("_bytes") ? bytes(value) : number(value));
+  return rows.length && section(title, "", html("div", { class: "wide" }, html("table", {},
+    html("tr", {}, keys.map((key) => html("th", {}, key.replace("_bytes", "").replaceAll("_", " ")))),
+    rows.map((row) => html("tr", {}, keys.map((key) => html("td", {}, cell(key, row[key]))))))));
+}
+
+function details(run) {
+  const byRank = (curves) => curves.map((curve) => ({ ...curve, axis: run.rank_axis }));
+  const { variant } = run.under_test;
+  return [
+    run.error_maps.map((map) => errorMap(run, map)),
+    html("div", { class: "columns" },
+      chart("Memory by rank", `Peaks in ${variant}; the kinds peak at different times.`,
+        byRank(run.memory_curves), "rank", "bytes"),
+      chart("Traffic by rank", `Bytes sent in ${variant} over the whole run.`,
+        byRank(run.traffic_curves), "rank", "bytes")),
+    table("Worst tensors", run.worst_errors),
+    table("Peak memory of a rank", run.memory),
+    table("Traffic of the busiest rank", run.traffic),
+    section("Origin", joined(run.started_at, `ranksim ${run.version} (build ${run.build})`,
+      run.blas, run.cpu, run.uuid)),
+  ];
+}
+
+document.title = `ranksim: ${several ? count(runs.length, "run") : `${runs[0].scenario}, ${runName(runs[0])}`}`;
+fill(document.querySelector("main"), {}, [
+  runs.map(verdict),
+  overSteps(),
+  several
+    ? runs.map((run) => html("details", {}, html("summary", {}, `Details of ${runName(run)}`), details(run)))
+    : details(runs[0]),
+]);

@@ -1,0 +1,200 @@
+/* The data of the HTML report, which page/report.js draws. Steps and ranks are cut into a bounded
+ * number of slices. A slice keeps its extremes, so a spike of one step still shows. */
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "arithmetic.h"
+#include "exports.h"
+#include "report_page.h"
+#include "summary.h"
+
+/* These bound the page's size. */
+enum { MOST_SLICES = 200, SLICES_IN_ALL = 640, MOST_MAP_ROWS = 96, MOST_PAIRS = 6 };
+
+typedef struct {
+    int64_t first, last, width;
+} axis;
+
+typedef struct {
+    rsi_db *db;
+    int64_t run;
+    axis steps, ranks;
+} reporter;
+
+/* NaN for a slice without values. A value that is not finite makes its slice's high infinite. */
+typedef struct {
+    double low[MOST_SLICES], high[MOST_SLICES];
+} extremes;
+
+static axis axis_over(int64_t first, int64_t last, int slices)
+{
+    last = rsi_max(first, last);
+    return (axis){first, last, (last - first) / slices + 1};
+}
+
+static int64_t slice_of(axis along, int64_t x)
+{
+    return (rsi_min(rsi_max(x, along.first), along.last) - along.first) / along.width;
+}
+
+static json_t *axis_json(axis along)
+{
+    return json_pack("{sI sI sI}", "first", (json_int_t)along.first, "last", (json_int_t)along.last,
+                     "width", (json_int_t)along.width);
+}
+
+/* Takes rows of (position, value). */
+static extremes extremes_of(rsi_db *db, sqlite3_stmt *rows, axis along)
+{
+    extremes found;
+    for (int i = 0; i < MOST_SLICES; i++)
+        found.low[i] = found.high[i] = NAN;
+    while (rsi_db_next(db, rows)) {
+        int64_t slice = slice_of(along, sqlite3_column_int64(rows, 0));
+        double value =
+            sqlite3_column_type(rows, 1) == SQLITE_NULL ? NAN : sqlite3_column_double(rows, 1);
+        if (isfinite(value))
+            found.low[slice] = fmin(found.low[slice], value);
+        found.high[slice] = fmax(found.high[slice], isfinite(value) ? value : INFINITY);
+    }
+    return found;
+}
+
+static json_t *slices_json(rsi_db *db, const double *values, axis along)
+{
+    json_t *list = json_array();
+    for (int64_t i = 0; i <= slice_of(along, along.last); i++)
+        rsi_json_add(db, list, isnan(values[i]) ? json_null() : rsi_json_number(values[i]));
+    return list;
+}
+
+/* One curve for each row of `names`; `values` is a query on the run and that name. */
+static json_t *curves_of(const reporter *r, const char *names, const char *values, axis along)
+{
+    json_t *curves = json_array();
+    sqlite3_stmt *row = rsi_db_query(r->db, names, "i", r->run);
+    while (rsi_db_next(r->db, row)) {
+        const char *name = rsi_text_at(row, 0);
+        extremes found = extremes_of(r->db, rsi_db_query(r->db, values, "is", r->run, name), along);
+        rsi_json_add(r->db, curves,
+                     json_pack("{so so so}", "name", rsi_json_text(name), "low",
+                               slices_json(r->db, found.low, along), "high",
+                               slices_json(r->db, found.high, along)));
+    }
+    return curves;
+}
+
+/* The largest error of any tensor by step, and a row for each of the worst tensors. */
+static json_t *error_map(const reporter *r, const char *variant, const char *against,
+                         int64_t most_rows)
+{
+    enum { SERIES, TENSOR, PLACE };
+    json_t *rows = json_array();
+    extremes overall = extremes_of(r->db, NULL, r->steps);
+    json_int_t tensors = 0;
+    sqlite3_stmt *row =
+        rsi_db_query(r->db,
+                     "SELECT id, substr(name, -80), row_number() OVER (ORDER BY rel_l2 DESC NULLS"
+                     " FIRST) FROM stored_series WHERE run = ? AND variant = ? AND against = ?"
+                     " ORDER BY id",
+                     "iss", r->run, variant, against);
+    for (; rsi_db_next(r->db, row); tensors++) {
+        extremes own = extremes_of(
+            r->db,
+            rsi_db_query(r->db,
+                         "SELECT step, rel_l2 FROM stored_error WHERE run = ? AND series = ?", "ii",
+                         r->run, (int64_t)sqlite3_column_int64(row, SERIES)),
+            r->steps);
+        for (int i = 0; i < MOST_SLICES; i++)
+            overall.high[i] = fmax(overall.high[i], own.high[i]);
+        if (sqlite3_column_int64(row, PLACE) <= most_rows)
+            rsi_json_add(r->db, rows,
+                         json_pack("{so so}", "name", rsi_json_text(rsi_text_at(row, TENSOR)),
+                                   "high", slices_json(r->db, own.high, r->steps)));
+    }
+    return json_pack("{so so sI so so}", "variant", rsi_json_text(variant), "against",
+                     rsi_json_text(against), "tensors", tensors, "high",
+                     slices_json(r->db, overall.high, r->steps), "rows", rows);
+}
+
+static json_t *error_maps(const reporter *r)
+{
+    json_t *maps = json_array();
+    sqlite3_stmt *pair =
+        rsi_db_query(r->db,
+                     "SELECT *, count(*) OVER () FROM (SELECT variant, against FROM worst_errors"
+                     " JOIN variants USING (run, variant) WHERE run = ? GROUP BY variant, against"
+                     " ORDER BY under_test DESC, position LIMIT ?)",
+                     "ii", r->run, (int64_t)MOST_PAIRS);
+    while (rsi_db_next(r->db, pair))
+        rsi_json_add(r->db, maps,
+                     error_map(r, rsi_text_at(pair, 0), rsi_text_at(pair, 1),
+                               MOST_MAP_ROWS / rsi_max(sqlite3_column_int64(pair, 2), 2)));
+    return maps;
+}
+
+#define UNDER_TEST                                                                                 \
+    " run = ?1 AND variant = (SELECT variant FROM variants WHERE run = ?1 AND under_test)"
+
+static json_t *run_data(rsi_db *db, int64_t run, int slices)
+{
+    json_t *data = rsi_summary_json(db, run);
+    bool from_set_up = rsi_db_integer(db,
+                                      "SELECT 1 FROM errors WHERE run = ?1 AND step = 0 UNION"
+                                      " ALL SELECT 1 FROM losses WHERE run = ?1 AND step = 0",
+                                      "i", run);
+    int64_t ranks = rsi_db_integer(db, "SELECT ranks FROM variants WHERE" UNDER_TEST, "i", run);
+    reporter r = {db, run, axis_over(from_set_up ? 0 : 1, rsi_integer_in(data, "steps"), slices),
+                  axis_over(0, ranks - 1, slices)};
+    rsi_json_put(db, data, "step_axis", axis_json(r.steps));
+    rsi_json_put(db, data, "rank_axis", axis_json(r.ranks));
+    rsi_json_put(db, data, "under_test",
+                 rsi_json_row(db, rsi_db_query(db,
+                                               "SELECT max(variant) AS variant FROM variants"
+                                               " WHERE" UNDER_TEST,
+                                               "i", run)));
+    rsi_json_put(db, data, "loss_curves",
+                 curves_of(&r,
+                           "SELECT variant FROM stored_series WHERE run = ? AND name = 'loss'"
+                           " AND shape = '[]' ORDER BY id",
+                           "SELECT step, loss FROM losses WHERE run = ? AND variant = ?", r.steps));
+    rsi_json_put(db, data, "error_maps", error_maps(&r));
+    rsi_json_put(db, data, "memory_curves",
+                 curves_of(&r,
+                           "SELECT column1 FROM (VALUES ('total'), ('parameters'), ('gradients'),"
+                           " ('optimizer'), ('activations'))"
+                           " WHERE EXISTS (SELECT 1 FROM memory WHERE" UNDER_TEST ")",
+                           "SELECT rank, CASE ?2 WHEN 'total' THEN total WHEN 'parameters' THEN"
+                           " parameters WHEN 'gradients' THEN gradients WHEN 'optimizer' THEN"
+                           " optimizer ELSE activations END FROM memory WHERE" UNDER_TEST,
+                           r.ranks));
+    rsi_json_put(db, data, "traffic_curves",
+                 curves_of(&r,
+                           "SELECT kind FROM traffic WHERE" UNDER_TEST " GROUP BY kind"
+                           " HAVING sum(wire_bytes) > 0 ORDER BY sum(wire_bytes) DESC",
+                           "SELECT rank, sum(wire_bytes) FROM traffic WHERE" UNDER_TEST
+                           " AND kind = ?2 GROUP BY rank",
+                           r.ranks));
+    return data;
+}
+
+void rsi_export_report(rsi_db *db, const int64_t *runs, int count, FILE *out)
+{
+    json_t *all = json_array();
+    for (int i = 0; i < count; i++)
+        rsi_json_add(db, all,
+                     run_data(db, runs[i], (int)rsi_min(MOST_SLICES, SLICES_IN_ALL / count)));
+    char *data = json_dumps(all, JSON_COMPACT | JSON_REAL_PRECISION(7));
+    json_decref(all);
+    if (!data)
+        rsi_out_of_memory(db->problem);
+    if (data && !db->problem->status) {
+        fputs(PAGE_BEFORE_DATA, out);
+        /* Only a '<' could end the script element, and in JSON it occurs only within strings. */
+        for (const char *c = data; *c; c++)
+            fprintf(out, *c == '<' ? "\\u%04x" : "%c", *c);
+        fputs(PAGE_AFTER_DATA, out);
+    }
+    free(data);
+}
