@@ -25,6 +25,12 @@ add_project_arguments(
   language: 'c',
 )
 
+# A subproject gets its parent's build type, by default unoptimised, and the kernels need
+# the vectoriser.
+if meson.is_subproject() and get_option('optimize_subproject')
+  add_project_arguments('-O3', language: 'c')
+endif
+
 # Clones are resolved before ThreadSanitizer has started, which crashes it.
 if get_option('vector_paths') and get_option('b_sanitize') != 'thread' and cc.links(
   '''__attribute__((target_clones("avx2", "default"))) static int f(void) { return 0; }
@@ -60,7 +66,59 @@ ranksim = executable(
   install: true,
 )
 
-criterion = dependency('criterion', required: get_option('tests'), include_type: 'system')
-if criterion.found() and not meson.is_subproject()
-  subdir('tests')
+libranksim = shared_library(
+  'ranksim',
+  link_whole: parts,
+  dependencies: all_dependencies,
+  gnu_symbol_visibility: 'hidden',
+  version: meson.project_version(),
+  install: true,
+)
+ranksim_dep = declare_dependency(
+  include_directories: public_headers,
+  link_with: libranksim,
+  dependencies: math,
+)
+meson.override_dependency('ranksim', ranksim_dep)
+meson.override_find_program('ranksim', ranksim)
+
+foreach layer : ['sim', 'ops', 'scenarios']
+  install_subdir(layer / 'include', install_dir: get_option('includedir'), strip_directory: true)
+endforeach
+
+# The file finds the prefix from its own place, so that an installed tree can be moved. Meson's
+# pkgconfig module can do that only from 0.63.
+pkgconfig_folder = get_option('libdir') / 'pkgconfig'
+pkgconfig_prefix = get_option('prefix')
+if not pkgconfig_folder.startswith('/')
+  pkgconfig_prefix = '${pcfiledir}'
+  foreach part : pkgconfig_folder.split('/')
+    pkgconfig_prefix = pkgconfig_prefix / '..'
+  endforeach
+endif
+configure_file(
+  input: 'scenarios/ranksim.pc.in',
+  output: 'ranksim.pc',
+  configuration: {
+    'PREFIX': pkgconfig_prefix,
+    'INCLUDEDIR': '${prefix}' / get_option('includedir'),
+    'LIBDIR': '${prefix}' / get_option('libdir'),
+    'VERSION': meson.project_version(),
+  },
+  install_dir: pkgconfig_folder,
+)
+
+install_man('docs/man/ranksim.1')
+install_data(
+  'scenarios/cli/completion.bash',
+  rename: 'ranksim',
+  install_dir: get_option('datadir') / 'bash-completion' / 'completions',
+)
+install_subdir('scenarios/examples', install_dir: get_option('datadir') / 'ranksim')
+
+if not meson.is_subproject()
+  criterion = dependency('criterion', required: get_option('tests'), include_type: 'system')
+  if criterion.found()
+    subdir('tests')
+  endif
 endif

@@ -1,0 +1,12 @@
+# These build and check what a user gets, with the user's tools.
+test(
+  'symbols',
+  find_program('symbols.sh'),
+  args: libranksim,
+  suite: 'external',
+)
+test('headers', find_program('headers.sh'), suite: 'external', timeout: 300)
+test('manual', find_program('manual.sh'), args: ranksim, suite: 'external')
+test('completion', find_program('completion.sh'), args: ranksim, suite: 'external')
+test('installed', find_program('installed.sh'), suite: 'external', timeout: 900)
+test('subproject', find_program('subproject.sh'), suite: 'external', timeout: 900)
