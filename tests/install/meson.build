@@ -1,10 +1,16 @@
+# Built here too, so that the linters and sanitizers see them.
+foreach name : ['tp_mlp', 'own_layer']
+  source = meson.project_source_root() / 'scenarios' / 'examples' / name + '.c'
+  test(
+    'example-' + name,
+    executable(name, source, dependencies: ranksim_dep),
+    args: ['verify', '--steps', '2', '--db', meson.current_build_dir() / name + '.db'],
+    env: test_environment,
+  )
+endforeach
+
 # These build and check what a user gets, with the user's tools.
-test(
-  'symbols',
-  find_program('symbols.sh'),
-  args: libranksim,
-  suite: 'external',
-)
+test('symbols', find_program('symbols.sh'), args: libranksim, suite: 'external')
 test('headers', find_program('headers.sh'), suite: 'external', timeout: 300)
 test('manual', find_program('manual.sh'), args: ranksim, suite: 'external')
 test('completion', find_program('completion.sh'), args: ranksim, suite: 'external')
