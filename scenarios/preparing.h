@@ -40,24 +40,30 @@ static inline double rounding_bound(rs_dtype dtype, double roundings, double ter
 }
 
 /* For variants that train. At the first step their weights are equal, so `bound` holds. After it
- * the weights have parted by rounding, and every later result has that error too.
+ * the weights have parted by rounding, and every later result has that error too. `gradient` is the
+ * size of a gradient's terms, where they may cancel, or else 0.
  *
- * Adam needs more. It moves a weight by about lr whatever the size of its gradient, so a gradient
- * that is within rounding of zero can send the two copies of a weight opposite ways. The
- * parameters, which `params` matches, may therefore differ by the whole distance that Adam can
- * cover; in f64, where eps is far above the rounding, by that share of it. */
+ * Adam moves a weight by about lr whatever the size of its gradient, so a gradient that is within
+ * rounding of zero can send the two copies of a weight opposite ways. The parameters, which
+ * `params` matches, may therefore differ by the whole distance that Adam can cover; in f64, where
+ * Adam's eps is far above the rounding, by that share of it. */
 static inline void compare_training(rs_scenario *s, rs_rank *r, const char *variant,
                                     const char *against, const char *params, double bound,
-                                    bool adam)
+                                    double gradient, bool adam)
 {
     const double adam_eps = 1e-8;
-    double steps = (double)rs_int(r, "steps");
-    double apart = adam ? 2 * rs_real(r, "lr") * steps * fmin(1, bound / adam_eps) : 0;
-    double later = fmin(sqrt(bound) / 2, 1000 * bound);
+    double steps = (double)rs_int(r, "steps"),
+           later = fmax(bound, fmin(sqrt(bound) / 2, 1000 * bound));
+    double stride = adam ? 2 * fmin(1, bound / adam_eps) : bound * gradient;
     rs_compare(s, variant, against, "*", bound, 0);
-    rs_compare_by(s, variant, against, "*", RS_AFTER_FIRST_STEP, fmax(bound, later), 0);
-    rs_compare(s, variant, against, params, bound * sqrt(steps), apart);
-    rs_compare_by(s, variant, against, "loss", RS_MEAN_OVER_STEPS, bound / 4, 0);
+    rs_compare_by(s, variant, against, "*", RS_AFTER_FIRST_STEP, later, 0);
+    if (gradient > 0) {
+        rs_compare(s, variant, against, "@(*.grad|grad_norm)", bound, bound * gradient);
+        rs_compare_by(s, variant, against, "@(*.grad|grad_norm)", RS_AFTER_FIRST_STEP, later,
+                      later * gradient);
+    }
+    rs_compare(s, variant, against, params, bound * sqrt(steps), rs_real(r, "lr") * steps * stride);
+    rs_compare_by(s, variant, against, "loss", RS_MEAN_OVER_STEPS, later / 8, 0);
 }
 
 #endif

@@ -99,6 +99,16 @@ rs_tensor *rsi_zeros(rs_rank *rank, rs_dtype dtype, rs_shape shape, rs_memory_ki
     return x;
 }
 
+rs_tensor *rsi_evicted(rs_rank *rank, rs_dtype dtype, rs_shape shape, rs_memory_kind kind)
+{
+    rs_tensor *none = rsi_count_as(rs_empty(rank, dtype, RS_SHAPE(0)), kind);
+    rsi_evict(none);
+    rs_tensor *x = rsi_view(none, 0, shape);
+    if (x)
+        x->storage->bytes = rsi_bytes_of(x);
+    return x;
+}
+
 rs_tensor *rsi_view_as(const rs_tensor *x, int64_t first_byte, rs_dtype dtype, rs_shape shape)
 {
     rs_tensor *view = x ? new_handle(x->rank, dtype, shape) : NULL;

@@ -92,6 +92,9 @@ void rsi_rebind(rs_tensor *x, const rs_tensor *to);
 
 rs_tensor *rsi_zeros(rs_rank *rank, rs_dtype dtype, rs_shape shape, rs_memory_kind kind);
 
+/* A tensor that starts out evicted. */
+rs_tensor *rsi_evicted(rs_rank *rank, rs_dtype dtype, rs_shape shape, rs_memory_kind kind);
+
 /* ---- storage.c ---- */
 
 rsi_storage *rsi_storage_new(rsi_context *context, int64_t bytes);

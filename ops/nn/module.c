@@ -64,7 +64,7 @@ void *rs_module_state(const rs_module *module)
     return module ? module->state : NULL;
 }
 
-rs_tensor *rsi_name_param(rs_tensor *x, const char *prefix, const char *name)
+static rs_tensor *name_param(rs_tensor *x, const char *prefix, const char *name)
 {
     if (x)
         x->name = joined_name(x->rank, prefix, name);
@@ -94,7 +94,14 @@ rs_tensor *rs_add_param(rs_module *module, const char *name, rs_tensor *value)
     if (!name || !value)
         return rsi_refuse(module->rank, "add_param: the name or the value is NULL");
     rs_tensor *param = rsi_count_as(rs_requires_grad(rs_detach(value)), RS_MEMORY_PARAMETERS);
-    return adopt(module, rsi_name_param(param, module->name, name));
+    return adopt(module, name_param(param, module->name, name));
+}
+
+rs_tensor *rsi_add_piece(rs_module *module, rs_tensor *piece, const rs_tensor *whole, int64_t first)
+{
+    piece = rs_as_flat_piece(piece, whole, first);
+    return adopt(module,
+                 name_param(whole->node ? rs_requires_grad(piece) : piece, "", whole->name));
 }
 
 rs_tensor *rs_share_param(rs_module *module, rs_tensor *param)
@@ -123,6 +130,25 @@ rs_module *rs_add_child(rs_module *module, rs_module *child)
     return rs_rank_status(module->rank) ? NULL : child;
 }
 
+rs_tensor *rsi_enter_module(rs_module *module, rs_tensor *x)
+{
+    for (int i = 0; i < module->own_params.count; i++) {
+        const rs_tensor *param = module->own_params.items[i];
+        if (param->before_use)
+            param->before_use(param->before_use_arg);
+    }
+    return module->wrapping && module->wrapping->enter
+               ? module->wrapping->enter(module->wrapping_arg, x)
+               : x;
+}
+
+rs_tensor *rsi_leave_module(rs_module *module, rs_tensor *y)
+{
+    return module->wrapping && module->wrapping->leave
+               ? module->wrapping->leave(module->wrapping_arg, y)
+               : y;
+}
+
 rs_tensor *rs_forward(rs_module *module, rs_tensor *x)
 {
     rsi_context *context = rsi_healthy_context(module ? module->rank : NULL);
@@ -136,12 +162,8 @@ rs_tensor *rs_forward(rs_module *module, rs_tensor *x)
                           MOST_NESTED_SCOPES);
 
     rs_scope_begin(module->rank);
-    for (int i = 0; i < module->own_params.count; i++) {
-        const rs_tensor *param = module->own_params.items[i];
-        if (param->before_use)
-            param->before_use(param->before_use_arg);
-    }
-    rs_tensor *y = rs_scope_end(module->rank, module->forward(module, x));
+    rs_tensor *y = module->forward(module, rsi_enter_module(module, x));
+    y = rs_scope_end(module->rank, rsi_leave_module(module, y));
     if (!y)
         return rsi_refuse(module->rank, "forward of \"%s\" returned NULL", module->name);
     if (context->observe && *module->name)
@@ -196,6 +218,14 @@ void rs_set_training(rs_module *module, bool training)
         module->training = training;
     for (int i = 0; i < rs_child_count(module); i++)
         rs_set_training(rs_child_at(module, i), training);
+}
+
+void rsi_set_grad_sync(rs_module *module, bool sync)
+{
+    if (module)
+        module->no_sync = !sync;
+    for (int i = 0; i < rs_child_count(module); i++)
+        rsi_set_grad_sync(rs_child_at(module, i), sync);
 }
 
 bool rs_is_training(const rs_module *module)

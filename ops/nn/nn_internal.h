@@ -12,6 +12,15 @@ typedef struct {
     void **items;
 } rsi_list;
 
+/* What a data-parallel wrapper does around a module's forward; either may be NULL. `x` is NULL for
+ * a model. */
+typedef struct {
+    rs_tensor *(*enter)(void *arg, rs_tensor *x);
+    rs_tensor *(*leave)(void *arg, rs_tensor *y);
+} rsi_wrapping;
+
+typedef struct rsi_model rsi_model;
+
 struct rs_module {
     rsi_owned owned;
     rs_rank *rank;
@@ -20,12 +29,32 @@ struct rs_module {
     void *state;
     bool training, has_parent;
     rsi_list params, own_params, children;
+    rsi_model *model; /* if it is one */
+
+    const rsi_wrapping *wrapping;
+    void *wrapping_arg;
+    bool no_sync, fsdp_unit;
+    rs_module *inner;      /* the module whose pieces this one holds */
+    rs_group *shard_group; /* over which its parameters are pieces */
 };
 
-bool rsi_list_append(rs_rank *rank, rsi_list *list, void *item);
+/* The two ends of a forward. Each returns the tensor to go on with. */
+rs_tensor *rsi_enter_module(rs_module *module, rs_tensor *x);
+rs_tensor *rsi_leave_module(rs_module *module, rs_tensor *y);
 
-/* Makes a scope-owned handle a parameter with this full name. Returns it. */
-rs_tensor *rsi_name_param(rs_tensor *x, const char *prefix, const char *name);
+void rsi_set_grad_sync(rs_module *module, bool sync);
+
+/* Registers the 1-D `piece` as the stretch of `whole` from `first`, under its name, frozen if it
+ * is. */
+rs_tensor *rsi_add_piece(rs_module *module, rs_tensor *piece, const rs_tensor *whole,
+                         int64_t first);
+
+/* ---- clip.c ---- */
+
+double rsi_clip_factor(double norm, double max_norm);
+void rsi_scale_grads(rs_module *module, double factor);
+
+bool rsi_list_append(rs_rank *rank, rsi_list *list, void *item);
 
 /* ---- layers.c: the parameters of plain layers, which their parallel twins share ---- */
 

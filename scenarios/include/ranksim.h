@@ -3,10 +3,12 @@
 #define RANKSIM_H
 
 #include <ranksim/collective.h>
+#include <ranksim/data_parallel.h>
 #include <ranksim/depth_parallel.h>
 #include <ranksim/optim.h>
 #include <ranksim/scenario.h>
 #include <ranksim/sharded.h>
 #include <ranksim/tensor_parallel.h>
+#include <ranksim/training.h>
 
 #endif

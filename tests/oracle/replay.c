@@ -124,3 +124,8 @@ Test(oracle, matmul)
 {
     replay_all("matmul", 3);
 }
+
+Test(oracle, data_parallel)
+{
+    replay_all("data-parallel", 2);
+}

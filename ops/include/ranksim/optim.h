@@ -27,6 +27,11 @@ RS_API void rs_optim_set(rs_optim *optim, rs_hyper hyper, double value);
 RS_API void rs_optim_step(rs_optim *optim);
 RS_API void rs_zero_grad(rs_optim *optim);
 
+/* The norm of all the module's gradients; for FSDP's module, of all members' pieces. Clipping
+ * scales them down to `max_norm` if they are above it, and returns the norm that they had. */
+RS_API double rs_grad_norm(rs_module *module);
+RS_API double rs_clip_grad_norm(rs_module *module, double max_norm);
+
 /* A module that holds what this rank updates: whole parameters, or its pieces of them. */
 RS_API rs_module *rs_optim_params(const rs_optim *optim);
 

@@ -30,6 +30,13 @@
         "view-" name, "view", "--ranks 2 --dtype f32 --seed 1024 --rule colossal " options, "", "" \
     }
 
+/* MMEngine's test_model_wrapper.py. */
+#define WRAPPER(wrapper, name, step)                                                               \
+    {                                                                                              \
+        "mmengine-" wrapper "-" name, "model-wrapper",                                             \
+            "--ranks 2 --wrapper " wrapper " --step " step, "", ""                                 \
+    }
+
 const rsi_suite_case rsi_suite_cases[] = {
     {"conv3d-depth-parallel", "conv3d",
      "--ranks 4 --dtype bf16 --kernel 3 --stride 4 --lr 1e-5 --async --seed 1234",
@@ -52,6 +59,17 @@ const rsi_suite_case rsi_suite_cases[] = {
     VIEW("fallback", "--shape 4x4 --shard-dim 0 --to -1x2x2x2 --expect replicated"),
     VIEW("backward", "--shape 8x2 --shard-dim -1 --to 2x2x-1 --expect replicated"),
     VIEW("errors", "--shape 8x2 --shard-dim 0 --to 8x-1 --errors --expect sharded"),
+
+    WRAPPER("ddp", "train", "train"),
+    WRAPPER("ddp", "val", "val"),
+    WRAPPER("ddp", "test", "test"),
+    WRAPPER("separate", "init", "none"),
+    WRAPPER("separate", "train", "train"),
+    WRAPPER("separate", "val", "val"),
+    WRAPPER("separate", "test", "test"),
+    WRAPPER("fsdp", "train", "train"),
+    WRAPPER("fsdp", "val", "val"),
+    WRAPPER("fsdp", "test", "test"),
 
 };
 

@@ -1,0 +1,172 @@
+/* MMEngine's OptimWrapper and AmpOptimWrapper, with PyTorch's GradScaler. */
+#include <float.h>
+#include <math.h>
+#include <ranksim/training.h>
+
+#include "nn_internal.h"
+
+struct rs_optim_wrapper {
+    rs_optim *optim;
+    int64_t accumulate, total, losses;
+    double max_norm, limit;
+    bool autocasts, scales;
+    rs_dtype autocast_dtype;
+    double scale;
+    int64_t growth_interval, good_updates;
+    void (*before_step)(void *arg);
+    void *before_step_arg;
+    rs_update_outcome outcome;
+    double norm;
+};
+
+rs_optim_wrapper *rs_optim_wrapper_new(rs_optim *optim, int64_t accumulate, int64_t total)
+{
+    if (!optim)
+        return NULL;
+    if (accumulate < 1 || total < 0)
+        return rsi_refuse(optim->rank,
+                          "optim_wrapper: it accumulates 1 loss or more, of a total of 0 or more");
+    rs_optim_wrapper *wrapper = rs_scope_alloc(optim->rank, sizeof *wrapper);
+    if (wrapper)
+        *wrapper = (rs_optim_wrapper){optim, accumulate, total, .scale = 1, .norm = NAN};
+    return wrapper;
+}
+
+static bool accepts(const rs_optim_wrapper *wrapper, bool valid, const char *need)
+{
+    return wrapper && (valid || rsi_refuse(wrapper->optim->rank, "optim_wrapper: %s", need));
+}
+
+void rs_wrapper_clip_norm(rs_optim_wrapper *wrapper, double max_norm)
+{
+    if (accepts(wrapper, max_norm >= 0, "the norm to clip to is negative"))
+        wrapper->max_norm = max_norm;
+}
+
+void rs_wrapper_clip_value(rs_optim_wrapper *wrapper, double limit)
+{
+    if (accepts(wrapper, limit >= 0, "the value to clip to is negative"))
+        wrapper->limit = limit;
+}
+
+void rs_wrapper_autocast(rs_optim_wrapper *wrapper, rs_dtype dtype)
+{
+    if (accepts(wrapper, rs_dtype_is_float(dtype), "autocast needs a float type")) {
+        wrapper->autocasts = true;
+        wrapper->autocast_dtype = dtype;
+    }
+}
+
+void rs_wrapper_scale_loss(rs_optim_wrapper *wrapper, double scale, int64_t growth_interval)
+{
+    if (accepts(wrapper, scale > 0 && scale <= FLT_MAX && growth_interval >= 0,
+                "the loss scale must be a positive f32, and its interval 0 or more")) {
+        wrapper->scales = true;
+        wrapper->scale = scale;
+        wrapper->growth_interval = growth_interval;
+    }
+}
+
+void rs_wrapper_before_step(rs_optim_wrapper *wrapper, void (*hook)(void *arg), void *arg)
+{
+    if (wrapper) {
+        wrapper->before_step = hook;
+        wrapper->before_step_arg = arg;
+    }
+}
+
+static bool ends_window(const rs_optim_wrapper *wrapper, int64_t losses)
+{
+    return losses % wrapper->accumulate == 0 || losses == wrapper->total;
+}
+
+void rs_wrapper_begin(rs_optim_wrapper *wrapper, rs_module *model)
+{
+    if (!wrapper)
+        return;
+    rsi_set_grad_sync(model, ends_window(wrapper, wrapper->losses + 1));
+    if (wrapper->autocasts)
+        rs_autocast_begin(wrapper->optim->rank, wrapper->autocast_dtype);
+}
+
+void rs_wrapper_end(rs_optim_wrapper *wrapper, rs_module *model)
+{
+    rsi_set_grad_sync(model, true);
+    if (wrapper && wrapper->autocasts)
+        rs_autocast_end(wrapper->optim->rank);
+}
+
+/* How many losses the present window has: fewer in the last, if the total is known. */
+static int64_t window_length(const rs_optim_wrapper *wrapper)
+{
+    int64_t remainder = wrapper->total % wrapper->accumulate;
+    return wrapper->total && wrapper->losses >= wrapper->total - remainder ? remainder
+                                                                           : wrapper->accumulate;
+}
+
+static void adjust_scale(rs_optim_wrapper *wrapper, bool overflowed)
+{
+    wrapper->good_updates = overflowed ? 0 : wrapper->good_updates + 1;
+    if (wrapper->growth_interval == 0)
+        return;
+    if (overflowed)
+        wrapper->scale /= 2;
+    if (wrapper->good_updates == wrapper->growth_interval) {
+        wrapper->scale *= wrapper->scale * 2 <= FLT_MAX ? 2 : 1;
+        wrapper->good_updates = 0;
+    }
+}
+
+/* Ranks agree on an overflow because they agree on the norm: DDP has averaged their gradients, and
+ * under FSDP the norm is over all shards. */
+static rs_update_outcome update(rs_optim_wrapper *wrapper)
+{
+    rs_module *params = wrapper->optim->params;
+    rsi_scale_grads(params, 1 / wrapper->scale);
+    if (wrapper->scales || wrapper->max_norm > 0)
+        wrapper->norm = rs_grad_norm(params);
+    bool overflowed = wrapper->scales && !isfinite(wrapper->norm);
+    if (!overflowed) {
+        rsi_scale_grads(params, rsi_clip_factor(wrapper->norm, wrapper->max_norm));
+        for (int i = 0; wrapper->limit > 0 && i < rs_param_count(params); i++)
+            if (rs_has_grad(rs_param_at(params, i)))
+                rs_clamp_(rs_grad(rs_param_at(params, i)), -wrapper->limit, wrapper->limit);
+        if (wrapper->before_step && !rs_rank_status(params->rank))
+            wrapper->before_step(wrapper->before_step_arg);
+        rs_optim_step(wrapper->optim);
+    }
+    adjust_scale(wrapper, overflowed);
+    rs_zero_grad(wrapper->optim);
+    return overflowed ? RS_SKIPPED : RS_UPDATED;
+}
+
+void rs_update_params(rs_optim_wrapper *wrapper, rs_tensor *loss)
+{
+    if (!accepts(wrapper, loss, "the loss is NULL") ||
+        !accepts(wrapper, !wrapper->total || wrapper->losses < wrapper->total,
+                 "there are more losses than its total"))
+        return;
+    rs_scope_begin(loss->rank);
+    loss = rs_mul_scalar(loss, 1.0 / (double)window_length(wrapper));
+    rs_backward(wrapper->scales
+                    ? rs_mul_scalar(rs_cast(loss, rs_dtype_wide(rs_dtype_of(loss))), wrapper->scale)
+                    : loss);
+    wrapper->norm = NAN;
+    wrapper->outcome = ends_window(wrapper, ++wrapper->losses) ? update(wrapper) : RS_ACCUMULATED;
+    rs_scope_end(wrapper->optim->rank, NULL);
+}
+
+rs_update_outcome rs_wrapper_outcome(const rs_optim_wrapper *wrapper)
+{
+    return wrapper ? wrapper->outcome : RS_ACCUMULATED;
+}
+
+double rs_wrapper_grad_norm(const rs_optim_wrapper *wrapper)
+{
+    return wrapper ? wrapper->norm : NAN;
+}
+
+double rs_wrapper_loss_scale(const rs_optim_wrapper *wrapper)
+{
+    return wrapper ? wrapper->scale : NAN;
+}

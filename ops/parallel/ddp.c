@@ -1,0 +1,208 @@
+/* Distributed data parallelism (Li et al. 2020).
+ *
+ * Parameters are made equal once. They then stay equal only because every member applies the same
+ * update to the same averaged gradient. Gradients live in flat buckets, so that one all-reduce
+ * serves many, and a bucket is sent as soon as backward has filled it. Buckets go strictly in
+ * order, because collectives match by order: one that fills early waits for those before it. */
+#include "replicas.h"
+
+enum { FIRST_BUCKET_BYTES = 1 << 20, BUCKET_BYTES = 25 << 20 };
+
+typedef struct ddp ddp;
+
+typedef struct {
+    rs_tensor *flat;
+    int size, missing; /* parameters: all of them, and those not yet filled in */
+    const char *name;  /* of the first */
+    rs_work *work;
+} bucket;
+
+typedef struct {
+    ddp *owner;
+    rs_tensor *param, *slot;
+    bucket *bucket;
+    bool filled;
+} member;
+
+struct ddp {
+    rs_module *module;
+    rs_group *group;
+    bool find_unused, reducing; /* the latter during a backward that synchronises */
+    int count, bucket_count, buckets_sent;
+    member *members;
+    int32_t *used; /* by member: whether it has had a gradient since the last reduction */
+    bucket *buckets;
+};
+
+static void send_full_buckets(ddp *d)
+{
+    for (; d->buckets_sent < d->bucket_count && d->buckets[d->buckets_sent].missing == 0;
+         d->buckets_sent++) {
+        bucket *b = &d->buckets[d->buckets_sent];
+        rs_label(d->module->rank, b->name);
+        b->work = rs_all_reduce_async(b->flat, d->group, RS_SUM);
+    }
+}
+
+/* Scaling comes before the sum, as in PyTorch, which keeps a 16-bit sum in range. */
+static void fill_slot(member *m)
+{
+    if (rs_has_grad(m->param)) {
+        rsi_map_into(m->slot, RSI_MAP_AFFINE, rs_grad(m->param), NULL,
+                     1.0 / rs_group_size(m->owner->group), -0.0, "ddp");
+        rs_set_grad(m->param, m->slot);
+    } else {
+        rs_fill_(m->slot, 0);
+    }
+    m->filled = true;
+    m->bucket->missing--;
+    send_full_buckets(m->owner);
+}
+
+static void on_gradient(void *arg)
+{
+    member *m = arg;
+    m->owner->used[m - m->owner->members] = true;
+    if (m->owner->reducing)
+        fill_slot(m);
+}
+
+static void refuse_unused(const ddp *d)
+{
+    char names[320] = "";
+    for (int i = d->count - 1; i >= 0; i--)
+        if (!d->members[i].filled)
+            rsi_append(names, sizeof names, "%s%s", *names ? ", " : "", d->members[i].param->name);
+    if (*names)
+        rsi_refuse(d->module->rank,
+                   "ddp: backward gave no gradient to %s; if that is meant, turn on find_unused",
+                   names);
+}
+
+static void finish(void *arg)
+{
+    ddp *d = arg;
+    if (!d->find_unused)
+        refuse_unused(d);
+    for (int i = 0; i < d->count; i++)
+        if (!d->members[i].filled)
+            fill_slot(&d->members[i]);
+    if (d->find_unused) {
+        rs_label(d->module->rank, "used parameters");
+        rs_bus_all_reduce(d->group, d->used, d->used, d->count, RS_I32, RS_MAX, NULL);
+    }
+    for (int i = 0; i < d->bucket_count; i++)
+        rs_wait(d->buckets[i].work);
+    /* One that nobody used keeps its lack of a gradient, so that optimizers skip it. */
+    for (int i = 0; i < d->count; i++) {
+        if (d->used[i])
+            rs_set_grad(d->members[i].param, d->members[i].slot);
+        d->used[i] = false;
+    }
+    d->reducing = false;
+}
+
+static void begin_reducing(void *arg)
+{
+    ddp *d = arg;
+    if (d->reducing)
+        return;
+    d->reducing = true;
+    d->buckets_sent = 0;
+    for (int i = 0; i < d->count; i++)
+        d->members[i].filled = false;
+    for (int i = 0; i < d->bucket_count; i++) {
+        d->buckets[i].missing = d->buckets[i].size;
+        d->buckets[i].work = NULL;
+    }
+    rs_after_backward(d->module->rank, finish, d);
+}
+
+/* Whether to synchronise is decided here, at forward, as in PyTorch. */
+static rs_tensor *leave(void *arg, rs_tensor *y)
+{
+    ddp *d = arg;
+    return d->module->no_sync ? y : rsi_before_backward(y, begin_reducing, d);
+}
+
+/* Takes members from `first` until the bucket has `bytes`, and returns the next. */
+static int make_bucket(ddp *d, int first, int64_t bytes)
+{
+    const rs_tensor *lead = d->members[first].param;
+    int end = first;
+    int64_t elements = 0;
+    while (end < d->count && d->members[end].param->dtype == lead->dtype &&
+           elements * rs_dtype_size(lead->dtype) < bytes)
+        elements += d->members[end++].param->numel;
+
+    bucket *b = &d->buckets[d->bucket_count++];
+    *b = (bucket){rsi_zeros(lead->rank, lead->dtype, RS_SHAPE(elements), RS_MEMORY_GRADIENTS),
+                  end - first, .name = lead->name};
+    for (int64_t i = first, at = 0; i < end; at += d->members[i++].param->numel) {
+        d->members[i].bucket = b;
+        d->members[i].slot = rsi_view(b->flat, at, d->members[i].param->shape);
+    }
+    return end;
+}
+
+rs_module *rs_ddp_with(rs_module *module, rs_group *group, int64_t bucket_bytes, bool find_unused)
+{
+    static const rsi_wrapping wrapping = {NULL, leave};
+    if (!rsi_check_replicas("ddp", module, group))
+        return NULL;
+    if (bucket_bytes < 0)
+        return rsi_refuse(module->rank, "ddp: the bucket size is negative");
+    int64_t params = rs_param_count(module);
+    ddp *d = rs_scope_alloc(module->rank, sizeof *d);
+    if (d)
+        *d = (ddp){module,
+                   group,
+                   find_unused,
+                   .members = rs_scope_alloc(module->rank, params * (int64_t)sizeof(member)),
+                   .used = rs_scope_alloc(module->rank, params * (int64_t)sizeof(int32_t)),
+                   .buckets = rs_scope_alloc(module->rank, params * (int64_t)sizeof(bucket))};
+    if (!d || rs_rank_status(module->rank))
+        return NULL;
+
+    /* Backward reaches the last parameters first. */
+    for (int i = (int)params - 1; i >= 0; i--) {
+        rs_tensor *param = rs_param_at(module, i);
+        rs_label(module->rank, param->name);
+        rs_broadcast(param, group, 0);
+        if (param->node) {
+            d->members[d->count] = (member){d, param};
+            rs_on_grad(param, on_gradient, &d->members[d->count++]);
+        }
+    }
+    for (int next = 0; next < d->count;)
+        next = make_bucket(d, next,
+                           bucket_bytes ? bucket_bytes
+                           : next == 0  ? FIRST_BUCKET_BYTES
+                                        : BUCKET_BYTES);
+    module->wrapping = &wrapping;
+    module->wrapping_arg = d;
+    return rs_rank_status(module->rank) ? NULL : module;
+}
+
+rs_module *rs_ddp(rs_module *module, rs_group *group)
+{
+    return rs_ddp_with(module, group, 0, false);
+}
+
+static bool is_trainable(const rs_module *module)
+{
+    for (int i = 0; i < rs_param_count(module); i++)
+        if (rs_param_at(module, i)->node)
+            return true;
+    return false;
+}
+
+rs_module *rs_separate_ddp(rs_module *module, rs_group *group, int64_t bucket_bytes,
+                           bool find_unused)
+{
+    for (int i = 0; i < rs_child_count(module); i++)
+        if (is_trainable(rs_child_at(module, i)) &&
+            !rs_ddp_with(rs_child_at(module, i), group, bucket_bytes, find_unused))
+            return NULL;
+    return module;
+}
