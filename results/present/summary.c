@@ -37,6 +37,7 @@ static const char MEMORY[] =
 static const char MEMORY_BY_RANK[] =
     "SELECT variant, CASE WHEN count(*) = 1 THEN '' || min(rank)"
     "  WHEN count(*) = max(rank) - min(rank) + 1 THEN min(rank) || '-' || max(rank)"
+    "  WHEN count(*) <= 4 THEN group_concat(rank)"
     "  ELSE min(rank) || ' and ' || (count(*) - 1) || ' more' END AS ranks,"
     " parameters AS parameters_bytes, gradients AS gradients_bytes, optimizer AS optimizer_bytes,"
     " activations AS activations_bytes, total AS total_bytes FROM memory m WHERE run = ?1"
@@ -63,12 +64,21 @@ const char *rsi_conclusion(const char *verdict, const char *finding)
     return strcmp(finding, "precision") == 0 ? "right but losing precision" : "wrong";
 }
 
+/* Whether verify's referee judged the run. */
+static bool was_verified(const json_t *facts)
+{
+    const char *mode = rsi_text_in(facts, "mode");
+    return strcmp(mode, "verify") == 0 ||
+           (strcmp(mode, "torchrun") == 0 &&
+            json_is_true(json_object_get(json_object_get(facts, "options"), "reference")));
+}
+
 json_t *rsi_run_json(rsi_db *db, int64_t run)
 {
     json_t *facts =
         rsi_json_row(db, rsi_db_query(db, "SELECT id AS run, * FROM runs WHERE id = ?", "i", run));
     json_object_del(facts, "id");
-    if (strcmp(rsi_text_in(facts, "mode"), "verify") == 0)
+    if (was_verified(facts))
         rsi_json_put(db, facts, "conclusion",
                      json_string(rsi_conclusion(rsi_text_in(facts, "verdict"),
                                                 rsi_text_in(facts, "finding"))));
@@ -158,12 +168,11 @@ void rsi_print_summary(rsi_db *db, rsi_screen screen, int64_t run, bool whole)
     print_headline(screen, facts);
     if (whole)
         print_origin(screen.out, facts);
+    bool failed_verify = was_verified(facts) && strcmp(rsi_text_in(facts, "verdict"), "fail") == 0;
     json_decref(facts);
     print_findings(db, screen, run, whole ? INT32_MAX : 3);
     /* A failed verify has said where the trouble starts; its consequences would only distract. */
-    if (!whole &&
-        rsi_db_integer(db, "SELECT mode = 'verify' AND verdict = 'fail' FROM runs WHERE id = ?",
-                       "i", run))
+    if (!whole && failed_verify)
         return;
     rsi_print_table(db, screen, rsi_db_query(db, LOSSES, "i", run), RSI_AS_TEXT, "Loss");
     if (whole)

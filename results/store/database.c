@@ -292,6 +292,7 @@ bool rsi_db_commit(rsi_db *db)
         return true;
     if (db->handle)
         sqlite3_exec(db->handle, "ROLLBACK", NULL, NULL, NULL);
+    db->written = false; /* the schema may have gone with it */
     return false;
 }
 
