@@ -59,19 +59,26 @@ static void add_options(rsi_cli *cli)
         rsi_add_option(cli, TORCHRUN_OPTIONS[i]);
 }
 
-/* -m takes no value in torchrun. Words after the first that names a file are the script's. */
-static void respell_module_switch(rsi_cli *cli)
+static void replace_word(char **words, int count, const char *old, char *with)
+{
+    for (int i = 0; i < count; i++)
+        if (words[i] == old)
+            words[i] = with;
+}
+
+/* The parser's short options take a value, and torchrun's -m takes none. So it is spelled out, and
+ * put back if it turns out to be one of the script's arguments. */
+static bool read_arguments(rsi_cli *cli)
 {
     static char spelled_out[] = "--module";
-    for (int i = 1; i < cli->argc && strcmp(cli->argv[i], spelled_out) != 0; i++) {
-        const char *dot = strrchr(cli->argv[i], '.');
-        if (dot && strcmp(dot, ".py") == 0)
-            return;
-        if (strcmp(cli->argv[i], "-m") == 0) {
-            cli->argv[i] = spelled_out;
-            return;
-        }
-    }
+    char *letter = NULL;
+    for (int i = 1; i < cli->argc && !letter; i++)
+        letter = strcmp(cli->argv[i], "-m") == 0 ? cli->argv[i] : NULL;
+    replace_word(cli->argv, cli->argc, letter, spelled_out);
+    cli->arguments.stop_at_word = true;
+    bool fine = rsi_read_arguments(cli, 1, INT_MAX);
+    replace_word(cli->arguments.words, cli->arguments.word_count, spelled_out, letter);
+    return fine;
 }
 
 static bool settle_ranks(rsi_cli *cli)
@@ -180,10 +187,7 @@ static int torchrun(rsi_cli *cli)
     add_options(cli);
     const rsi_options defaults = *cli->options;
     python_side side;
-    respell_module_switch(cli);
-    cli->arguments.stop_at_word = true;
-    if (!rsi_read_arguments(cli, 1, INT_MAX) || !settle_ranks(cli) ||
-        !find_python_side(&side, &cli->problem))
+    if (!read_arguments(cli) || !settle_ranks(cli) || !find_python_side(&side, &cli->problem))
         return RSI_EXIT_PASSED;
 
     size_t size;

@@ -1,0 +1,11 @@
+foreach topic : ['gloo', 'mistakes', 'records', 'process', 'command']
+  test(
+    'torch-' + topic,
+    find_program('run.sh'),
+    args: 'test_' + topic,
+    env: {'RANKSIM_PROGRAM': ranksim.full_path()},
+    depends: [ranksim, ranksim_core],
+    suite: 'external',
+    timeout: 900,
+  )
+endforeach

@@ -116,12 +116,15 @@ class Group(dist.ProcessGroup):
         return work.post("rs_bus_broadcast", self._handle, data, _count(*tensors), work.dtype, root)
 
     def allreduce(self, tensors: Tensor | Tensors, opts: Any = None) -> Work:
-        work, tensors = self._work("all_reduce", opts), _listed(tensors)
+        return self._all_reduce(self._work("all_reduce", opts), _listed(tensors), opts)
+
+    def allreduce_coalesced(self, tensors: Tensors, opts: Any = None) -> Work:
+        return self._all_reduce(self._work("all_reduce_coalesced", opts), tensors, opts)
+
+    def _all_reduce(self, work: Work, tensors: Tensors, opts: Any) -> Work:
         data = work.write(tensors)
         values = (data, data, _count(*tensors), work.dtype, work.op(_op_of(opts)))
         return work.post("rs_bus_all_reduce", self._handle, *values)
-
-    allreduce_coalesced = allreduce
 
     def reduce(self, tensors: Tensors, opts: Any) -> Work:
         work = self._work("reduce", opts)
@@ -201,7 +204,7 @@ class Group(dist.ProcessGroup):
         if not len(outputs) == len(inputs) == self.size():
             raise ValueError(f"all_to_all: each list needs {self.size()} tensors")
         sent, received = [_count(t) for t in inputs], [_count(t) for t in outputs]
-        return self._exchange(outputs, inputs, received, sent, opts)
+        return self._exchange(self._work("all_to_all", opts), outputs, inputs, received, sent)
 
     def all_to_all_single(
         self,
@@ -213,12 +216,12 @@ class Group(dist.ProcessGroup):
     ) -> Work:
         received = self._split_counts(output, output_rows)
         sent = self._split_counts(given, given_rows)
-        return self._exchange([output], [given], received, sent, opts)
+        work = self._work("all_to_all_single", opts)
+        return self._exchange(work, [output], [given], received, sent)
 
     def _exchange(
-        self, outputs: Tensors, inputs: Tensors, received: list[int], sent: list[int], opts: Any
+        self, work: Work, outputs: Tensors, inputs: Tensors, received: list[int], sent: list[int]
     ) -> Work:
-        work = self._work("all_to_all", opts)
         values = (work.read(inputs), work.write(outputs), _counts(sent), _counts(received))
         return work.post("rs_bus_all_to_all_v", self._handle, *values, work.dtype)
 

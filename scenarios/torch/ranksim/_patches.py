@@ -1,11 +1,14 @@
 """Where PyTorch and Python are changed so that a thread can stand in for a process."""
 
 import atexit
+import collections
 import contextlib
 import functools
+import importlib
 import os
 import signal
 import sys
+import threading
 from collections.abc import Callable, Iterator
 from datetime import timedelta
 from typing import Any
@@ -17,7 +20,7 @@ from torch.distributed import distributed_c10d as c10d
 from torch.distributed.device_mesh import DeviceMesh
 
 from ._group import BACKEND, Group
-from ._rank import Rank, running_rank
+from ._rank import Rank, Stopped, running_rank
 from ._sources import is_users_frame
 
 Function = Callable[..., Any]
@@ -48,12 +51,15 @@ def _put_groups_on_the_bus() -> None:
     dist.Backend.register_backend(
         BACKEND, lambda store, index, size, timeout: Group(index, size), devices=["cpu"]
     )
+    stores: dict[int, HashStore] = collections.defaultdict(HashStore)  # by variant
+    # Its default arguments are the world group of whichever rank imports it.
+    importlib.import_module("torch.distributed.nn.functional")
 
     @_replace("rendezvous", c10d)
     def rendezvous(_: Function, *args: Any, **kwargs: Any) -> Iterator[tuple[Any, int, int]]:
         rank = running_rank()
         index, size = (given if given >= 0 else None for given in args[1:3])
-        yield HashStore(), rank.index if index is None else index, size or rank.world_size
+        yield stores[rank.variant], rank.index if index is None else index, size or rank.world_size
 
     @_replace("_new_process_group_helper", c10d)
     def new_group(
@@ -73,7 +79,7 @@ def _put_groups_on_the_bus() -> None:
             # Scripts and libraries choose devices and code paths by the backend's name.
             c10d._world.pg_map[group] = (dist.Backend.GLOO, store)
             c10d._world.pg_backend_config[group] = "cpu:gloo"
-            store.set_timeout(timedelta(milliseconds=1))  # nobody else can write to it
+            store.set_timeout(timedelta(milliseconds=1))  # no other rank runs while one waits
         return group, store
 
     @_replace("batch_isend_irecv", c10d, dist)
@@ -164,6 +170,11 @@ def _imitate_a_process() -> None:
             return original(function, *args, **kwargs)
         rank.exit_handlers.append(functools.partial(function, *args, **kwargs))
         return function
+
+    @_replace("excepthook", threading)
+    def report_thread(original: Function, failure: threading.ExceptHookArgs) -> None:
+        if failure.exc_type is not Stopped:
+            original(failure)
 
     @_replace("_exit", os)
     def exit_now(original: Function, status: int) -> None:

@@ -7,8 +7,10 @@ rank takes over, they are put away and that rank's are brought out.
 import builtins
 import contextlib
 import copy
+import gc
 import importlib
 import importlib.machinery
+import io
 import logging
 import os
 import random
@@ -108,19 +110,31 @@ class Interpreter:
         self._slots = _slots()
         self._private_packages = private_packages | _STATEFUL_PACKAGES
         self._shared_modules = set(sys.modules) - {"__main__"}
-        self.launcher = Process([], {}, (os.dup(1), os.dup(2)))
-        self._resident = self.launcher
+        self._launcher = Process([], {}, (os.dup(1), os.dup(2)))
+        self._resident = self._launcher
+        self._processes: list[Process] = []
         self._put_away()
-        self._bring_out(self.launcher)
+        self._bring_out(self._launcher)
 
-        out, error = self.launcher.outputs
+        out, error = self._launcher.outputs
         self._shown = (error if stdout_is_taken else out, error)
         with tempfile.TemporaryFile() as errors:
             self._hidden = (os.open(os.devnull, os.O_WRONLY), os.dup(errors.fileno()))
 
     def new_process(self, prints: bool) -> Process:
-        values = [copy.copy(v) if isinstance(v, list | dict) else v for v in self.launcher.values]
-        return Process(values, {}, self._shown if prints else self._hidden)
+        values = [copy.copy(v) if isinstance(v, list | dict) else v for v in self._launcher.values]
+        self._processes.append(Process(values, {}, self._shown if prints else self._hidden))
+        return self._processes[-1]
+
+    def close(self) -> None:
+        """Goes back to the launcher's globals, and saves the files that scripts have left open.
+
+        Python would do that only for the modules that it knows of. The garbage collector may close
+        a file before its buffer, and so the ranks' modules are kept until now.
+        """
+        self.switch_to(self._launcher)
+        kinds = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)
+        _flush(*(thing for thing in gc.get_objects() if type(thing) in kinds))
 
     def switch_to(self, process: Process) -> None:
         if process is self._resident:
@@ -173,7 +187,8 @@ def _location(name: str) -> str:
     return str(fields.get("__file__") or next(iter(fields.get("__path__") or ()), ""))
 
 
-def _flush() -> None:
-    for stream in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__):
+def _flush(*files: Any) -> None:
+    """These files and the standard ones."""
+    for stream in (*files, sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__):
         with contextlib.suppress(OSError, ValueError, AttributeError):  # closed, or not a file
-            stream.flush()  # type: ignore[union-attr]
+            stream.flush()

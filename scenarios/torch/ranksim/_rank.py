@@ -61,7 +61,12 @@ class Rank:
     def call(self, function: str, *arguments: object) -> Any:
         """Calls the C library, where other ranks may get their turn."""
         if not self.is_calling():
-            self.refuse("torch.distributed or ranksim on a script's own thread or process")
+            running = running_rank()
+            if running.is_calling():
+                running.reject(
+                    "a library has kept another rank's process group; name it in --private"
+                )
+            running.refuse("a call from a thread or process that the script started")
         result = getattr(self.core, function)(*arguments)
         self.resume()
         if self.has_failed():

@@ -78,16 +78,14 @@ class Piece(NamedTuple):
     value: Tensor | Tally
 
 
-class Watch(NamedTuple):
-    model: Module
-    optimizer: Optimizer
-    prefix: str
-
-    def parameters(self) -> Iterator[tuple[str, Tensor]]:
-        """Under the names that they have without wrappers, so that the reference needs none."""
-        for name, parameter in self.model.named_parameters():
-            parts = [part for part in name.split(".") if part not in _WRAPPER_NAMES]
-            yield self.prefix + ".".join(parts), parameter
+def _named_parameters(model: Module, prefix: str) -> dict[str, Tensor]:
+    """Under the names that they have without wrappers, so that the reference needs none."""
+    while isinstance(model, DistributedDataParallel):
+        model = model.module
+    return {
+        prefix + ".".join(part for part in name.split(".") if part not in _WRAPPER_NAMES): parameter
+        for name, parameter in model.named_parameters()
+    }
 
 
 class Recorder:
@@ -102,7 +100,8 @@ class Recorder:
         self._lane = lane
         self._shelf = shelf
         self._nudges = torch.Generator().manual_seed(rank.variant) if is_nudged else None
-        self._watches: list[Watch] = []
+        self._parameters: dict[str, Tensor] = {}
+        self._watched: dict[Optimizer, dict[str, Tensor]] = {}
         self._names: collections.Counter[str] = collections.Counter()  # of this step
         self._updated: list[Optimizer] = []  # in this step
         self._if_last: list[Piece] = []  # what --check-every skips unless no step follows
@@ -124,13 +123,13 @@ class Recorder:
         if optimizer in self._updated or not self.step:
             self._next_step()
         # In the order of backward, so that the first to differ is nearest to the cause.
-        for name, parameter in reversed(self._watched_by(optimizer)):
+        for name, parameter in reversed(self._watched.get(optimizer, {}).items()):
             if parameter.grad is not None:
                 gradient = parameter.grad.to_dense() if parameter.grad.is_sparse else parameter.grad
                 self._add_placed(name + ".grad", gradient, Origin.OBSERVED)
 
     def after_update(self, optimizer: Optimizer) -> None:
-        for name, parameter in self._watched_by(optimizer):
+        for name, parameter in self._watched.get(optimizer, {}).items():
             self._add_placed(name, parameter, Origin.OBSERVED)
         self._updated.append(optimizer)
 
@@ -145,18 +144,21 @@ class Recorder:
             optimizer = getattr(optimizer, "optimizer", optimizer)  # as in MMEngine's OptimWrapper
         if not isinstance(model, Module) or not isinstance(optimizer, Optimizer):
             self._rank.reject("watch needs a torch.nn.Module and a torch.optim.Optimizer")
-        while isinstance(model, DistributedDataParallel):
-            model = model.module
-        watch = Watch(model, optimizer, prefix)
-        taken = {name: p for other in self._watches for name, p in other.parameters()}
-        for name, parameter in watch.parameters():
-            if taken.get(name, parameter) is not parameter:
+        named = _named_parameters(model, prefix)
+        for name, parameter in named.items():
+            if name not in self._parameters:
+                self._parameters[name] = parameter
+                if self._nudges:
+                    self._nudge(parameter, self._nudges)
+                if not self.step:
+                    self._add_placed(name, parameter, Origin.OBSERVED)
+            elif self._parameters[name] is not parameter:
                 self._rank.reject(f"two watched models have a {name}; give one of them a prefix")
-            if self._nudges and name not in taken:
-                self._nudge(parameter, self._nudges)
-            if not self.step and name not in taken:
-                self._add_placed(name, parameter, Origin.OBSERVED)
-        self._watches.append(watch)
+
+        # Optimizers may share a model out. One that works on master copies stands for all of it.
+        updated = {id(p) for group in optimizer.param_groups for p in group["params"]}
+        own = {name: parameter for name, parameter in named.items() if id(parameter) in updated}
+        self._watched.setdefault(optimizer, {}).update(own or named)
 
     def _nudge(self, parameter: Tensor, generator: torch.Generator) -> None:
         """Moves each element by up to one rounding error, to show the referee what that does."""
@@ -165,17 +167,10 @@ class Recorder:
             shift = torch.rand(values.shape, generator=generator, dtype=torch.float64) * 2 - 1
             values.copy_(values + values * shift * torch.finfo(values.dtype).eps)
 
-    def _watched_by(self, optimizer: Optimizer) -> list[tuple[str, Tensor]]:
-        watches = [watch for watch in self._watches if watch.optimizer is optimizer]
-        return [named for watch in watches for named in watch.parameters()]
-
     def note_on(self, tensor: Tensor) -> str:
         """Adds to a call site, since a loop may reduce gradients in any order from one line."""
-        for watch in self._watches:
-            for name, parameter in watch.parameters():
-                if parameter.grad is tensor:
-                    return f" ({name}.grad)"
-        return ""
+        owners = (name for name, parameter in self._parameters.items() if parameter.grad is tensor)
+        return next((f" ({name}.grad)" for name in owners), "")
 
     # ---- record ----
 
@@ -198,7 +193,7 @@ class Recorder:
 
     def _as_tensor(self, number: float) -> Tensor:
         """A float from .item() is only as precise as the model, and must be judged so."""
-        dtypes = {p.dtype for watch in self._watches for p in watch.model.parameters()}
+        dtypes = {parameter.dtype for parameter in self._parameters.values()}
         narrow = isinstance(number, float) and dtypes and torch.float64 not in dtypes
         return torch.tensor(float(number), dtype=torch.float32 if narrow else torch.float64)
 

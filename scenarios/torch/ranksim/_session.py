@@ -10,6 +10,8 @@ import time
 import traceback
 import types
 
+from torch.distributed import DistStoreError
+
 import ranksim
 
 from . import _core, _patches
@@ -140,6 +142,8 @@ class Session:
         elif _BYPASSES_GROUP.search(text):
             message = "a call that needs the process group's C++ backend is not supported"
             rank.set_error(Status.INVALID, f"{site}: {message}")
+        elif isinstance(error, DistStoreError):
+            rank.set_error(Status.INVALID, f"{site}: waiting on a store is not supported")
         elif isinstance(error, MemoryError):
             rank.set_error(Status.SYSTEM, f"{site}: out of memory")
         elif isinstance(error, SystemExit):
@@ -151,7 +155,7 @@ class Session:
             self._tracebacks[rank.recorder.step, rank.variant, rank.index] = _traceback_of(error)
 
     def _all_ended(self) -> None:
-        self._interpreter.switch_to(self._interpreter.launcher)
+        self._interpreter.close()
         ranksim._recorder = None
         if self._tracebacks:
             first = min(self._tracebacks)

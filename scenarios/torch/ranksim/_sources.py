@@ -8,12 +8,12 @@ from collections.abc import Iterator
 from types import FrameType
 
 import torch
+from torch.distributed.algorithms.join import Join
 
 TORCH_FOLDER = os.path.dirname(torch.__file__) + os.sep
 OWN_FOLDER = os.path.dirname(__file__) + os.sep
 _STANDARD_FOLDERS = tuple(sysconfig.get_path(name) + os.sep for name in ("stdlib", "platstdlib"))
 _C10D_FILES = ("distributed_c10d.py", "c10d_logger.py")
-_START_FOLDER = os.path.join(os.getcwd(), "")
 _FRAMES_IN_A_SITE = 3
 
 
@@ -30,9 +30,8 @@ def is_users_frame(frame: FrameType) -> bool:
 
 
 def place(path: str, line: int) -> str:
-    """Short, since a diagnosis has several on a line."""
-    inside = path.startswith(_START_FOLDER)
-    return f"{path.removeprefix(_START_FOLDER) if inside else os.path.basename(path)}:{line}"
+    """Without the folder, since the bus keeps only 95 bytes of a call site."""
+    return f"{os.path.basename(path)}:{line}"
 
 
 def _callers() -> Iterator[FrameType]:
@@ -55,3 +54,8 @@ def called_by_torch() -> bool:
         if not path.startswith(OWN_FOLDER) and not path.endswith(_C10D_FILES):
             return path.startswith(TORCH_FOLDER)
     return False
+
+
+def is_standing_in() -> bool:
+    """Under Join, a rank that has run out of data makes the others' calls from elsewhere."""
+    return any(frame.f_code is Join.__exit__.__code__ for frame in _callers())

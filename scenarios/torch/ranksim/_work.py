@@ -12,7 +12,11 @@ from torch.distributed._functional_collectives import AsyncCollectiveTensor
 
 from ._core import DTYPES, OPS, Status, encode
 from ._rank import Rank
-from ._sources import call_site, called_by_torch
+from ._sources import call_site, called_by_torch, is_standing_in
+
+# How gloo treats strides. Kinds of call that are not listed copy their tensors.
+_IGNORE_STRIDES = {"all_reduce", "broadcast", "reduce", "scatter"}
+_REFUSE_STRIDES = {"send", "recv", "all_to_all_single"}
 
 
 def plain_tensor(rank: Rank, tensor: Tensor, use: str) -> Tensor:
@@ -64,7 +68,7 @@ class Work(dist.Work):
         return self._lend(parts, writes=True)
 
     def _admit(self, tensors: Sequence[Tensor], writes: bool) -> list[Tensor]:
-        parts = [plain_tensor(self.rank, tensor, self.kind) for tensor in tensors]
+        parts = [self._as_sent(plain_tensor(self.rank, tensor, self.kind)) for tensor in tensors]
         for part in parts:
             self.rank.races.check(part, self.kind, writes)
             if part.dtype not in DTYPES:
@@ -73,6 +77,23 @@ class Work(dist.Work):
                 raise ValueError(f"{self.kind}: the tensors mix {self._dtype} and {part.dtype}")
             self._dtype = part.dtype
         return parts
+
+    def _as_sent(self, tensor: Tensor) -> Tensor:
+        """To heed strides where gloo does not would hide the bugs that come of it."""
+        if tensor.is_contiguous() or self.kind not in _IGNORE_STRIDES | _REFUSE_STRIDES:
+            return tensor
+        if self.kind in _REFUSE_STRIDES:
+            raise ValueError(f"{self.kind}: the tensor must be contiguous")
+        stored = tensor.permute(sorted(range(tensor.ndim), key=tensor.stride, reverse=True))
+        if not stored.is_contiguous():
+            self.rank.fail(
+                Status.CHECK,
+                f"{self.kind} at {self.site} got a tensor with gaps (shape {list(tensor.shape)}, "
+                f"strides {list(tensor.stride())}); gloo would use the wrong elements, so make it "
+                "contiguous",
+            )
+        self.site += f" (strides {list(tensor.stride())})"  # members that differ get a warning
+        return stored
 
     def _lend(self, parts: list[Tensor], writes: bool) -> int:
         if not parts:
@@ -102,7 +123,7 @@ class Work(dist.Work):
         rank, handle = self.rank, ctypes.c_void_p()
         if not self.is_torchs and len(self._result) == 1:
             self.site += rank.recorder.note_on(self._result[0])
-        rank.core.rs_call_site(rank.handle, encode(self.site))
+        rank.core.rs_call_site(rank.handle, encode("" if is_standing_in() else self.site))
         rank.call(function, *arguments, ctypes.byref(handle) if self.is_async else None)
         self._dtype = None
         if not self.is_async:
