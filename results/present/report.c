@@ -185,7 +185,7 @@ void rsi_export_report(rsi_db *db, const int64_t *runs, int count, FILE *out)
     for (int i = 0; i < count; i++)
         rsi_json_add(db, all,
                      run_data(db, runs[i], (int)rsi_min(MOST_SLICES, SLICES_IN_ALL / count)));
-    char *data = json_dumps(all, JSON_COMPACT | JSON_REAL_PRECISION(7));
+    char *data = rsi_json_dump(all, JSON_COMPACT | JSON_REAL_PRECISION(7));
     json_decref(all);
     if (!data)
         rsi_out_of_memory(db->problem);

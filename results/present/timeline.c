@@ -36,7 +36,7 @@ typedef struct {
 static void emit(timeline *t, json_t *event)
 {
     /* 15 digits show microseconds to three places without binary noise. */
-    char *text = json_dumps(event, JSON_COMPACT | JSON_REAL_PRECISION(15));
+    char *text = rsi_json_dump(event, JSON_COMPACT | JSON_REAL_PRECISION(15));
     if (text)
         fprintf(t->out, "%s\n%s", t->written++ ? "," : "", text);
     else

@@ -26,7 +26,7 @@ repeat_rows() {
         INSERT INTO $1 SELECT $columns FROM copies CROSS JOIN pattern; DROP TABLE pattern;"
 }
 
-seed many.db 15
+seed many.db 16
 {
     repeat_rows stored_run 4999 id 'id + 2 * n'
     for table in variant series scalar tensor error memory traffic; do

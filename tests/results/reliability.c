@@ -1,6 +1,7 @@
 #include <math.h>
 
 #include "fixtures.h"
+#include "table.h"
 
 SUITE(reliability);
 
@@ -145,4 +146,25 @@ Test(reliability, nan_and_infinity_survive_storage_and_give_valid_json)
         cr_assert_str_eq(member(report_data("report.html"), "$[0].loss_curves[0].high"),
                          "[2.0,1.5,\"Infinity\"]");
     }
+}
+
+static int allocations_left;
+
+static void *failing_malloc(size_t size)
+{
+    return allocations_left-- == 0 ? NULL : malloc(size);
+}
+
+Test(reliability, json_is_whole_or_absent_whichever_allocation_fails)
+{
+    static const char whole[] = "{\"a key longer than a first buffer\": [1, {\"b\": 2}]}";
+    json_t *value = json_loads(whole, 0, NULL);
+    json_set_alloc_funcs(failing_malloc, free);
+    for (int failing = 0; allocations_left <= 0; failing++) {
+        allocations_left = failing;
+        char *text = rsi_json_dump(value, 0);
+        cr_assert(text ? strcmp(text, whole) == 0 : allocations_left < 0);
+        free(text);
+    }
+    json_decref(value);
 }

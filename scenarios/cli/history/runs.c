@@ -57,7 +57,7 @@ static char *wanted_options(rsi_cli *cli)
         *value++ = '\0';
         rsi_json_put(&cli->db, wanted, term.text, stored_value(cli, term.text, value));
     }
-    char *text = json_dumps(wanted, JSON_COMPACT);
+    char *text = rsi_json_dump(wanted, JSON_COMPACT);
     json_decref(wanted);
     if (!text)
         rsi_out_of_memory(&cli->problem);
