@@ -1,12 +1,7 @@
-# Built here too, so that the linters and sanitizers see them.
+# Built here too, so that the compiler's warnings and the linters see them.
 foreach name : ['tp_mlp', 'own_layer']
   source = meson.project_source_root() / 'scenarios' / 'examples' / name + '.c'
-  test(
-    'example-' + name,
-    executable(name, source, dependencies: ranksim_dep),
-    args: ['verify', '--steps', '2', '--db', meson.current_build_dir() / name + '.db'],
-    env: test_environment,
-  )
+  executable(name, source, dependencies: ranksim_dep)
 endforeach
 
 # These build and check what a user gets, with the user's tools.

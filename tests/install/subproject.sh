@@ -21,7 +21,8 @@ project('parent', 'c', default_options: ['c_std=c99'])
 executable('tp_mlp', 'tp_mlp.c', dependencies: dependency('ranksim'))
 END
 
-quietly meson setup build parent --force-fallback-for ranksim -Dranksim:tests=enabled
+quietly meson setup build parent --force-fallback-for ranksim --fatal-meson-warnings \
+    -Dranksim:tests=enabled
 if grep -i 'dependency criterion' build/meson-logs/meson-log.txt; then
     fail "the subproject looked for Criterion"
 fi
@@ -30,12 +31,10 @@ fi
 flags_of() {
     grep "\"command\".*/$1\"" build/compile_commands.json
 }
-flags_of kernels/elementwise.c | grep -q -- ' -O3 ' || fail "the kernels lack -O3"
-if flags_of kernels/elementwise.c | grep -- ' -O3 .* -O[0-2gs] '; then
-    fail "the parent's optimisation level overrides the kernels'"
-fi
+level=$(flags_of kernels/elementwise.c | tr ' ' '\n' | grep -e '^-O' -e '^--optimize' | tail -n 1)
+[ "$level" = --optimize=3 ] || fail "the kernels are compiled with $level"
 expect 0 -ffp-contract=off flags_of kernels/elementwise.c
-if flags_of tp_mlp.c | grep -e -O3 -e -ffp-contract -e _GNU_SOURCE; then
+if flags_of tp_mlp.c | grep -e --optimize -e -ffp-contract -e _GNU_SOURCE; then
     fail "ranksim's flags reach the parent"
 fi
 
