@@ -53,6 +53,13 @@ class Command(Case):
                 result = self.simulate(self.script(line), status=2)
                 self.assert_refused(result, "job.py:4: " + text)
 
+    def test_saving_in_the_background_is_refused(self):
+        job = self.script("""
+            from torch.distributed.checkpoint import async_save
+            async_save({"x": torch.ones(1)}, checkpoint_id="saved").result()
+        """)
+        self.assertIn("a call from a thread", self.simulate(job, status=2).stderr)
+
     def test_an_installed_copy_runs_from_any_prefix(self):
         build = Path(PROGRAM).parent
         install = ["meson", "install", "-C", build, "--no-rebuild", "--destdir", self.folder / "a"]

@@ -5,6 +5,7 @@ import math
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
+import torch
 import torch.distributed as dist
 from torch import Tensor
 
@@ -56,7 +57,11 @@ class Group(dist.ProcessGroup):
             "rs_group_new", rank.handle, encode(name)[:63], listed, len(members)
         )
 
-    # ---- Names, which PyTorch otherwise keeps in a C++ backend ----
+    # ---- What PyTorch otherwise keeps in a C++ backend ----
+
+    @property
+    def _device_types(self) -> list[torch.device]:
+        return [torch.device("cpu")]
 
     def getBackendName(self) -> str:
         return BACKEND
