@@ -29,7 +29,7 @@ char *rsi_options_json(const rsi_options *options)
          option++)
         if (option->scope != RSI_OF_COMMAND)
             built = json_object_set_new(object, option->name, rsi_option_json(option)) == 0;
-    char *text = built ? json_dumps(object, JSON_COMPACT) : NULL;
+    char *text = built ? rsi_json_dump(object, JSON_COMPACT) : NULL;
     json_decref(object);
     return text;
 }
