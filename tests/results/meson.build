@@ -4,3 +4,11 @@ suites += {
     'replay.c',
   ),
 }
+
+test(
+  'report-in-a-browser',
+  find_program('render_report.sh'),
+  args: ranksim,
+  suite: 'external',
+  timeout: 300,
+)

@@ -47,7 +47,7 @@ static int export_runs(rsi_cli *cli, exporter *write, int most_runs, const char 
     if (!rsi_read_arguments(cli, 0, most_runs > 1 ? INT_MAX : 1) || !rsi_open_to_read(cli))
         return RSI_EXIT_PASSED;
 
-    int64_t runs[RSI_MOST_REPORTED_RUNS];
+    int64_t runs[RSI_MOST_REPORTED_RUNS] = {0};
     int count = cli->arguments.word_count ? cli->arguments.word_count : 1;
     if (count > most_runs)
         return rsi_reject(&cli->problem, "%s takes at most %d runs, not %d", cli->command->name,

@@ -1,0 +1,31 @@
+#!/bin/sh
+# Opens a report in Chromium, and checks that its script draws every part and keeps a tag as text.
+set -eu
+ranksim=$(realpath "$1")
+browser=$(command -v chromium || command -v chromium-browser) || exit 77 # skipped
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+cd "$scratch"
+unset RANKSIM_DB
+
+"$ranksim" run conv3d --shape 1x1x8x4x4 --channels 2 --steps 4 --tag '</script><i>tag' >/dev/null
+"$ranksim" run conv3d --shape 1x1x8x4x4 --channels 2 --steps 4 --lr 1e38 >/dev/null || true
+"$ranksim" report 1 2 >/dev/null
+
+set -- --headless --disable-gpu --disable-quic --no-first-run --disable-background-networking \
+    --disable-component-update --disable-sync --user-data-dir="$scratch/profile"
+[ "$(id -u)" != 0 ] || set -- "$@" --no-sandbox # it does not start as root otherwise
+"$browser" "$@" --dump-dom "file://$scratch/report.html" 2>/dev/null |
+    sed -n '/<main>/,/<\/main>/p' >drawn.html
+
+for part in '>PASS<' '>FAIL<' 'nan in single, step 1' '(&lt;/script&gt;&lt;i&gt;tag)' '<polyline' \
+    'class="nonfinite"' 'conv1.weight.grad, step 4: ' 'Memory by rank' 'all_reduce, rank 3: '; do
+    grep -qF -- "$part" drawn.html || {
+        echo "the drawn report lacks: $part" >&2
+        exit 1
+    }
+done
+if grep -E '="[^"]*(NaN|undefined)' drawn.html >&2; then
+    echo "a chart has a coordinate that is no number" >&2
+    exit 1
+fi
