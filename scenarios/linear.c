@@ -117,6 +117,15 @@ static bool check_options(rs_rank *r)
     return gathers || splits;
 }
 
+static double mean_gradient(rs_rank *r)
+{
+    rs_scope_begin(r);
+    rs_tensor *loaded = rs_loaded(r, "output.grad");
+    double mean = rs_numel(loaded) ? rs_item(rs_mean(loaded)) : rs_chose(r, "data", "positive");
+    rs_scope_end(r, NULL);
+    return isfinite(mean) ? fabs(mean) : 0;
+}
+
 /* A sum's error scales with its terms even where they cancel, so each name also has an absolute
  * part. */
 static void compare(rs_scenario *s, rs_rank *r, const char *variant, const char *against,
@@ -129,13 +138,16 @@ static void compare(rs_scenario *s, rs_rank *r, const char *variant, const char 
                                        fmax(tokens, fmax(in, out)));
     double x = typical_size(r, "input", 1), w = typical_size(r, "weight", rs_real(r, "std")),
            dy = typical_size(r, "output.grad", 1);
-    double y = sqrt(in) * x * w + typical_size(r, "bias", rs_real(r, "std"));
+    double y = rounding_size(r, sqrt(in) * x * w + typical_size(r, "bias", rs_real(r, "std")));
+    /* Every token has the weights' rounding error, so a gradient's mean adds it up in full. */
+    double loss = y * sqrt(out) * (sqrt(tokens) * dy + tokens * mean_gradient(r));
     rs_compare(s, variant, against, "*", 0, 0);
     rs_compare(s, variant, against, "output", bound, bound * y);
-    rs_compare(s, variant, against, "loss", bound, bound * y * dy * sqrt(tokens * out));
-    rs_compare(s, variant, against, "input.grad", bound, bound * sqrt(out) * dy * w);
+    rs_compare(s, variant, against, "loss", bound, bound * loss);
+    rs_compare(s, variant, against, "input.grad", bound,
+               bound * rounding_size(r, sqrt(out) * dy * w));
     rs_compare(s, variant, against, "@(weight|bias).grad", bound,
-               bound * sqrt(tokens) * dy * fmax(x, 1));
+               bound * rounding_size(r, sqrt(tokens) * dy * fmax(x, 1)));
 }
 
 static void prepare(rs_scenario *s, rs_rank *r)
@@ -156,8 +168,8 @@ static void prepare(rs_scenario *s, rs_rank *r)
                     : rs_choice(r, "fp8-recipe") >= RS_FP8_MX ? 32
                                                               : 1;
     int64_t shard = rs_int(r, rs_chose(r, "style", "column") ? "out" : "in") / rs_int(r, "ranks");
-    double operand_error =
-        operands != rs_default_dtype(r) && shard % block ? 2 * rs_dtype_epsilon(operands) : 0;
+    bool cuts_blocks = operands != rs_default_dtype(r) && rs_int(r, "ranks") > 1 && shard % block;
+    double operand_error = cuts_blocks ? 2 * rs_dtype_epsilon(operands) : 0;
 
     for (size_t i = 0; i < sizeof forms / sizeof *forms; i++) {
         if ((forms[i].te == te && forms[i].fused == fused) || (forms[i].te && megatron_only))

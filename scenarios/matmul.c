@@ -79,8 +79,8 @@ static void prepare(rs_scenario *s, rs_rank *r)
     if (operands != rs_default_dtype(r))
         bound += rs_dtype_epsilon(operands);
     /* A sum's error scales with its terms even where they cancel. */
-    double size = sqrt(terms) * typical_size(r, "input", rs_real(r, "std")) *
-                  typical_size(r, "weight", rs_real(r, "std"));
+    double size = rounding_size(r, sqrt(terms) * typical_size(r, "input", rs_real(r, "std")) *
+                                       typical_size(r, "weight", rs_real(r, "std")));
 
     if (rs_switch(r, "fused")) {
         rs_variant(s, "unfused", parallel, "fused=off");
@@ -93,6 +93,9 @@ static void prepare(rs_scenario *s, rs_rank *r)
     if (!rs_switch(r, "fused"))
         rs_fail(r,
                 "--criterion judges the fused form against the unfused one, so it needs --fused");
+    if (operands == rs_dtype_wide(operands))
+        rs_fail(r, "--criterion needs --dtype bf16 or f16, or --fp8: its golden result must be "
+                   "more precise than the forms that it judges");
     rs_compare_accuracy(s, "parallel", "unfused", "single", "output",
                         rs_chose(r, "criterion", "l1"));
 }

@@ -69,6 +69,18 @@ static void parallel(rs_rank *r)
     }
 }
 
+/* Says the view's refusal again, with the options to change. */
+static void blame_shapes(rs_rank *r)
+{
+    const char *prefix = "view: ", *cause = strstr(rs_rank_error(r), prefix);
+    char kept[256];
+    if (!cause)
+        return;
+    snprintf(kept, sizeof kept, "%s", cause + strlen(prefix));
+    if (rs_expect_error(r, prefix))
+        rs_fail(r, "--shape cannot be viewed as --to: %s", kept);
+}
+
 static void prepare(rs_scenario *s, rs_rank *r)
 {
     rs_shape shape = rs_dims(r, "shape");
@@ -77,6 +89,8 @@ static void prepare(rs_scenario *s, rs_rank *r)
     if (dim < -shape.ndim || dim >= shape.ndim)
         rs_fail(r, "--shard-dim %d is not one of the %d dimensions of --shape", dim, shape.ndim);
     rs_dim_after_view(r, shape, dim, parts, rs_dims(r, "to"), (rs_view_rule)rs_choice(r, "rule"));
+    if (rs_rank_status(r))
+        blame_shapes(r);
 }
 
 RS_SCENARIO(view, s, "Reshaping a sharded tensor against a plain reshape")
@@ -93,7 +107,7 @@ RS_SCENARIO(view, s, "Reshaping a sharded tensor against a plain reshape")
     rs_param_switch(s, "errors", false, "also check that invalid shapes are refused");
     rs_limits(s, "shard-dim=-8..7 shape=1..");
     rs_fuzz_ranges(s, "shape=1..12x1..8|1..6x1..4x1..6 shard-dim=-2..2 "
-                      "to=-1|1..12x-1|-1x1..6|1..6x-1x1..4 expect=any");
+                      "to=-1|1..12x-1|-1x1..6|1..6x-1x1..4 expect=any sharded=on|on|on|off");
 
     rs_variant(s, "single", single, "ranks=1");
     rs_variant(s, "parallel", parallel, "");

@@ -53,13 +53,13 @@ static bool read_spread(rsi_spread *spread, const char *word, int ndim)
 bool rsi_read_layout(rsi_layout *layout, const char *text, rs_rank *rank, rs_mesh *mesh,
                      rs_shape shape)
 {
+    *layout = (rsi_layout){0};
     if (!text || rs_group_owner(rs_mesh_axis(mesh, 0)) != rank)
         return rsi_refuse(rank, "a sharded tensor needs a layout and one of its rank's meshes");
     rsi_phrase words = rsi_format("%s", text);
     const rsi_spread *partial = NULL;
     char *rest = NULL, *word = strtok_r(words.text, ", ", &rest);
-    for (layout->count = 0; word && layout->count < rs_mesh_ndim(mesh);
-         word = strtok_r(NULL, ", ", &rest)) {
+    for (; word && layout->count < rs_mesh_ndim(mesh); word = strtok_r(NULL, ", ", &rest)) {
         rsi_spread *spread = &layout->along[layout->count++];
         if (!read_spread(spread, word, shape.ndim))
             return rsi_refuse(rank, "layout \"%s\": %s is not R, P or S with a dimension of %s",

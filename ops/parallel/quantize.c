@@ -238,6 +238,7 @@ static void fp8_linear_backward(rs_node *node, rs_tensor *dy)
 
 rs_tensor *rs_fp8_linear(rs_tensor *x, rs_tensor *weight, rs_tensor *bias, rs_fp8 *fp8)
 {
+    x = rsi_autocast(x), weight = rsi_autocast(weight), bias = rsi_autocast(bias);
     if (!rsi_check_linear("fp8_linear", x, weight, bias))
         return NULL;
     rsi_quantizer q = {fp8};

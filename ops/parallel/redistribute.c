@@ -35,7 +35,7 @@ static rs_tensor *all_to_all(rs_tensor *x, transition t)
     const int64_t *old_sizes = chunk_sizes(t.group, t.from),
                   *new_sizes = chunk_sizes(t.group, t.to);
     int64_t *sent = rsi_per_member(t.group), *received = rsi_per_member(t.group);
-    if (!received)
+    if (!old_sizes || !new_sizes || !received)
         return NULL;
     rs_shape shape =
         rsi_with_dim(rsi_with_dim(x->shape, new_dim, new_sizes[rs_group_index(t.group)]), old_dim,
@@ -111,17 +111,22 @@ static void transition_backward(rs_node *node, rs_tensor *dy)
                 move(dy, (transition){t->group, gradient_side(t->to), gradient_side(t->from)}));
 }
 
+static side side_of(const rs_sharded *x, int mesh_dim, rsi_spread spread)
+{
+    if (spread.kind != RSI_SHARD)
+        return (side){spread};
+    return (side){spread,
+                  rsi_own_stretch(x->mesh, &x->layout, mesh_dim, x->shape, spread.dim).length};
+}
+
 /* No later mesh dimension may be cutting a tensor dimension that this one leaves or enters. */
 static void change(rs_sharded *x, int mesh_dim, rsi_spread spread)
 {
-    transition t = {rs_mesh_axis(x->mesh, mesh_dim), {x->layout.along[mesh_dim]}, {spread}};
+    transition t = {rs_mesh_axis(x->mesh, mesh_dim),
+                    side_of(x, mesh_dim, x->layout.along[mesh_dim]), side_of(x, mesh_dim, spread)};
     x->layout.along[mesh_dim] = spread;
     if (!x->local || rs_group_size(t.group) == 1 || same_spread(t.from.spread, spread))
         return;
-    for (side *s = &t.from; s; s = s == &t.from ? &t.to : NULL)
-        if (s->spread.kind == RSI_SHARD)
-            s->length =
-                rsi_own_stretch(x->mesh, &x->layout, mesh_dim, x->shape, s->spread.dim).length;
     rs_tensor *y =
         rs_track(move(x->local, t), "redistribute", RS_TENSORS(x->local), transition_backward);
     x->local = rs_save_state(y, &t, sizeof t);
@@ -144,33 +149,43 @@ static bool outer_cuts_settled(const rs_sharded *x, const rsi_layout *target, in
     return true;
 }
 
-static bool brings_other_reduction(const rsi_layout *target, rs_op op)
+static void go_to(rs_sharded *x, const rsi_layout *target)
 {
+    /* Nested cuts come apart from the inside, and are made from the outside. */
+    for (int i = target->count - 1; i >= 0; i--) {
+        if (outer_cuts_settled(x, target, i))
+            change(x, i, target->along[i]);
+        else if (x->layout.along[i].kind == RSI_SHARD)
+            change(x, i, (rsi_spread){RSI_REPLICATE});
+    }
     for (int i = 0; i < target->count; i++)
-        if (target->along[i].kind == RSI_PARTIAL && target->along[i].op != op)
-            return true;
+        change(x, i, target->along[i]);
+}
+
+static bool brings_other_reduction(const rsi_layout *from, const rsi_layout *to)
+{
+    for (int i = 0; i < from->count; i++)
+        for (int j = 0; j < to->count; j++)
+            if (from->along[i].kind == RSI_PARTIAL && to->along[j].kind == RSI_PARTIAL &&
+                from->along[i].op != to->along[j].op)
+                return true;
     return false;
 }
 
 rs_tensor *rsi_lay_out(const rs_sharded *x, const rsi_layout *target)
 {
-    const rsi_spread replicate = {RSI_REPLICATE};
     rs_sharded now = *x;
     rs_scope_begin(x->local->rank);
     /* Two kinds of reduction do not commute, so one must end before the other begins. */
-    for (int i = 0; i < target->count; i++)
-        if (now.layout.along[i].kind == RSI_PARTIAL &&
-            brings_other_reduction(target, now.layout.along[i].op))
-            change(&now, i, replicate);
-    /* Nested cuts come apart from the inside, and are made from the outside. */
-    for (int i = target->count - 1; i >= 0; i--) {
-        if (outer_cuts_settled(&now, target, i))
-            change(&now, i, target->along[i]);
-        else if (now.layout.along[i].kind == RSI_SHARD)
-            change(&now, i, replicate);
+    if (brings_other_reduction(&x->layout, target)) {
+        rsi_layout reduced = x->layout;
+        for (int i = 0; i < target->count; i++)
+            if (reduced.along[i].kind == RSI_PARTIAL)
+                reduced.along[i] = target->along[i].kind == RSI_SHARD ? target->along[i]
+                                                                      : (rsi_spread){RSI_REPLICATE};
+        go_to(&now, &reduced);
     }
-    for (int i = 0; i < target->count; i++)
-        change(&now, i, target->along[i]);
+    go_to(&now, target);
     return rs_scope_end(x->local->rank, now.local);
 }
 

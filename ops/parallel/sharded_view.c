@@ -5,9 +5,9 @@
 
 enum { GATHERS = -1 };
 
-static int colossal_rule(rs_shape from, int dim, bool as_last, rs_shape to)
+static int colossal_rule(rs_shape from, int dim, bool as_last, int parts, rs_shape to)
 {
-    if (to.ndim == 0)
+    if (to.ndim == 0 || parts == 1) /* a single part counts as replicated */
         return GATHERS;
     int kept = as_last ? to.ndim - 1 : 0;
     return (as_last || dim == 0) && to.dims[kept] == from.dims[dim] ? kept : GATHERS;
@@ -59,21 +59,26 @@ static int dtensor_rule(rs_rank *rank, rs_shape from, int dim, int parts, rs_sha
     return leads && new_count > 0 && !uneven ? r.new_first : GATHERS;
 }
 
+static bool check_rule(rs_rank *rank, rs_view_rule rule)
+{
+    return (unsigned)rule <= RS_VIEW_DTENSOR || rsi_refuse(rank, "view: the rule is unknown");
+}
+
 int rs_dim_after_view(rs_rank *rank, rs_shape from, int dim, int parts, rs_shape to,
                       rs_view_rule rule)
 {
-    bool described = from.ndim <= RS_MAX_DIMS && dim >= -from.ndim && dim < from.ndim &&
-                     parts >= 1 && (unsigned)rule <= RS_VIEW_DTENSOR &&
-                     rsi_product(from.dims, from.ndim) >= 0;
-    if (!described)
-        rsi_refuse(rank,
-                   "view: %s cannot be cut into %d along dimension %d, or the rule is unknown",
+    bool has_dim =
+        from.ndim >= 1 && from.ndim <= RS_MAX_DIMS && dim >= -from.ndim && dim < from.ndim;
+    int64_t numel = has_dim ? rsi_product(from.dims, from.ndim) : -1;
+    if (numel < 0 || parts < 1) {
+        rsi_refuse(rank, "view: %s cannot be cut into %d along dimension %d",
                    rsi_shape_text(from).text, parts, dim);
-    int64_t numel = described ? rsi_product(from.dims, from.ndim) : 0;
-    if (!described || !rsi_resolve_shape(rank, &to, numel, "view") || numel == 0)
+        return GATHERS;
+    }
+    if (!check_rule(rank, rule) || !rsi_resolve_shape(rank, &to, numel, "view") || numel == 0)
         return GATHERS;
     int axis = dim < 0 ? dim + from.ndim : dim;
-    return rule == RS_VIEW_COLOSSAL ? colossal_rule(from, axis, dim == -1, to)
+    return rule == RS_VIEW_COLOSSAL ? colossal_rule(from, axis, dim == -1, parts, to)
                                     : dtensor_rule(rank, from, axis, parts, to);
 }
 
@@ -99,7 +104,8 @@ static bool is_written_last(const rs_sharded *x, int dim)
 rs_sharded *rs_view(rs_sharded *x, rs_shape shape, rs_view_rule rule)
 {
     rs_rank *rank = x ? x->local->rank : NULL;
-    if (!x || !rsi_resolve_shape(rank, &shape, rsi_product(x->shape.dims, x->shape.ndim), "view"))
+    if (!x || !check_rule(rank, rule) ||
+        !rsi_resolve_shape(rank, &shape, rsi_product(x->shape.dims, x->shape.ndim), "view"))
         return NULL;
     rsi_layout before = x->layout, after = x->layout;
     for (int i = 0; i < x->layout.count; i++) {

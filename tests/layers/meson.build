@@ -1,0 +1,3 @@
+suites += {
+  'layers': files('calls.c', 'fp8.c', 'layouts.c', 'linear.c', 'scenarios.c', 'views.c'),
+}

@@ -15,11 +15,10 @@ typedef enum rs_fp8_format {
 } rs_fp8_format;
 
 typedef enum rs_fp8_recipe {
-    RS_FP8_DELAYED = 0, /* a scale for the tensor, from the largest magnitudes of earlier calls */
-    RS_FP8_CURRENT = 1, /* a scale for the tensor, from its own largest magnitude */
-    RS_FP8_BLOCKWISE =
-        2,         /* for 128 values along the summed axis; 128x128 for weights, and for x in dW */
-    RS_FP8_MX = 3, /* a power of two for 32 values along the summed axis */
+    RS_FP8_DELAYED = 0,   /* a scale for the tensor, from the largest magnitudes of earlier calls */
+    RS_FP8_CURRENT = 1,   /* a scale for the tensor, from its own largest magnitude */
+    RS_FP8_BLOCKWISE = 2, /* for 128 values of the summed axis; 128x128 for W, and x in dW */
+    RS_FP8_MX = 3,        /* a power of two for 32 values along the summed axis */
     RS_FP8_MX_SQUARE = 4, /* the same, with 32x32 blocks for weights */
 } rs_fp8_recipe;
 

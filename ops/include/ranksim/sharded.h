@@ -3,9 +3,9 @@
  * A layout has an entry for each mesh dimension, such as "S0,R":
  *   R     replicated: equal copies.
  *   S<d>  dimension d is cut into chunks of ceil(size / members), so the last may be short or
- * empty. Several mesh dimensions may cut one tensor dimension, the first outermost. P     partial:
- * each member holds a term of a sum; also Pavg, Pproduct, Pmin and Pmax. A layout uses one of these
- * operators at most.
+ *         empty. Several mesh dimensions may cut one tensor dimension, the first outermost.
+ *   P     partial: each member holds a term of a sum; also Pavg, Pproduct, Pmin and Pmax. A layout
+ *         uses one of these operators at most.
  *
  * A gradient is that of the global value. It is laid out like its tensor, but whole where that is
  * partial. Handles belong to the current scope. All members of the mesh make the same calls. */
@@ -31,8 +31,8 @@ RS_API rs_tensor *rs_full_tensor(rs_sharded *x);
 RS_API const char *rs_layout_of(const rs_sharded *x);
 RS_API rs_shape rs_global_shape(const rs_sharded *x);
 
-/* From any layout to any other, by at most an all-gather, an all-to-all, an all-reduce or a
- * reduce-scatter for each mesh dimension. */
+/* From any layout to any other, by an all-gather, an all-to-all, an all-reduce, a reduce-scatter or
+ * nothing for each mesh dimension. A change of reduction operator takes two such rounds. */
 RS_API rs_sharded *rs_redistribute(rs_sharded *x, const char *layout);
 
 typedef enum rs_view_rule {
