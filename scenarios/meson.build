@@ -36,7 +36,13 @@ runner = static_library(
 )
 
 # Each is a file that would also build as a program of its own. They see the public headers only.
-builtin_names = ['conv3d', 'collective', 'matmul', 'linear', 'view', 'data_parallel', 'model_wrapper']
+builtin_names = ['conv3d', 'collective', 'matmul', 'linear', 'view', 'data_parallel', 'model_wrapper',
+  'optimizer', 'gpt']
+
+subdir('bugs')
+foreach name : bug_names
+  builtin_names += 'bugs/' + name
+endforeach
 
 builtin_sources = []
 declarations = []

@@ -239,3 +239,8 @@ void rs_on_grad(rs_tensor *leaf, void (*hook)(void *arg), void *arg)
         node->hook_arg = arg;
     }
 }
+
+bool rsi_has_grad_hook(const rs_tensor *leaf)
+{
+    return leaf->node && leaf->node->hook;
+}

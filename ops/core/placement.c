@@ -108,3 +108,22 @@ rsi_region rsi_stated_region(const rs_tensor *x)
             place_dim(&stated, dim, 0, stated.region.extent[dim], false);
     return stated.region;
 }
+
+static int placed_axis(const rs_tensor *x, int dim)
+{
+    if (x && x->placement.flat)
+        rsi_refuse(x->rank, "a flat piece has no place along a dimension");
+    return rsi_axis(x, dim, "global_dim");
+}
+
+int64_t rs_global_dim(const rs_tensor *x, int dim)
+{
+    int axis = placed_axis(x, dim);
+    return axis < 0 ? 0 : rsi_stated_region(x).global[axis];
+}
+
+int64_t rs_global_first(const rs_tensor *x, int dim)
+{
+    int axis = placed_axis(x, dim);
+    return axis < 0 ? 0 : rsi_stated_region(x).offset[axis];
+}

@@ -191,6 +191,11 @@ rs_shape rs_shape_of(const rs_tensor *x)
     return x ? x->shape : RS_SCALAR;
 }
 
+int rs_ndim(const rs_tensor *x)
+{
+    return rs_shape_of(x).ndim;
+}
+
 int64_t rs_dim(const rs_tensor *x, int dim)
 {
     int axis = rsi_axis(x, dim, "dim");

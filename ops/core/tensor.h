@@ -46,6 +46,8 @@ struct rs_tensor {
     bool shared;                   /* more than one module holds it */
     void (*before_use)(void *arg); /* called before the forward of a module that holds it */
     void *before_use_arg;
+    bool partial_grad; /* see grid_optim.h for these two */
+    rs_group *tied_over;
 };
 
 static inline int64_t rsi_bytes_of(const rs_tensor *x)
@@ -143,6 +145,7 @@ rsi_region rsi_stated_region(const rs_tensor *x);
 
 void rsi_node_retain(rs_node *node);
 void rsi_node_release(rs_node *node);
+bool rsi_has_grad_hook(const rs_tensor *leaf);
 
 /* What an input of the node was. */
 rs_shape rsi_input_shape(const rs_node *node, int input);

@@ -6,9 +6,8 @@ RSI_VECTORIZED static void sgd_block(const rsi_update *u, real *restrict p, cons
                                      real *restrict velocity, int64_t count)
 {
     real lr = (real)u->lr, decay = (real)u->weight_decay, momentum = (real)u->momentum;
-    real scale = (real)u->grad_scale;
     for (int64_t i = 0; i < count; i++) {
-        real step = decay != 0 ? scale * g[i] + decay * p[i] : scale * g[i];
+        real step = decay != 0 ? g[i] + decay * p[i] : g[i];
         if (velocity)
             step = velocity[i] = momentum * velocity[i] + step;
         p[i] -= lr * step;
@@ -19,12 +18,12 @@ RSI_VECTORIZED static void adam_block(const rsi_update *u, real *restrict p, con
                                       real *restrict m, real *restrict v, int64_t count)
 {
     real shrink = (real)(u->decoupled_decay ? 1 - u->lr * u->weight_decay : 1);
-    real decay = (real)(u->decoupled_decay ? 0 : u->weight_decay), scale = (real)u->grad_scale;
+    real decay = (real)(u->decoupled_decay ? 0 : u->weight_decay);
     real gain1 = (real)(1 - u->beta1), beta2 = (real)u->beta2, gain2 = (real)(1 - u->beta2);
     real step_size = (real)(u->lr / (1 - pow(u->beta1, (double)u->step)));
     real unbias = (real)(1 / sqrt(1 - pow(u->beta2, (double)u->step))), eps = (real)u->eps;
     for (int64_t i = 0; i < count; i++) {
-        real grad = decay != 0 ? scale * g[i] + decay * p[i] : scale * g[i];
+        real grad = decay != 0 ? g[i] + decay * p[i] : g[i];
         m[i] += gain1 * (grad - m[i]);
         v[i] = beta2 * v[i] + gain2 * grad * grad;
         p[i] = p[i] * shrink - step_size * m[i] / (real_sqrt(v[i]) * unbias + eps);

@@ -9,7 +9,8 @@ typedef struct {
     rsi_array first, second; /* SGD's momentum buffer, if any; Adam's two moments */
     rsi_array rounded;       /* if not NULL, also receives the new parameter */
     int64_t step;            /* from 1 */
-    double grad_scale;
+    uint16_t *residual;      /* if not NULL, the rest of the master whose bf16 half is `param` */
+    bool ties_to_even;       /* of that half */
     double lr, weight_decay, momentum, beta1, beta2, eps;
     bool decoupled_decay;
 } rsi_update;

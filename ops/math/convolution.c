@@ -80,14 +80,6 @@ static bool run(const rs_tensor *like, rsi_conv_job *job, int64_t pieces,
     return scratch != NULL;
 }
 
-/* The elements in the compute type, which the current scope owns. */
-static void *widened(const rs_tensor *x)
-{
-    if (x && x->dtype != rs_dtype_wide(x->dtype))
-        x = rsi_converted(x, rs_dtype_wide(x->dtype), "conv");
-    return (void *)rsi_read(x, "conv");
-}
-
 static void conv_backward(rs_node *node, rs_tensor *dy)
 {
     rsi_conv_job job = {*(const rsi_conv_geometry *)rs_saved_state(node),
@@ -98,7 +90,7 @@ static void conv_backward(rs_node *node, rs_tensor *dy)
     if (rs_needs_grad(node, 0)) {
         rs_tensor *dx = rs_empty(dy->rank, dy->dtype, rsi_input_shape(node, 0));
         job.x = rsi_writing(dx, "conv");
-        job.weight = widened(rs_saved(node, 1));
+        job.weight = rsi_widened(rs_saved(node, 1), "conv");
         run(dy, &job, g->batch * g->in_channels * g->in[0], kernels_for(dy)->input_grad_plane);
         rs_add_grad(node, 0, dx);
     }
@@ -128,8 +120,8 @@ rs_tensor *rsi_run_conv(const rsi_conv_geometry *g, rs_tensor *x, rs_tensor *wei
     rs_tensor *y = rs_empty(x->rank, x->dtype, shape);
     rsi_conv_job job = {*g, .x = rsi_reading(x, "conv")};
     job.y = rsi_writing(y, "conv");
-    job.weight = widened(weight);
-    job.bias = widened(bias);
+    job.weight = rsi_widened(weight, "conv");
+    job.bias = rsi_widened(bias, "conv");
     if (rsi_usable(y))
         run(x, &job, g->batch * g->out[0], kernels_for(x)->output_plane);
     rsi_infer_dim(y, 0, x, 0);

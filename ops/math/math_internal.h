@@ -10,6 +10,12 @@
 /* Whether all are usable, not NULL and of one dtype; otherwise an error that names `op`. */
 bool rsi_check_operands(const char *op, rs_tensor *const *tensors, int count);
 
+/* The same, and of a float type. */
+bool rsi_check_floats(const char *op, rs_tensor *const *tensors, int count);
+
+/* The elements in the compute type; a copy, if one is needed, belongs to the current scope. */
+void *rsi_widened(const rs_tensor *x, const char *op);
+
 /* `x` in the autocast dtype if autocast is on, and otherwise itself. */
 rs_tensor *rsi_autocast(rs_tensor *x);
 
@@ -42,6 +48,18 @@ bool rsi_prepare_blas(rs_rank *rank);
 
 /* Such as "OpenBLAS 0.3.21 Zen": what decides the bits of a product. */
 rsi_phrase rsi_blas_text(void);
+
+/* Where a table's entries start in a vocabulary of `size`. */
+typedef struct {
+    int64_t first, size;
+} rsi_vocabulary;
+
+/* rs_embedding, and each label's logit, with zeros for the words that the table lacks. */
+rs_tensor *rsi_embed(rs_tensor *ids, rs_tensor *weight, rsi_vocabulary part);
+rs_tensor *rsi_pick(rs_tensor *logits, rs_tensor *labels, rsi_vocabulary part);
+
+/* The maxima along the last dimension, which stays with size 1. No autograd. */
+rs_tensor *rsi_row_maxima(rs_tensor *x);
 
 /* rs_conv in two halves, so that a caller can change the geometry in between. */
 bool rsi_plan_conv(rsi_conv_geometry *geometry, rs_tensor *x, rs_tensor *weight, rs_tensor *bias,

@@ -89,7 +89,7 @@ static void matmul_backward(rs_node *node, rs_tensor *dy)
         rs_add_grad(node, 1, batched(input_like(node, 1, dy), "TN", rs_saved(node, 0), dy, batch));
 }
 
-static bool check_floats(const char *op, rs_tensor *const *tensors, int count)
+bool rsi_check_floats(const char *op, rs_tensor *const *tensors, int count)
 {
     if (!rsi_check_operands(op, tensors, count))
         return false;
@@ -101,7 +101,7 @@ static bool check_floats(const char *op, rs_tensor *const *tensors, int count)
 rs_tensor *rs_matmul(rs_tensor *a, rs_tensor *b)
 {
     a = rsi_autocast(a), b = rsi_autocast(b);
-    if (!check_floats("matmul", RS_TENSORS(a, b)))
+    if (!rsi_check_floats("matmul", RS_TENSORS(a, b)))
         return NULL;
     rs_shape left = a->shape, right = b->shape;
     bool fits = left.ndim >= 2 && right.ndim >= 2 && (right.ndim == 2 || right.ndim == left.ndim) &&
@@ -120,7 +120,7 @@ rs_tensor *rs_matmul(rs_tensor *a, rs_tensor *b)
 
 bool rsi_check_linear(const char *op, rs_tensor *x, rs_tensor *weight, rs_tensor *bias)
 {
-    if (!check_floats(op, (rs_tensor *[]){x, weight, bias}, bias ? 3 : 2))
+    if (!rsi_check_floats(op, (rs_tensor *[]){x, weight, bias}, bias ? 3 : 2))
         return false;
     if (weight->shape.ndim != 2)
         return rsi_refuse(x->rank, "%s: weight is %s but needs to be [out, in]", op,

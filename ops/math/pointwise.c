@@ -205,6 +205,13 @@ rs_tensor *rsi_autocast(rs_tensor *x)
     return casts ? rs_cast(x, context->autocast_dtype) : x;
 }
 
+void *rsi_widened(const rs_tensor *x, const char *op)
+{
+    if (x && x->dtype != rs_dtype_wide(x->dtype))
+        x = rsi_converted(x, rs_dtype_wide(x->dtype), op);
+    return (void *)rsi_read(x, op);
+}
+
 /* ---- In place ---- */
 
 static bool same_size(const char *op, rs_tensor *y, rs_tensor *x)

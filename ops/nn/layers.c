@@ -1,5 +1,6 @@
 /* Plain layers: what a reference variant is made of. */
 #include <math.h>
+#include <ranksim/transformer.h>
 
 #include "nn_internal.h"
 
@@ -90,4 +91,21 @@ rs_module *rs_nn_conv(rs_rank *rank, const char *name, int64_t in, int64_t out, 
     rsi_conv_layer layer = {.stride = stride, .padding = padding, .dilation = dilation};
     return rsi_add_conv_params(rs_module_new(rank, name, conv_forward, &layer, sizeof layer), in,
                                out, kernel);
+}
+
+static rs_tensor *layer_norm_forward(rs_module *self, rs_tensor *x)
+{
+    return rs_layer_norm(x, rs_param_at(self, 0), rs_param_at(self, 1));
+}
+
+rs_module *rs_nn_layer_norm(rs_rank *rank, const char *name, int64_t width)
+{
+    rs_module *module = rs_module_new(rank, name, layer_norm_forward, NULL, 0);
+    rs_dtype dtype = rs_default_dtype(rank);
+    rs_init_constant(rs_add_param(module, "weight", rs_empty(rank, dtype, RS_SHAPE(width))), NULL,
+                     1);
+    return rs_init_constant(rs_add_param(module, "bias", rs_empty(rank, dtype, RS_SHAPE(width))),
+                            NULL, 0)
+               ? module
+               : NULL;
 }

@@ -88,7 +88,7 @@ struct rs_optim {
     void *state; /* the methods' own */
     rs_module *params;
     rsi_update settings;
-    bool is_adam;
+    bool is_adam, wide_state;
     int slot_count;
     rsi_optim_slot slots[]; /* by parameter; their tensors are held */
 };

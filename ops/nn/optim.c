@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "nn_internal.h"
+#include "residual.h"
 
 typedef struct {
     const rsi_update *update;
@@ -14,7 +15,8 @@ static void update_task(void *arg, int64_t task, void *scratch)
     const rsi_update_kernels *kernels =
         job->update->param.dtype == RS_F64 ? &rsi_update_f64 : &rsi_update_f32;
     int64_t first = task * RSI_TASK_ELEMENTS;
-    kernels->apply(job->update, first, rsi_min(RSI_TASK_ELEMENTS, job->count - first));
+    (job->update->residual ? rsi_update_with_residual : kernels->apply)(
+        job->update, first, rsi_min(RSI_TASK_ELEMENTS, job->count - first));
 }
 
 void rsi_apply_update(rs_rank *rank, const rsi_update *update, int64_t count)
@@ -23,15 +25,24 @@ void rsi_apply_update(rs_rank *rank, const rsi_update *update, int64_t count)
                     &(update_job){update, count});
 }
 
-static rsi_array state_for(const rs_tensor *param, rs_tensor **state)
+rs_tensor *rs_optim_state(rs_optim *optim, int index, int which)
 {
+    const rs_tensor *param = rs_param_at(rs_optim_params(optim), index);
+    if (!param)
+        return NULL;
+    if (index >= optim->slot_count || which < 0 || which > optim->is_adam)
+        return rsi_refuse(optim->rank, "optim_state: parameter %d has no state %d", index, which);
+    rs_tensor **state = which ? &optim->slots[index].second : &optim->slots[index].first;
     if (!*state) {
-        rs_dtype dtype = param->dtype == RS_F16 ? RS_F32 : param->dtype;
+        rs_dtype dtype = optim->wide_state || param->dtype == RS_F16 ? rs_dtype_wide(param->dtype)
+                                                                     : param->dtype;
         rs_tensor *zeros = rsi_zeros(param->rank, dtype, param->shape, RS_MEMORY_OPTIMIZER);
+        if (zeros)
+            zeros->placement = param->placement;
         *state = rsi_hold(zeros);
         rs_release(zeros);
     }
-    return rsi_writing(*state, "optim_step");
+    return rs_detach(*state);
 }
 
 static void plain_step(rs_optim *optim)
@@ -47,9 +58,9 @@ static void plain_step(rs_optim *optim)
         update.grad = rsi_reading(rs_grad(param), "optim_step");
         update.param = rsi_writing(param, "optim_step");
         if (optim->is_adam || update.momentum != 0)
-            update.first = state_for(param, &slot->first);
+            update.first = rsi_writing(rs_optim_state(optim, i, 0), "optim_step");
         if (optim->is_adam)
-            update.second = state_for(param, &slot->second);
+            update.second = rsi_writing(rs_optim_state(optim, i, 1), "optim_step");
         rsi_apply_update(optim->rank, &update, param->numel);
     }
     rsi_observe_params(optim->params, false);
@@ -99,7 +110,7 @@ rs_optim *rsi_optim_new(rs_module *params, const rsi_optim_methods *methods, boo
     optim->params = params;
     optim->is_adam = is_adam;
     optim->slot_count = count;
-    optim->settings = (rsi_update){.grad_scale = 1, .beta1 = 0.9, .beta2 = 0.999, .eps = 1e-8};
+    optim->settings = (rsi_update){.beta1 = 0.9, .beta2 = 0.999, .eps = 1e-8};
     rs_optim_set(optim, RS_LR, lr);
     return rs_rank_status(optim->rank) ? NULL : optim;
 }

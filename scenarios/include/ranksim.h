@@ -5,10 +5,13 @@
 #include <ranksim/collective.h>
 #include <ranksim/data_parallel.h>
 #include <ranksim/depth_parallel.h>
+#include <ranksim/grid_optim.h>
 #include <ranksim/optim.h>
+#include <ranksim/pipeline.h>
 #include <ranksim/scenario.h>
 #include <ranksim/sharded.h>
 #include <ranksim/tensor_parallel.h>
 #include <ranksim/training.h>
+#include <ranksim/transformer.h>
 
 #endif

@@ -129,3 +129,13 @@ Test(oracle, data_parallel)
 {
     replay_all("data-parallel", 2);
 }
+
+Test(oracle, optimizer)
+{
+    replay_all("optimizer", 1);
+}
+
+Test(oracle, gpt)
+{
+    replay_all("gpt", 2);
+}

@@ -35,4 +35,8 @@ RS_API double rs_clip_grad_norm(rs_module *module, double max_norm);
 /* A module that holds what this rank updates: whole parameters, or its pieces of them. */
 RS_API rs_module *rs_optim_params(const rs_optim *optim);
 
+/* The state, not a copy, of that module's parameter `index`: 0 is SGD's momentum or Adam's first
+ * moment, and 1 Adam's second. It has the parameter's placement. */
+RS_API rs_tensor *rs_optim_state(rs_optim *optim, int index, int which);
+
 #endif

@@ -77,6 +77,7 @@ RS_API rs_tensor *rs_randn(rs_rank *rank, const char *name, rs_shape shape);
 RS_API rs_rank *rs_rank_of(const rs_tensor *x);
 RS_API rs_dtype rs_dtype_of(const rs_tensor *x);
 RS_API rs_shape rs_shape_of(const rs_tensor *x);
+RS_API int rs_ndim(const rs_tensor *x);
 RS_API int64_t rs_dim(const rs_tensor *x, int dim);
 RS_API int64_t rs_numel(const rs_tensor *x);
 
@@ -107,6 +108,11 @@ RS_API rs_tensor *rs_as_partial(rs_tensor *x, rs_group *group, rs_op op);
 /* The 1-D `x` is a stretch of the flattened `whole`, from its element `first`, as in FSDP and ZeRO.
  * `whole` may have a placement of its own. */
 RS_API rs_tensor *rs_as_flat_piece(rs_tensor *x, const rs_tensor *whole, int64_t first);
+
+/* By the placement: a dimension's global size, and where this tensor starts in it. Not for flat
+ * pieces. */
+RS_API int64_t rs_global_dim(const rs_tensor *x, int dim);
+RS_API int64_t rs_global_first(const rs_tensor *x, int dim);
 
 /* ---- Memory ---- */
 

@@ -37,6 +37,21 @@
             "--ranks 2 --wrapper " wrapper " --step " step, "", ""                                 \
     }
 
+/* MindSpeed's test_reuse_optimizer.py. Its gradients never reach the optimizer, its weights are
+ * integers too large to move, and it allows 0.005. Here gradients arrive, weights move, and reuse
+ * may differ from the plain optimizer by one rounding of a tie, which is less. */
+#define REUSE(name, tp, pp, options)                                                               \
+    {                                                                                              \
+        "reuse-" name "tp" tp "-pp" pp, "optimizer",                                               \
+            "--ranks 8 --dtype bf16 --steps 10 --lr 1e-4 --weight-decay 0.01 --clip 1 "            \
+            "--preset-moments --reuse-fp32-param --tp " tp " --pp " pp options,                    \
+            "--layers 8 --hidden 512 --heads 32 --vocab 1024 --seq 64",                            \
+            "--layers 2 --hidden 32 --heads 8 --vocab 64 --seq 8"                                  \
+    }
+#define ON_EACH_GRID(name, options)                                                                \
+    REUSE(name, "4", "1", options), REUSE(name, "2", "2", options), REUSE(name, "8", "1", options)
+#define DISTRIBUTED " --seed 5 --distributed-optimizer"
+
 const rsi_suite_case rsi_suite_cases[] = {
     {"conv3d-depth-parallel", "conv3d",
      "--ranks 4 --dtype bf16 --kernel 3 --stride 4 --lr 1e-5 --async --seed 1234",
@@ -70,6 +85,12 @@ const rsi_suite_case rsi_suite_cases[] = {
     WRAPPER("fsdp", "train", "train"),
     WRAPPER("fsdp", "val", "val"),
     WRAPPER("fsdp", "test", "test"),
+
+    ON_EACH_GRID("plain-", " --seed 2"),
+    ON_EACH_GRID("distributed-", DISTRIBUTED),
+    ON_EACH_GRID("overlap-reduce-", DISTRIBUTED " --overlap-grad-reduce"),
+    ON_EACH_GRID("overlap-gather-", DISTRIBUTED " --overlap-param-gather"),
+    ON_EACH_GRID("overlap-both-", DISTRIBUTED " --overlap-grad-reduce --overlap-param-gather"),
 
 };
 

@@ -1,0 +1,34 @@
+/* The ops of a transformer, plain and with the vocabulary cut over a group. All are differentiable.
+ * Ids are integer tensors, and one outside the vocabulary is an error. */
+#ifndef RANKSIM_TRANSFORMER_H
+#define RANKSIM_TRANSFORMER_H
+
+#include <ranksim/module.h>
+
+/* The rows of weight [vocab, width] that `ids` name: [...ids' shape, width]. */
+RS_API rs_tensor *rs_embedding(rs_tensor *ids, rs_tensor *weight);
+
+/* Over the last dimension, with the biased variance and an eps of 1e-5. */
+RS_API rs_tensor *rs_layer_norm(rs_tensor *x, rs_tensor *weight, rs_tensor *bias);
+RS_API rs_module *rs_nn_layer_norm(rs_rank *rank, const char *name, int64_t width);
+
+/* Zeroes elements with probability p and scales the rest by 1 / (1 - p). Like an initial value, the
+ * mask depends on the seed, `name`, the step and the global index, so give `x` its placement. */
+RS_API rs_tensor *rs_dropout(rs_tensor *x, double p, const char *name);
+
+/* From qkv [seq, batch, heads * 3 * d], with each head's q, k and v side by side as in Megatron, to
+ * [seq, batch, heads * d]. Dropout of the probabilities follows qkv's placement in batch and heads.
+ */
+RS_API rs_tensor *rs_causal_attention(rs_tensor *qkv, int64_t heads, double dropout,
+                                      const char *name);
+
+/* The loss of each label, in rs_dtype_wide, from logits [...labels' shape, vocab]. */
+RS_API rs_tensor *rs_cross_entropy(rs_tensor *logits, rs_tensor *labels);
+
+/* The same where each member has an equal part of the vocabulary, in group order. Ids and results
+ * are whole on every member, and backward does not communicate. */
+RS_API rs_tensor *rs_vocab_parallel_embedding(rs_tensor *ids, rs_tensor *weight, rs_group *group);
+RS_API rs_tensor *rs_vocab_parallel_cross_entropy(rs_tensor *logits, rs_tensor *labels,
+                                                  rs_group *group);
+
+#endif

@@ -1,0 +1,240 @@
+/* The mixed-precision step on the tp, dp and pp grid (Micikevicius et al. 2018; Megatron-LM).
+ *
+ * The model is in 16 bits, in which small updates would be lost, so the optimizer updates an f32
+ * master and rounds it into the model. A rank does so for its pieces: all its parameters, or where
+ * they meet its shard of each bucket. buckets.c has the traffic over dp. */
+#include <math.h>
+
+#include "buckets.h"
+#include "residual.h"
+
+typedef struct {
+    const rs_tensor *whole;
+    rs_tensor *value, *grad;
+    rs_tensor *master, *residual; /* at most one of them */
+    bool counts;                  /* in the norm */
+} piece;
+
+typedef struct {
+    rsi_buckets buckets;
+    rs_group *tp, *norm_group;
+    piece *pieces; /* as the optimizer's slots */
+    int64_t steps;
+    double max_norm, norm;
+} grid_state;
+
+/* Under sequence parallelism; tp peers have equal layouts, so one all-reduce serves all. */
+static void sum_partial_grads(rs_optim *optim)
+{
+    const grid_state *state = optim->state;
+    rs_tensor **grads =
+        rs_scope_alloc(optim->rank, optim->slot_count * (int64_t)sizeof(rs_tensor *));
+    int count = 0;
+    for (int i = 0; grads && i < optim->slot_count; i++)
+        if (state->pieces[i].whole->partial_grad)
+            grads[count++] = state->pieces[i].grad;
+    if (count == 0 || rs_group_size(state->tp) == 1)
+        return;
+    rs_tensor *joined = rsi_count_as(rs_cat(grads, count, 0), RS_MEMORY_GRADIENTS);
+    rs_label(optim->rank, "partial gradients");
+    rs_all_reduce(joined, state->tp, RS_SUM);
+    for (int64_t i = 0, at = 0; i < count; at += grads[i++]->numel)
+        rs_copy_(grads[i], rs_slice(joined, 0, at, grads[i]->numel));
+}
+
+static void sum_tied_grads(rs_optim *optim)
+{
+    const grid_state *state = optim->state;
+    for (const piece *p = state->pieces; p < state->pieces + optim->slot_count; p++) {
+        if (p->whole->tied_over) {
+            rs_label(optim->rank, p->whole->name);
+            rs_all_reduce(p->grad, p->whole->tied_over, RS_SUM);
+        }
+    }
+}
+
+static double global_norm(rs_optim *optim)
+{
+    const grid_state *state = optim->state;
+    double squares = 0;
+    for (const piece *p = state->pieces; p < state->pieces + optim->slot_count; p++)
+        squares += p->counts ? rsi_sum_of_squares(p->grad) : 0;
+    if (rs_group_size(state->norm_group) > 1) {
+        rs_label(optim->rank, "gradient norm");
+        rs_bus_all_reduce(state->norm_group, &squares, &squares, 1, RS_F64, RS_SUM, NULL);
+    }
+    if (!isfinite(squares))
+        rs_rank_fail(optim->rank, RS_ERR_CHECK, "optim_step: a gradient is NaN or infinite");
+    return sqrt(squares);
+}
+
+static void update_piece(rs_optim *optim, const piece *p, const rsi_optim_slot *slot)
+{
+    const grid_state *state = optim->state;
+    rsi_update update = optim->settings;
+    update.step = state->steps;
+    update.weight_decay = p->whole->shape.ndim > 1 ? update.weight_decay : 0;
+    update.grad = rsi_reading(p->grad, "optim_step");
+    update.first = rsi_writing(slot->first, "optim_step");
+    update.second = rsi_writing(slot->second, "optim_step");
+    update.param = rsi_writing(p->master ? p->master : p->value, "optim_step");
+    update.rounded = rsi_writing(p->master ? p->value : NULL, "optim_step");
+    update.residual = rsi_write(p->residual, "optim_step");
+    update.ties_to_even = state->buckets.flags & RS_GRID_DETERMINISTIC;
+    rsi_apply_update(optim->rank, &update, p->value->numel);
+}
+
+static void step(rs_optim *optim)
+{
+    grid_state *state = optim->state;
+    rsi_finish_gathers(&state->buckets); /* of any bucket that forward did not use */
+    rsi_finish_reductions(&state->buckets);
+    sum_partial_grads(optim);
+    sum_tied_grads(optim);
+    state->norm = global_norm(optim);
+    rsi_scale_grads(optim->params, rsi_clip_factor(state->norm, state->max_norm));
+
+    rsi_observe_params(optim->params, true);
+    state->steps++;
+    for (int i = 0; i < optim->slot_count; i++)
+        update_piece(optim, &state->pieces[i], &optim->slots[i]);
+    rsi_observe_params(optim->params, false);
+    rsi_publish_params(&state->buckets);
+}
+
+static void zero_grad(rs_optim *optim)
+{
+    rsi_zero_buckets(&((grid_state *)optim->state)->buckets);
+}
+
+static const rsi_optim_methods methods = {step, zero_grad};
+
+/* A replicated parameter counts on one tp rank, and a tied one on one stage. */
+static bool counts_in_norm(const rs_tensor *param, const rs_group *tp)
+{
+    const rsi_region *region = &param->placement.region;
+    bool sharded = rsi_product(region->global, region->ndim) > param->numel;
+    return (sharded || rs_group_index(tp) == 0) && rs_group_index(param->tied_over) == 0;
+}
+
+/* Adds nothing if the parameter does not meet this rank's shard. */
+static void make_piece(piece *p, rs_module *holder, const rsi_bucketed *m, const grid_state *state)
+{
+    const rsi_bucket *b = m->bucket;
+    int64_t begin = rsi_max(b->own_first - m->offset, 0),
+            end = rsi_min(b->own_first + b->own_count - m->offset, m->param->numel);
+    if (end <= begin)
+        return;
+    rs_shape shape = RS_SHAPE(end - begin);
+    rs_dtype wide = rs_dtype_wide(m->param->dtype);
+    *p = (piece){m->param, rsi_add_piece(holder, rsi_view(m->param, begin, shape), m->param, begin),
+                 rsi_view(b->grads, m->offset + begin, shape),
+                 .counts = counts_in_norm(m->param, state->tp)};
+    rs_set_grad(p->value, p->grad);
+    if (state->buckets.flags & RS_GRID_REUSE_FP32_PARAM)
+        p->residual =
+            rs_fill_(rsi_count_as(rs_empty(holder->rank, RS_I16, shape), RS_MEMORY_OPTIMIZER),
+                     (int16_t)RSI_NO_RESIDUAL);
+    else if (m->param->dtype != wide)
+        p->master = rsi_count_as(rsi_converted(p->value, wide, "grid_adamw"), RS_MEMORY_OPTIMIZER);
+}
+
+static bool check_model(rs_rank *rank, rs_module *const *chunks, int count, unsigned flags,
+                        int64_t bucket_elements)
+{
+    if (!chunks || count < 1 || flags >= 2 * RS_GRID_DETERMINISTIC || bucket_elements < 0)
+        return rsi_refuse(
+            rank, "grid_adamw: it needs chunks, known flags and a bucket size of 0 or more");
+    if (flags & RS_GRID_OVERLAP_PARAM_GATHER && !(flags & RS_GRID_DISTRIBUTED))
+        return rsi_refuse(rank,
+                          "grid_adamw: only the distributed optimizer has a gather to overlap");
+    const rs_tensor *first = NULL;
+    for (int c = 0; c < count; c++) {
+        if (!chunks[c])
+            return rsi_refuse(rank, "grid_adamw: chunk %d is NULL", c);
+        for (int i = 0; i < rs_param_count(chunks[c]); i++) {
+            const rs_tensor *param = rs_param_at(chunks[c], i);
+            first = first ? first : param;
+            rs_dtype needed = flags & RS_GRID_REUSE_FP32_PARAM ? RS_BF16 : first->dtype;
+            if (param->dtype != needed)
+                return rsi_refuse(rank, "grid_adamw: %s is %s but needs to be %s", param->name,
+                                  rs_dtype_name(param->dtype), rs_dtype_name(needed));
+            if (rsi_has_grad_hook(param))
+                return rsi_refuse(rank, "grid_adamw: %s is under DDP or another optimizer already",
+                                  param->name);
+        }
+    }
+    return !rs_rank_status(rank);
+}
+
+rs_optim *rs_grid_adamw(rs_module *const *chunks, int count, rs_mesh *grid, double lr,
+                        unsigned flags, int64_t bucket_elements)
+{
+    rs_group *tp = rs_mesh_group(grid, "tp");
+    rs_rank *rank = rs_group_owner(tp);
+    grid_state *state = check_model(rank, chunks, count, flags, bucket_elements)
+                            ? rs_scope_alloc(rank, sizeof *state)
+                            : NULL;
+    if (!state || !rsi_make_buckets(&state->buckets, chunks, count, grid, flags, bucket_elements))
+        return NULL;
+    state->tp = tp;
+    state->norm_group = rs_mesh_group(grid, flags & RS_GRID_DISTRIBUTED ? "pp,dp,tp" : "pp,tp");
+    state->norm = NAN;
+    state->pieces = rs_scope_alloc(rank, state->buckets.member_count * (int64_t)sizeof(piece));
+    rs_module *holder = rs_module_new(rank, "", NULL, NULL, 0);
+    for (int i = state->buckets.member_count - 1; i >= 0 && holder && state->pieces; i--)
+        make_piece(&state->pieces[rs_param_count(holder)], holder, &state->buckets.members[i],
+                   state);
+
+    rs_optim *optim = rsi_decouple_decay(rsi_optim_new(holder, &methods, true, lr));
+    if (!optim)
+        return NULL;
+    optim->state = state;
+    optim->wide_state = true;
+    for (int i = 0; i < optim->slot_count; i++)
+        for (int which = 0; which < 2; which++)
+            rs_release(rs_optim_state(optim, i, which));
+    return rs_rank_status(rank) ? NULL : optim;
+}
+
+static grid_state *state_of(const rs_optim *optim)
+{
+    return !optim || optim->methods == &methods
+               ? (optim ? optim->state : NULL)
+               : rsi_refuse(optim->rank, "this optimizer is not from rs_grid_adamw");
+}
+
+void rs_grid_set_clip(rs_optim *optim, double max_norm)
+{
+    grid_state *state = state_of(optim);
+    if (state && (max_norm >= 0 || rsi_refuse(optim->rank, "grid_set_clip: the norm is negative")))
+        state->max_norm = max_norm;
+}
+
+double rs_grid_grad_norm(const rs_optim *optim)
+{
+    const grid_state *state = state_of(optim);
+    return state ? state->norm : NAN;
+}
+
+void rs_grid_sync(rs_optim *optim)
+{
+    grid_state *state = state_of(optim);
+    if (!state)
+        return;
+    rs_scope_begin(optim->rank);
+    rsi_finish_gathers(&state->buckets);
+    rs_scope_end(optim->rank, NULL);
+}
+
+void rs_grid_mark_partial(rs_tensor *param)
+{
+    if (param)
+        param->partial_grad = true;
+}
+
+void rs_grid_mark_tied(rs_tensor *param, rs_group *group)
+{
+    if (rsi_check_group("grid_mark_tied", param, group) && rs_group_size(group) > 1)
+        param->tied_over = group;
+}

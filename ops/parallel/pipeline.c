@@ -1,0 +1,213 @@
+/* Running a pipeline schedule.
+ *
+ * The hard part is the messages: two neighbours that send in one order and receive in another
+ * deadlock, and with two stages the next stage is also the previous one. So every rank plays the
+ * whole schedule in ticks, in each of which a stage takes its next pass if that pass's input
+ * exists. The messages of a tick are posted as one batch on both ends. All ranks thus agree on
+ * their order, whatever the schedule. */
+#include <ranksim/pipeline.h>
+
+#include "exchange.h"
+#include "schedule.h"
+
+enum { MOST_PASSES = 1 << 24 };
+
+typedef struct {
+    rs_tensor *tensor; /* kept beyond the scope of a pass */
+    rs_work *work;
+} parcel;
+
+/* One micro-batch in one of this rank's chunks, from its input's arrival to its backward. */
+typedef struct {
+    parcel input, output, output_grad;
+} flight;
+
+typedef struct {
+    int64_t next;
+    rsi_pass pass;
+    bool runs; /* in this tick */
+} cursor;
+
+typedef struct {
+    rs_rank *rank;
+    rs_group *group;
+    rs_module *const *chunks;
+    rsi_pipeline_shape shape;
+    rs_shape activation;
+    rs_stage_fn *run;
+    void *arg;
+    int self, pieces;
+    cursor *cursors; /* by stage */
+    int64_t *done;   /* micro-batches, by piece and direction */
+    flight *flights;
+    parcel input_grad; /* the latest, on its way back */
+    rs_tensor *loss;
+} pipeline;
+
+static int piece_of(const pipeline *p, int stage, rsi_pass pass)
+{
+    return pass.chunk * p->shape.stages + stage;
+}
+
+/* The piece that gets a pass's result; outside the model at either end. */
+static int receiver_of(const pipeline *p, int stage, rsi_pass pass)
+{
+    return piece_of(p, stage, pass) + (pass.backward ? -1 : 1);
+}
+
+static flight *flight_of(const pipeline *p, int chunk, int64_t micro_batch)
+{
+    return &p->flights[chunk * p->shape.micro_batches + micro_batch];
+}
+
+static rs_tensor *arrived(parcel *in_flight)
+{
+    rs_wait(in_flight->work);
+    in_flight->work = NULL;
+    return in_flight->tensor;
+}
+
+static void discard(parcel *used)
+{
+    rs_release(arrived(used));
+    used->tensor = NULL;
+}
+
+static void forward(pipeline *p, rsi_pass pass, flight *f)
+{
+    rs_tensor *y = p->run(p->chunks[pass.chunk], rs_requires_grad(arrived(&f->input)),
+                          pass.micro_batch, p->arg);
+    if (piece_of(p, p->self, pass) == p->pieces - 1) {
+        y = rs_mul_scalar(y, 1.0 / (double)p->shape.micro_batches);
+        rs_add_(p->loss, y, 1);
+    } else if (!y || !rsi_same_shape(y->shape, p->activation)) {
+        rsi_refuse(p->rank, "pipeline: chunk %d gave %s, but the stages pass on %s", pass.chunk,
+                   y ? rsi_shape_text(y->shape).text : "NULL", rsi_shape_text(p->activation).text);
+    }
+    f->output.tensor = rs_keep(y);
+}
+
+static void backward(pipeline *p, rsi_pass pass, flight *f)
+{
+    rs_tensor *y = arrived(&f->output);
+    if (piece_of(p, p->self, pass) == p->pieces - 1)
+        rs_backward(y);
+    else if (y && y->node) /* a first chunk may be frozen */
+        rs_backward_with(y, arrived(&f->output_grad));
+    discard(&p->input_grad);
+    p->input_grad.tensor = rs_keep(rs_grad(f->input.tensor));
+    discard(&f->input);
+    discard(&f->output);
+    discard(&f->output_grad);
+}
+
+static rsi_phrase pass_text(rsi_pass pass, const char *forward_word, const char *backward_word,
+                            int chunk)
+{
+    rsi_phrase text =
+        rsi_format("%s%" PRId64, pass.backward ? backward_word : forward_word, pass.micro_batch);
+    if (chunk >= 0)
+        rsi_append(text.text, sizeof text.text, ".%d", chunk);
+    return text;
+}
+
+static void take_pass(pipeline *p, rsi_pass pass)
+{
+    rs_span_begin(p->rank, pass_text(pass, "F", "B", p->shape.chunks > 1 ? pass.chunk : -1).text);
+    rsi_set_grad_sync(p->chunks[pass.chunk], pass.micro_batch == p->shape.micro_batches - 1);
+    (pass.backward ? backward : forward)(p, pass, flight_of(p, pass.chunk, pass.micro_batch));
+    rsi_set_grad_sync(p->chunks[pass.chunk], false);
+    rs_span_end(p->rank);
+}
+
+/* Posts this rank's end or ends of the message that a stage's pass has just produced. */
+static void post_message(pipeline *p, int stage, rsi_pass pass)
+{
+    int to = receiver_of(p, stage, pass);
+    if (to < 0 || to == p->pieces || (stage != p->self && to % p->shape.stages != p->self))
+        return;
+    rsi_phrase label = pass_text(pass, "activation ", "gradient ", to);
+    if (stage == p->self) {
+        parcel *sent =
+            pass.backward ? &p->input_grad : &flight_of(p, pass.chunk, pass.micro_batch)->output;
+        rs_label(p->rank, label.text);
+        sent->work = rs_send_async(sent->tensor, p->group, to % p->shape.stages);
+    }
+    if (to % p->shape.stages == p->self) {
+        flight *f = flight_of(p, to / p->shape.stages, pass.micro_batch);
+        parcel *awaited = pass.backward ? &f->output_grad : &f->input;
+        awaited->tensor = rs_keep(rs_empty(p->rank, rs_default_dtype(p->rank), p->activation));
+        rs_label(p->rank, label.text);
+        awaited->work = rs_recv_async(awaited->tensor, p->group, stage);
+    }
+}
+
+/* Every piece takes the micro-batches in order, so a count says which it has done. */
+static bool has_input(const pipeline *p, int stage, rsi_pass pass)
+{
+    int source = piece_of(p, stage, pass) + (pass.backward ? 1 : -1);
+    return source < 0 || source == p->pieces ||
+           p->done[2 * source + pass.backward] > pass.micro_batch;
+}
+
+/* False when no stage has anything left to do. */
+static bool tick(pipeline *p)
+{
+    bool any = false;
+    for (int stage = 0; stage < p->shape.stages; stage++) {
+        cursor *c = &p->cursors[stage];
+        c->runs = c->next < 2 * p->shape.micro_batches * p->shape.chunks;
+        c->pass = c->runs ? rsi_pass_at(p->shape, stage, c->next) : c->pass;
+        c->runs = c->runs && has_input(p, stage, c->pass);
+        any |= c->runs;
+    }
+    rs_scope_begin(p->rank);
+    if (p->cursors[p->self].runs)
+        take_pass(p, p->cursors[p->self].pass);
+    rs_batch_begin(p->rank);
+    for (int stage = 0; stage < p->shape.stages; stage++) {
+        cursor *c = &p->cursors[stage];
+        if (c->runs) {
+            post_message(p, stage, c->pass);
+            p->done[2 * piece_of(p, stage, c->pass) + c->pass.backward]++;
+            c->next++;
+        }
+    }
+    rs_batch_end(p->rank);
+    rs_scope_end(p->rank, NULL);
+    return any;
+}
+
+rs_tensor *rs_pipeline_step(rs_module *const *chunks, int count, rs_group *stages,
+                            int64_t micro_batches, rs_shape shape, rs_stage_fn *run, void *arg)
+{
+    rs_rank *rank = rs_group_owner(stages);
+    if (!chunks || !run || count < 1 || micro_batches < 1 ||
+        micro_batches > MOST_PASSES / count / rs_group_size(stages))
+        return rsi_refuse(
+            rank,
+            "pipeline: it needs chunks, a function, and from 1 to %d micro-batches times pieces",
+            MOST_PASSES);
+    rs_scope_begin(rank);
+    pipeline p = {rank,
+                  stages,
+                  chunks,
+                  {rs_group_size(stages), count, micro_batches},
+                  shape,
+                  run,
+                  arg,
+                  rs_group_index(stages),
+                  rs_group_size(stages) * count};
+    p.cursors = rs_scope_alloc(rank, p.shape.stages * (int64_t)sizeof(cursor));
+    p.done = rs_scope_alloc(rank, 2 * (int64_t)p.pieces * (int64_t)sizeof(int64_t));
+    p.flights = rs_scope_alloc(rank, count * micro_batches * (int64_t)sizeof(flight));
+    p.loss = rs_full(rank, rs_dtype_wide(rs_default_dtype(rank)), RS_SCALAR, 0);
+    for (int i = 0; i < count; i++)
+        rsi_set_grad_sync(chunks[i], false);
+    while (p.cursors && p.done && p.flights && !rs_rank_status(rank) && tick(&p)) {
+    }
+    discard(&p.input_grad);
+    for (int i = 0; i < count; i++)
+        rsi_set_grad_sync(chunks[i], true);
+    return rs_scope_end(rank, p.loss);
+}

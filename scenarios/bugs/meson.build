@@ -1,0 +1,1 @@
+bug_names = []

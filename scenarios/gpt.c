@@ -1,0 +1,184 @@
+/* A GPT trained under tensor, pipeline and data parallelism, against one rank on the whole batch.
+ */
+#include "gpt_training.h"
+
+enum { MOST_VIRTUAL_STAGES = 64 };
+
+/* `count` samples of this step's batch, as [seq + 1, count]: random tokens, or stretches of the
+ * text. */
+static rs_tensor *draw_tokens(const gpt *g, int64_t count)
+{
+    int64_t length = rs_int(g->r, "seq") + 1, size;
+    const uint8_t *text = rs_file(g->r, "text", &size);
+    rs_tensor *tokens =
+        rs_as_slice(rs_empty(g->r, RS_I64, RS_SHAPE(count, length)), 0, g->first_sample, g->batch);
+    if (!text)
+        return rs_transpose(rs_init_integers(tokens, "tokens", rs_int(g->r, "vocab")), 0, 1);
+
+    rs_tensor *starts =
+        rs_as_slice(rs_empty(g->r, RS_I64, RS_SHAPE(count)), 0, g->first_sample, g->batch);
+    const int64_t *start = rs_data(rs_init_integers(starts, "text offsets", size - length + 1));
+    int64_t *ids = rs_mutable_data(tokens);
+    for (int64_t i = 0; start && ids && i < count * length; i++)
+        ids[i] = text[start[i / length] + i % length];
+    return rs_transpose(tokens, 0, 1);
+}
+
+/* The inputs, or with a shift of 1 the labels. */
+static rs_tensor *shifted(rs_tensor *tokens, int64_t shift)
+{
+    return rs_slice(tokens, 0, shift, rs_dim(tokens, 0) - 1);
+}
+
+static gpt settings(rs_rank *r, rs_mesh *grid)
+{
+    return (gpt){r,
+                 grid,
+                 grid && rs_switch(r, "sequence-parallel"),
+                 rs_switch(r, "tie-embeddings"),
+                 rs_real(r, "dropout"),
+                 rs_int(r, "batch")};
+}
+
+static void single(rs_rank *r)
+{
+    gpt g = settings(r, NULL);
+    plain_training t = plain_training_new(r, gpt_piece(&g, 0, 1));
+    while (rs_next_step(r)) {
+        plain_zero_grad(&t);
+        rs_tensor *tokens = draw_tokens(&g, g.batch);
+        rs_tensor *loss =
+            rs_mean(rs_cross_entropy(rs_forward(t.model, shifted(tokens, 0)), shifted(tokens, 1)));
+        rs_record(r, "loss", loss);
+        rs_backward(loss);
+        plain_step(r, &t);
+        rs_record_params(r, t.model);
+    }
+}
+
+typedef struct {
+    gpt g;
+    int64_t micro_batch, micro_batches;
+    rs_module *last_piece; /* of the model, if this rank has it */
+} stage;
+
+static rs_tensor *run_chunk(rs_module *chunk, rs_tensor *x, int64_t micro_batch, void *arg)
+{
+    stage *s = arg;
+    gpt *g = &s->g;
+    g->first_sample =
+        (rs_group_index(rs_mesh_group(g->grid, "dp")) * s->micro_batches + micro_batch) *
+        s->micro_batch;
+    rs_tensor *tokens = !x || chunk == s->last_piece ? draw_tokens(g, s->micro_batch) : NULL;
+    rs_tensor *y = rs_forward(chunk, x ? x : shifted(tokens, 0));
+    return chunk == s->last_piece
+               ? rs_mean(rs_vocab_parallel_cross_entropy(y, shifted(tokens, 1), tp_of(g)))
+               : y;
+}
+
+static void parallel(rs_rank *r)
+{
+    rs_mesh *grid = rs_mesh_megatron(rs_world_group(r), (int)rs_int(r, "tp"), (int)rs_int(r, "pp"));
+    rs_group *pp = rs_mesh_group(grid, "pp");
+    int stages = rs_group_size(pp), count = (int)rs_int(r, "virtual-stages");
+    int64_t micro_batch = rs_int(r, "micro-batch");
+    stage s = {settings(r, grid), micro_batch, rs_int(r, "batch") / dp_size(r) / micro_batch};
+
+    rs_module *chunks[MOST_VIRTUAL_STAGES] = {0};
+    for (int c = 0; c < count; c++)
+        chunks[c] = gpt_piece(&s.g, c * stages + rs_group_index(pp), (int64_t)count * stages);
+    s.last_piece = rs_group_index(pp) == stages - 1 ? chunks[count - 1] : NULL;
+    if (s.g.tied && s.g.words && stages > 1)
+        rs_grid_mark_tied(
+            s.g.words,
+            rs_group_new(r, "embedding",
+                         (int[]){rs_group_member(pp, 0), rs_group_member(pp, stages - 1)}, 2));
+    rs_optim *optim = grid_optimizer(r, chunks, count, grid);
+    rs_shape passed = RS_SHAPE(rs_int(r, "seq") / (s.g.sequence_parallel ? rs_int(r, "tp") : 1),
+                               micro_batch, rs_int(r, "hidden"));
+
+    while (rs_next_step(r)) {
+        rs_zero_grad(optim);
+        rs_tensor *loss =
+            rs_pipeline_step(chunks, count, pp, s.micro_batches, passed, run_chunk, &s);
+        if (s.last_piece)
+            rs_record(r, "loss", rs_as_partial(loss, rs_mesh_group(grid, "dp"), RS_AVG));
+        rs_optim_step(optim);
+        record_norm(r, rs_grid_grad_norm(optim));
+        rs_record_params(r, rs_optim_params(optim));
+        /* A gather that is left to the next forward must not be forced here, or it would go
+         * untested. */
+        if (rs_switch(r, "overlap-param-gather") && rs_step(r) < rs_int(r, "steps"))
+            continue;
+        rs_grid_sync(optim);
+        for (int c = 0; c < count; c++)
+            record_values(r, chunks[c]);
+    }
+}
+
+static void check_tokens(rs_rank *r)
+{
+    long long vocab = rs_int(r, "vocab"), sample = rs_int(r, "seq") + 1;
+    int64_t size;
+    const uint8_t *text = rs_file(r, "text", &size);
+    rs_tensor *loaded = rs_loaded(r, "tokens");
+    if (text && loaded)
+        rs_fail(r, "--text and a --load file with tokens exclude each other");
+    if (text && size < sample)
+        rs_fail(r, "--text has %lld bytes, but one sample needs %lld, which is --seq plus 1",
+                (long long)size, sample);
+    if (size > UINT32_MAX)
+        rs_fail(r, "--text is over the limit of 4 GiB");
+    for (int64_t i = 0; vocab <= UINT8_MAX && i < size && !rs_rank_status(r); i++)
+        if (text[i] >= vocab)
+            rs_fail(r, "--text has the byte %d at offset %lld, which is outside --vocab %lld",
+                    text[i], (long long)i, vocab);
+    for (int64_t i = 0; i < rs_numel(loaded) && !rs_rank_status(r); i++)
+        if (rs_at(loaded, i) < 0 || rs_at(loaded, i) >= (double)vocab)
+            rs_fail(r, "--load has the token %.0f, which is outside --vocab %lld", rs_at(loaded, i),
+                    vocab);
+}
+
+static void prepare(rs_scenario *s, rs_rank *r)
+{
+    check_gpt_training(s, r);
+    require_multiple(r, "layers", "--pp times --virtual-stages",
+                     rs_int(r, "pp") * rs_int(r, "virtual-stages"));
+    if (rs_switch(r, "sequence-parallel"))
+        require_multiple(r, "seq", "--tp under --sequence-parallel", rs_int(r, "tp"));
+    if (rs_rank_status(r))
+        return;
+    require_multiple(r, "batch", "dp (--ranks over --tp and --pp) times --micro-batch",
+                     dp_size(r) * rs_int(r, "micro-batch"));
+    check_tokens(r);
+
+    /* Each layer rounds about a dozen times each way, and four of those are sums over tp. */
+    double layers = (double)rs_int(r, "layers"),
+           tokens = (double)rs_int(r, "batch") * (double)rs_int(r, "seq");
+    double bound =
+        rounding_bound(rs_default_dtype(r), (layers + 1) * (24 + 8 * (double)rs_int(r, "tp")),
+                       tokens + 4 * (double)rs_int(r, "hidden"));
+    /* The mean of the tokens' gradients may cancel; each is about the size of a logit's weight. */
+    compare_training(s, r, "parallel", "single", "*.@(weight|bias)", bound, 0.02 / sqrt(tokens),
+                     true);
+}
+
+RS_SCENARIO(gpt, s, "A GPT under tensor, pipeline and data parallelism against one rank")
+{
+    rs_defaults(s, "ranks=8 steps=5");
+    declare_gpt_training(s);
+    rs_param_int(s, "batch", 16, "samples in a step, over all dp ranks");
+    rs_param_int(s, "micro-batch", 1, "samples in a forward");
+    rs_param_switch(s, "sequence-parallel", false,
+                    "cut the sequence over tp outside the linear pairs");
+    rs_param_int(s, "virtual-stages", 1, "chunks on each stage; above 1, the interleaved schedule");
+    rs_param_switch(s, "tie-embeddings", false, "use the word embedding as the output weight");
+    rs_param_real(s, "dropout", 0, "dropout probability");
+    rs_param_file(s, "text", "train on this file's bytes, not on random tokens");
+    rs_limits(s, "batch=1..1e6 micro-batch=1..1e6 virtual-stages=1..64 dropout=0..0.99");
+    rs_fuzz_ranges(s, "batch=1..16 micro-batch=1..2 virtual-stages=1..3 dropout=0|0.2");
+
+    rs_variant(s, "single", single, "ranks=1");
+    rs_variant(s, "parallel", parallel, "");
+    rs_prepare(s, prepare);
+}
