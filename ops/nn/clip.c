@@ -3,20 +3,54 @@
 
 #include "nn_internal.h"
 
+bool rsi_holds_param(const rs_module *module, const rs_tensor *param)
+{
+    for (int i = 0; i < rs_param_count(module); i++)
+        if (rs_param_at(module, i) == param)
+            return true;
+    return false;
+}
+
+static double squares_of(rs_tensor *param)
+{
+    return rs_has_grad(param) ? rsi_sum_of_squares(rs_grad(param)) : 0;
+}
+
+static bool is_piece(const rs_module *module, const rs_tensor *param)
+{
+    if (module->shard_group)
+        return rsi_holds_param(module, param);
+    for (int i = 0; i < rs_child_count(module); i++)
+        if (is_piece(rs_child_at(module, i), param))
+            return true;
+    return false;
+}
+
+/* Of the sharded modules in the tree. Squares add up across shards. Norms do not, and neither do
+ * clipping factors. */
+static double sharded_squares(const rs_module *module)
+{
+    double squares = 0;
+    for (int i = 0; !module->shard_group && i < rs_child_count(module); i++)
+        squares += sharded_squares(rs_child_at(module, i));
+    for (int i = 0; module->shard_group && i < rs_param_count(module); i++)
+        squares += squares_of(rs_param_at(module, i));
+    if (rs_group_size(module->shard_group) > 1) {
+        rs_label(module->rank, "gradient norm");
+        rs_bus_all_reduce(module->shard_group, &squares, &squares, 1, RS_F64, RS_SUM, NULL);
+    }
+    return squares;
+}
+
 double rs_grad_norm(rs_module *module)
 {
     if (!module)
         return NAN;
     rs_scope_begin(module->rank);
-    double squares = 0;
+    double squares = sharded_squares(module);
     for (int i = 0; i < rs_param_count(module); i++)
-        if (rs_has_grad(rs_param_at(module, i)))
-            squares += rsi_sum_of_squares(rs_grad(rs_param_at(module, i)));
-    /* Squares add up across shards. Norms do not, and neither do clipping factors. */
-    if (rs_group_size(module->shard_group) > 1) {
-        rs_label(module->rank, "gradient norm");
-        rs_bus_all_reduce(module->shard_group, &squares, &squares, 1, RS_F64, RS_SUM, NULL);
-    }
+        if (!is_piece(module, rs_param_at(module, i)))
+            squares += squares_of(rs_param_at(module, i));
     rs_scope_end(module->rank, NULL);
     return rs_rank_status(module->rank) ? NAN : sqrt(squares);
 }
@@ -38,6 +72,9 @@ void rsi_scale_grads(rs_module *module, double factor)
 
 double rs_clip_grad_norm(rs_module *module, double max_norm)
 {
+    if (module && !(max_norm >= 0))
+        rsi_refuse(module->rank, "clip_grad_norm: the norm to clip to is %g, not 0 or more",
+                   max_norm);
     double norm = rs_grad_norm(module);
     rsi_scale_grads(module, rsi_clip_factor(norm, max_norm));
     return norm;

@@ -153,9 +153,12 @@ static rs_dict *run_model(rs_module *model, rs_dict *data, rs_model_mode mode)
     rs_dict *outputs = model->model->forward(model, data, mode);
     if (!outputs)
         return rsi_refuse(model->rank, "the model's forward returned NULL");
-    for (entry *output = outputs->entries; output < outputs->entries + outputs->count; output++)
-        output->tensor = rsi_leave_module(model, output->tensor);
-    return outputs;
+    /* A new dict, because forward may have returned one that outlives this step. */
+    rs_dict *results = rs_dict_new(model->rank);
+    for (const entry *output = outputs->entries; output < outputs->entries + outputs->count;
+         output++)
+        results = rs_dict_put(results, output->name, rsi_leave_module(model, output->tensor));
+    return results;
 }
 
 rs_dict *rs_train_step(rs_module *model, rs_dict *data, rs_dict *optimizers)
@@ -163,6 +166,10 @@ rs_dict *rs_train_step(rs_module *model, rs_dict *data, rs_dict *optimizers)
     model = model_in(model, "train_step");
     if (!model)
         return NULL;
+    if (model->model->steps[RS_TRAIN_STEP] && model->wrapping)
+        return rsi_refuse(model->rank,
+                          "train_step: the model's own step would go around its wrapper, "
+                          "and nothing would be averaged; wrap its children instead");
     if (model->model->steps[RS_TRAIN_STEP])
         return model->model->steps[RS_TRAIN_STEP](model, data, optimizers);
     if (!optimizers || optimizers->count != 1)

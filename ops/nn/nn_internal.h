@@ -51,6 +51,7 @@ rs_tensor *rsi_add_piece(rs_module *module, rs_tensor *piece, const rs_tensor *w
 
 /* ---- clip.c ---- */
 
+bool rsi_holds_param(const rs_module *module, const rs_tensor *param);
 double rsi_clip_factor(double norm, double max_norm);
 void rsi_scale_grads(rs_module *module, double factor);
 

@@ -57,13 +57,24 @@ void rs_wrapper_autocast(rs_optim_wrapper *wrapper, rs_dtype dtype)
     }
 }
 
+static bool has_f16_params(const rs_module *params)
+{
+    for (int i = 0; i < rs_param_count(params); i++)
+        if (rs_param_at(params, i)->node && rs_param_at(params, i)->dtype == RS_F16)
+            return true;
+    return false;
+}
+
 void rs_wrapper_scale_loss(rs_optim_wrapper *wrapper, double scale, int64_t growth_interval)
 {
     if (accepts(wrapper, scale > 0 && scale <= FLT_MAX && growth_interval >= 0,
-                "the loss scale must be a positive f32, and its interval 0 or more")) {
+                "the loss scale must be a positive f32, and its interval 0 or more") &&
+        accepts(wrapper, !has_f16_params(wrapper->optim->params),
+                "f16 gradients underflow when unscaled; keep the parameters in f32 and autocast")) {
         wrapper->scales = true;
         wrapper->scale = scale;
         wrapper->growth_interval = growth_interval;
+        wrapper->good_updates = 0;
     }
 }
 

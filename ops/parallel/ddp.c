@@ -21,13 +21,14 @@ typedef struct {
     ddp *owner;
     rs_tensor *param, *slot;
     bucket *bucket;
-    bool filled;
+    bool arrived, filled; /* in this backward: its gradient, and its slot */
 } member;
 
 struct ddp {
     rs_module *module;
     rs_group *group;
-    bool find_unused, reducing; /* the latter during a backward that synchronises */
+    bool find_unused, in_backward;
+    bool reducing; /* this backward synchronises */
     int count, bucket_count, buckets_sent;
     member *members;
     int32_t *used; /* by member: whether it has had a gradient since the last reduction */
@@ -59,14 +60,6 @@ static void fill_slot(member *m)
     send_full_buckets(m->owner);
 }
 
-static void on_gradient(void *arg)
-{
-    member *m = arg;
-    m->owner->used[m - m->owner->members] = true;
-    if (m->owner->reducing)
-        fill_slot(m);
-}
-
 static void refuse_unused(const ddp *d)
 {
     char names[320] = "";
@@ -79,9 +72,8 @@ static void refuse_unused(const ddp *d)
                    names);
 }
 
-static void finish(void *arg)
+static void finish_reducing(ddp *d)
 {
-    ddp *d = arg;
     if (!d->find_unused)
         refuse_unused(d);
     for (int i = 0; i < d->count; i++)
@@ -99,30 +91,60 @@ static void finish(void *arg)
             rs_set_grad(d->members[i].param, d->members[i].slot);
         d->used[i] = false;
     }
-    d->reducing = false;
 }
 
-static void begin_reducing(void *arg)
+static void finish_backward(void *arg)
 {
     ddp *d = arg;
     if (d->reducing)
+        finish_reducing(d);
+    d->in_backward = d->reducing = false;
+}
+
+static void join_backward(ddp *d)
+{
+    if (d->in_backward)
         return;
-    d->reducing = true;
+    d->in_backward = true;
     d->buckets_sent = 0;
     for (int i = 0; i < d->count; i++)
-        d->members[i].filled = false;
+        d->members[i].arrived = d->members[i].filled = false;
     for (int i = 0; i < d->bucket_count; i++) {
         d->buckets[i].missing = d->buckets[i].size;
         d->buckets[i].work = NULL;
     }
-    rs_after_backward(d->module->rank, finish, d);
+    rs_after_backward(d->module->rank, finish_backward, d);
+}
+
+static void on_gradient(void *arg)
+{
+    member *m = arg;
+    join_backward(m->owner);
+    m->arrived = true;
+    m->owner->used[m - m->owner->members] = true;
+    if (m->owner->reducing)
+        fill_slot(m);
+}
+
+static void begin_reducing(rs_node *node, rs_tensor *dy)
+{
+    ddp *d = *(ddp *const *)rs_saved_state(node);
+    join_backward(d);
+    d->reducing = true;
+    /* A parameter that only the loss uses, after the module's forward, has its gradient by now. */
+    for (int i = 0; i < d->count; i++)
+        if (d->members[i].arrived && !d->members[i].filled)
+            fill_slot(&d->members[i]);
+    rs_add_grad(node, 0, dy);
 }
 
 /* Whether to synchronise is decided here, at forward, as in PyTorch. */
 static rs_tensor *leave(void *arg, rs_tensor *y)
 {
     ddp *d = arg;
-    return d->module->no_sync ? y : rsi_before_backward(y, begin_reducing, d);
+    if (d->module->no_sync || d->count == 0)
+        return y;
+    return rsi_before_backward(y, d->members[d->count - 1].param, begin_reducing, &arg, sizeof arg);
 }
 
 /* Takes members from `first` until the bucket has `bytes`, and returns the next. */
@@ -197,9 +219,28 @@ static bool is_trainable(const rs_module *module)
     return false;
 }
 
+/* Two wrappers would both claim the gradient of a parameter that two children share. */
+static bool children_are_apart(const rs_module *module)
+{
+    for (int p = 0; p < rs_param_count(module); p++) {
+        const rs_tensor *param = rs_param_at(module, p);
+        int holders = 0;
+        for (int i = 0; param->shared && param->node && i < rs_child_count(module); i++)
+            holders += rsi_holds_param(rs_child_at(module, i), param);
+        if (holders > 1)
+            return rsi_refuse(module->rank, "separate_ddp: two children share %s; use rs_ddp",
+                              param->name);
+    }
+    return true;
+}
+
 rs_module *rs_separate_ddp(rs_module *module, rs_group *group, int64_t bucket_bytes,
                            bool find_unused)
 {
+    if (!module)
+        return rsi_refuse(rs_group_owner(group), "separate_ddp: the module is NULL");
+    if (!children_are_apart(module))
+        return NULL;
     for (int i = 0; i < rs_child_count(module); i++)
         if (is_trainable(rs_child_at(module, i)) &&
             !rs_ddp_with(rs_child_at(module, i), group, bucket_bytes, find_unused))

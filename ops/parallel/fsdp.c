@@ -7,7 +7,11 @@
  *     backward    all-gather, compute, free, reduce-scatter the gradient
  *
  * The optimizer sees only the shard, so its state is sharded too. Freeing keeps the tensors'
- * identity, so what forward saved for backward is valid again after the second all-gather. */
+ * identity, so what forward saved for backward is valid again after the second all-gather.
+ *
+ * Members must reduce their units in one order, even if a parameter gets a gradient on only some of
+ * them. So a unit is not done when its gradients have come, but when backward, which retraces
+ * forward, is back at a time before the unit began. */
 #include "replicas.h"
 
 typedef struct fsdp fsdp;
@@ -23,8 +27,12 @@ typedef struct {
     const char *name;
     rs_tensor *flat, *shard;
     member *members;
-    int count, gradients; /* the latter so far in this backward */
+    int count;
+    rs_tensor *trainable; /* any such parameter, or NULL */
     bool frees_after_forward;
+    int64_t began; /* its first call in the latest pass, by the owner's clock */
+    bool in_backward;
+    int64_t done_before; /* `began`, for the pass that backward is in */
 } unit;
 
 struct fsdp {
@@ -34,7 +42,15 @@ struct fsdp {
     unit *units; /* the root first */
     int unit_count;
     bool in_backward;
+    int64_t clock,
+        pass_began; /* the clock ticks when a unit is entered; a pass is a root's forward */
 };
+
+/* One forward of a unit. */
+typedef struct {
+    unit *unit;
+    int64_t began, ended;
+} call;
 
 static void gather(const unit *u)
 {
@@ -90,9 +106,10 @@ static rs_tensor *averaged_shard(const unit *u)
 static void finish_unit(unit *u)
 {
     rsi_evict(u->flat);
-    if (u->gradients == 0)
+    u->in_backward = false;
+    u->done_before = 0;
+    if (!u->trainable)
         return;
-    u->gradients = 0;
     rs_scope_begin(u->owner->rank);
     rs_tensor *shard = averaged_shard(u);
     for (const member *m = u->members; m < u->members + u->count; m++) {
@@ -105,35 +122,49 @@ static void finish_unit(unit *u)
     rs_scope_end(u->owner->rank, NULL);
 }
 
-/* A unit with a frozen or unused parameter cannot tell when it is done, and waits for the end. */
-static void on_gradient(void *arg)
-{
-    unit *u = arg;
-    if (++u->gradients == u->count)
-        finish_unit(u);
-}
-
 static void finish_backward(void *arg)
 {
     fsdp *f = arg;
-    for (int i = f->unit_count - 1; i >= 0; i--)
-        finish_unit(&f->units[i]);
+    for (int i = f->unit_count - 1; i >= 0; i--) {
+        if (f->units[i].in_backward)
+            finish_unit(&f->units[i]);
+        rsi_evict(f->units[i].flat);
+    }
     f->in_backward = false;
+    f->pass_began = ++f->clock;
 }
 
-static void before_backward(void *arg)
+static void join_backward(void *arg)
 {
     unit *u = arg;
     if (!u->owner->in_backward)
         rs_after_backward(u->owner->rank, finish_backward, u->owner);
-    u->owner->in_backward = true;
-    if (!rsi_is_readable(u->flat))
-        gather(u);
+    u->owner->in_backward = u->in_backward = true;
+}
+
+static void before_backward(rs_node *node, rs_tensor *dy)
+{
+    const call *c = rs_saved_state(node);
+    const fsdp *f = c->unit->owner;
+    for (int i = f->unit_count - 1; i >= 0; i--)
+        if (f->units[i].in_backward && f->units[i].done_before > c->ended)
+            finish_unit(&f->units[i]);
+    join_backward(c->unit);
+    c->unit->done_before = c->began;
+    if (!rsi_is_readable(c->unit->flat))
+        gather(c->unit);
+    rs_add_grad(node, 0, dy);
 }
 
 static rs_tensor *enter(void *arg, rs_tensor *x)
 {
-    const unit *u = arg;
+    unit *u = arg;
+    fsdp *f = u->owner;
+    f->clock++;
+    if (u == f->units)
+        f->pass_began = f->clock;
+    if (u->began < f->pass_began)
+        u->began = f->clock;
     gather(u);
     bool converts = x && rs_dtype_is_float(x->dtype) && x->dtype != u->owner->param_dtype;
     return converts ? rs_cast(x, u->owner->param_dtype) : x;
@@ -144,7 +175,8 @@ static rs_tensor *leave(void *arg, rs_tensor *y)
     unit *u = arg;
     if (u->frees_after_forward || !u->flat->storage->context->grad_enabled)
         rsi_evict(u->flat);
-    return rsi_before_backward(y, before_backward, u);
+    return rsi_before_backward(y, u->trainable, before_backward,
+                               &(call){u, u->began, u->owner->clock}, sizeof(call));
 }
 
 /* ---- Wrapping ---- */
@@ -172,7 +204,7 @@ static void open_unit(fsdp *f, rs_module *module, bool frees_after_forward)
 static void collect(fsdp *f, rs_module *module, unit *around, rs_sharding sharding)
 {
     if (module->wrapping && module->wrapping_arg != &f->units[0])
-        rsi_refuse(f->rank, "fsdp: a module within is wrapped already, or is in the tree twice");
+        rsi_refuse(f->rank, "fsdp: the unit \"%s\" is in the tree twice", module->name);
     if (rs_rank_status(f->rank))
         return;
     if (module->fsdp_unit && !module->wrapping) {
@@ -213,9 +245,20 @@ static void shard_unit(unit *u, rs_module *wrapper, rs_dtype dtype)
         rs_copy_(piece, rsi_view(whole, begin, RS_SHAPE(end - begin)));
         m->piece = rsi_add_piece(wrapper, piece, whole, begin);
         rsi_rebind(whole, rsi_view(u->flat, m->offset, whole->shape));
-        if (whole->node)
-            rs_on_grad(whole, on_gradient, u);
+        if (whole->node) {
+            u->trainable = whole;
+            rs_on_grad(whole, join_backward, u);
+        }
     }
+}
+
+/* A real job builds a large model shard by shard. Here it is built whole first, and that peak would
+ * hide every saving. */
+static void restart_peaks(rs_rank *rank)
+{
+    rsi_context *context = rsi_healthy_context(rank);
+    for (int kind = 0; context && kind <= RS_MEMORY_TOTAL; kind++)
+        context->peak[kind] = context->live[kind];
 }
 
 static rs_tensor *forward(rs_module *self, rs_tensor *x)
@@ -237,9 +280,9 @@ rs_module *rs_fsdp_with(rs_module *module, rs_group *group, rs_sharding sharding
     fsdp *f = rs_scope_alloc(module->rank, sizeof *f);
     unit *units = rs_scope_alloc(module->rank, (count_units(module) + 1) * (int64_t)sizeof(unit));
     rs_module *wrapper = rs_module_new(module->rank, "", forward, NULL, 0);
-    if (!wrapper)
+    if (!wrapper || !f || !units)
         return NULL;
-    *f = (fsdp){module->rank, group, replicas, param_dtype, reduce_dtype, units};
+    *f = (fsdp){module->rank, group, replicas, param_dtype, reduce_dtype, units, .pass_began = 1};
 
     /* The root's backward follows its forward at once, so freeing it in between would gain nothing.
      */
@@ -254,6 +297,7 @@ rs_module *rs_fsdp_with(rs_module *module, rs_group *group, rs_sharding sharding
     wrapper->inner = module;
     wrapper->shard_group = group;
     rsi_list_append(f->rank, &wrapper->children, module);
+    restart_peaks(f->rank);
     return rs_rank_status(f->rank) ? NULL : wrapper;
 }
 

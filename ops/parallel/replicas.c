@@ -3,30 +3,38 @@
 #include <string.h>
 
 typedef struct {
-    int64_t dtype, ndim, dims[RS_MAX_DIMS];
+    int64_t frozen, dtype, ndim, dims[RS_MAX_DIMS];
 } description;
 
 static rsi_phrase text_of(const description *d)
 {
-    return rsi_format("%s %s", rs_dtype_name((rs_dtype)d->dtype),
+    return rsi_format("%s%s %s", d->frozen ? "frozen " : "", rs_dtype_name((rs_dtype)d->dtype),
                       rsi_dims_text(d->dims, (int)d->ndim).text);
 }
 
 static description describe(const rs_tensor *param)
 {
-    description d = {param->dtype, param->shape.ndim, {0}};
+    description d = {!param->node, param->dtype, param->shape.ndim, {0}};
     memcpy(d.dims, param->shape.dims, (size_t)d.ndim * sizeof *d.dims);
     return d;
+}
+
+static bool holds_wrapped(const rs_module *module)
+{
+    bool found = module->wrapping;
+    for (int i = 0; !found && i < rs_child_count(module); i++)
+        found = holds_wrapped(rs_child_at(module, i));
+    return found;
 }
 
 bool rsi_check_replicas(const char *op, rs_module *module, rs_group *group)
 {
     if (!module)
         return rsi_refuse(rs_group_owner(group), "%s: the module is NULL", op);
-    if (rs_group_owner(group) != module->rank || module->wrapping)
-        return rsi_refuse(
-            module->rank,
-            "%s: the group is NULL or another rank's, or the module is wrapped already", op);
+    if (rs_group_owner(group) != module->rank)
+        return rsi_refuse(module->rank, "%s: the group is NULL or another rank's", op);
+    if (holds_wrapped(module))
+        return rsi_refuse(module->rank, "%s: the module, or one within it, is wrapped already", op);
     int first = rs_group_member(group, 0);
     int64_t own_count = rs_param_count(module), count = own_count;
     rs_label(module->rank, "parameter count");
@@ -52,17 +60,11 @@ bool rsi_check_replicas(const char *op, rs_module *module, rs_group *group)
                       own_count, count, first);
 }
 
-static void call_hook(rs_node *node, rs_tensor *dy)
+rs_tensor *rsi_before_backward(rs_tensor *y, rs_tensor *param, rs_backward_fn *backward,
+                               const void *state, int64_t state_bytes)
 {
-    const rsi_hook *hook = rs_saved_state(node);
-    hook->call(hook->arg);
-    rs_add_grad(node, 0, dy);
-}
-
-rs_tensor *rsi_before_backward(rs_tensor *y, void (*hook)(void *arg), void *arg)
-{
-    return rs_save_state(rs_track(y, "wrapper", RS_TENSORS(y), call_hook), &(rsi_hook){hook, arg},
-                         sizeof(rsi_hook));
+    return rs_save_state(rs_track(y, "wrapper", RS_TENSORS(y, param), backward), state,
+                         state_bytes);
 }
 
 bool rs_is_wrapped(const rs_module *module)

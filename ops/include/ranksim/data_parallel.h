@@ -1,6 +1,6 @@
 /* Data parallelism: each member of a group trains on its own batch, and gradients are averaged.
  * Wrapping is a collective, which refuses, by name, parameters whose shapes differ between members.
- */
+ * Wrap a module in the scope that made it. */
 #ifndef RANKSIM_DATA_PARALLEL_H
 #define RANKSIM_DATA_PARALLEL_H
 
@@ -45,7 +45,8 @@ typedef enum rs_sharding {
 RS_API rs_module *rs_fsdp_unit(rs_module *module);
 
 /* A module that computes what `module` does. Its parameters, for an optimizer, are this rank's 1-D
- * pieces of the original ones, which are in memory only while in use. Nothing is broadcast. */
+ * pieces of the original ones, which are in memory only while in use. Nothing is broadcast. Members
+ * must call the same units in the same order. The rank's memory peaks start anew. */
 RS_API rs_module *rs_fsdp(rs_module *module, rs_group *group, rs_sharding sharding);
 
 /* Hybrid sharding also averages each shard over `replicas`, unless NULL. Units compute in

@@ -75,7 +75,8 @@ typedef rs_dict *rs_step_fn(rs_module *self, rs_dict *data, rs_dict *optimizers)
 RS_API rs_module *rs_model_new(rs_rank *rank, rs_model_fn *forward, rs_preprocess_fn *preprocess,
                                const void *state, int64_t state_bytes);
 
-/* Replaces one of the steps. `optimizers` is NULL in all but the train step. */
+/* Replaces one of the steps. `optimizers` is NULL in all but the train step. A model with its own
+ * train step can be under rs_separate_ddp, but not under rs_ddp or rs_fsdp. */
 RS_API void rs_model_set_step(rs_module *model, rs_step_kind kind, rs_step_fn *step);
 
 /* Preprocess, forward in RS_MODE_LOSS, and rs_update_params with the one wrapper in `optimizers`.
