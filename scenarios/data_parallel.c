@@ -66,10 +66,10 @@ static rs_tensor *draw(rs_rank *r, const char *name, rs_shape each)
         0);
 }
 
-/* The dtype of the convolutions. With f64, everything is f64. */
+/* The dtype of the convolutions. */
 static rs_dtype compute_dtype(rs_rank *r)
 {
-    if (rs_chose(r, "amp", "off") || rs_default_dtype(r) == RS_F64)
+    if (rs_chose(r, "amp", "off"))
         return rs_default_dtype(r);
     return rs_chose(r, "amp", "f16") ? RS_F16 : RS_BF16;
 }
@@ -126,10 +126,12 @@ static void train(rs_rank *r, rs_module *model, int64_t parts)
         rs_dict *log = rs_train_step(
             model, rs_dict_put(batch, "target", draw(r, "target", target_shape(r))), optimizers);
         rs_record(r, "loss", rs_as_partial(rs_dict_get(log, "loss"), rs_world_group(r), RS_AVG));
-        if (isfinite(rs_wrapper_grad_norm(wrapper)))
-            record_number(r, "grad_norm", rs_wrapper_grad_norm(wrapper));
+        /* Whether an overflow ends as NaN or as infinity depends on the order of a sum. */
+        bool skipped = rs_wrapper_outcome(wrapper) == RS_SKIPPED;
+        if (skipped || isfinite(rs_wrapper_grad_norm(wrapper)))
+            record_number(r, "grad_norm", skipped ? INFINITY : rs_wrapper_grad_norm(wrapper));
         if (scales_loss(r)) {
-            record_number(r, "skipped", rs_wrapper_outcome(wrapper) == RS_SKIPPED);
+            record_number(r, "skipped", skipped);
             record_number(r, "loss_scale", rs_wrapper_loss_scale(wrapper) / (double)parts);
         }
         for (int i = 0; i < rs_param_count(model); i++)
@@ -200,8 +202,10 @@ static void check_options(rs_rank *r)
 static void prepare(rs_scenario *s, rs_rank *r)
 {
     check_options(r);
+    if (!rs_chose(r, "amp", "off"))
+        rs_low_precision(s, "--amp", compute_dtype(r));
     if (scales_loss(r))
-        rs_low_precision(s, "loss scaling", RS_F16);
+        rs_allow_nonfinite(s, "grad_norm");
     rs_shape shape = rs_dims(r, "shape"), target = target_shape(r);
     double ranks = (double)rs_int(r, "ranks"), rows = (double)shape.dims[0];
     double roundings =

@@ -24,6 +24,19 @@ Test(training_scenarios, an_overflow_is_a_recorded_skipped_step)
     cr_assert_str_eq(sql("%s AND name = 'loss_scale' AND step = 2", value), "268435456");
 }
 
+Test(training_scenarios, a_run_whose_every_update_is_skipped_passes)
+{
+    ranksim_ok("run " SMALL "--amp f16 --loss-scale 1e12 --steps 2");
+    ranksim_ok("verify " SMALL "--amp f16 --loss-scale 1e12 --steps 2");
+}
+
+/* One rank's bias gradient happens to round almost exactly here. */
+Test(training_scenarios, verify_expects_the_rounding_of_amp_and_not_of_f32)
+{
+    ranksim_ok("verify data-parallel --steps 1 --seed 4219 --ranks 5 --shape 3x1x3x3 --channels "
+               "2x2 --kernel 1x2 --clip 0.05 --amp bf16");
+}
+
 Test(training_scenarios, peak_memory_is_stored_by_rank_and_shown)
 {
     /* Layers of 27 and 26 floats, in shards of 7. */
