@@ -228,7 +228,6 @@ static void shard_unit(unit *u, rs_module *wrapper, rs_dtype dtype)
         m->offset = total;
     int64_t length = rsi_ceil_div(total, rs_group_size(f->group)),
             first = length * rs_group_index(f->group);
-    u->name = u->count ? u->members[0].whole->name : "";
     u->shard = rsi_zeros(f->rank, dtype, RS_SHAPE(length), RS_MEMORY_PARAMETERS);
     u->flat = rsi_evicted(f->rank, f->param_dtype, RS_SHAPE(length * rs_group_size(f->group)),
                           RS_MEMORY_PARAMETERS);
@@ -243,6 +242,7 @@ static void shard_unit(unit *u, rs_module *wrapper, rs_dtype dtype)
             rsi_refuse(f->rank, "fsdp: %s is %s, but the first parameter is %s", whole->name,
                        rs_dtype_name(whole->dtype), rs_dtype_name(dtype));
         rs_copy_(piece, rsi_view(whole, begin, RS_SHAPE(end - begin)));
+        u->name = u->name ? u->name : whole->name;
         m->piece = rsi_add_piece(wrapper, piece, whole, begin);
         rsi_rebind(whole, rsi_view(u->flat, m->offset, whole->shape));
         if (whole->node) {

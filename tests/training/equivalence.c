@@ -208,8 +208,7 @@ static rs_module *as_on_rank(rs_rank *r, int rank, bool weight_everywhere)
                       partly_used_layer(r, "c", 2, weight_everywhere || rank != 2, rank != 1)));
 }
 
-/* The reference adds up the gradient of each rank's own network. Every unit has one size, so
- * reducing them in different orders would go unnoticed by the bus. */
+/* The reference adds up the gradient of each rank's own network. */
 static void train_unevenly(rs_rank *r, void *arg)
 {
     const uneven_use *use = arg;

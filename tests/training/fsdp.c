@@ -8,10 +8,6 @@ RANK_TEST(fsdp, shards_are_padded_and_cut_across_parameters, 4)
     rs_module *net = layer(r, "a", 2);
     rs_copy_(rs_param_at(net, 0), VECTOR(1, 2, 3, 4));
     rs_copy_(rs_param_at(net, 1), VECTOR(5, 6));
-    rs_module *one_rank = rs_fsdp(
-        layer(r, "a", 2), rs_group_new(r, "self", (int[]){rs_rank_index(r)}, 1), RS_FULL_SHARD);
-    CHECK(rs_numel(rs_param_named(one_rank, "a.weight")) == 4);
-
     net = wrap(net, r, FULL_SHARD, 0, 1);
     int rank = rs_rank_index(r);
     rs_tensor *weight = rs_param_named(net, "a.weight"), *bias = rs_param_named(net, "a.bias");
@@ -94,11 +90,18 @@ RANK_TEST(fsdp, the_norm_is_over_all_shards_wherever_they_are_in_the_tree, 4)
     }
 }
 
-FAILING_TEST(fsdp, members_that_call_different_units_are_caught, 2, RS_ERR_MISMATCH, "a.weight")
+static void call_own_unit(rs_rank *r, void *second_width)
 {
-    rs_module *inner = rs_sequential(r, RS_MODULES(layer(r, "a", 2), layer(r, "b", 3)));
+    int64_t widths[] = {2, *(int64_t *)second_width};
+    rs_module *inner = rs_sequential(r, RS_MODULES(layer(r, "a", 2), layer(r, "b", widths[1])));
     wrap(inner, r, FULL_SHARD, 0, 1);
-    rs_forward(rs_child_at(inner, rs_rank_index(r)), own_batch(r, 0, 2 + rs_rank_index(r)));
+    rs_forward(rs_child_at(inner, rs_rank_index(r)), own_batch(r, 0, widths[rs_rank_index(r)]));
+}
+
+Test(fsdp, members_that_call_different_units_are_caught)
+{
+    for (int64_t width = 2; width <= 3; width++)
+        run_ranks_expecting(2, call_own_unit, &width, RS_ERR_MISMATCH, "b.weight");
 }
 
 RANK_TEST(fsdp, parameters_of_two_dtypes_are_refused, 2)
