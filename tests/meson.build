@@ -24,6 +24,7 @@ subdir('grid')
 subdir('verify')
 subdir('install')
 subdir('faults')
+subdir('bench')
 
 # Criterion aborts under ThreadSanitizer, so that build has only the plain programs.
 if get_option('b_sanitize') != 'thread'

@@ -212,12 +212,17 @@ bool rsi_safetensors_write_header(FILE *out, const rsi_stored *tensors, int64_t 
     bool built = header != NULL;
     for (int64_t i = 0, offset = 0; built && i < count; offset += tensors[i++].bytes)
         built = json_object_set_new(header, tensors[i].name, entry_for(&tensors[i], offset)) == 0;
-    char *text = built ? json_dumps(header, JSON_COMPACT) : NULL;
+    /* Into a buffer of our own, because json_dumps can return damaged text when memory runs out. */
+    size_t size = built ? json_dumpb(header, NULL, 0, JSON_COMPACT) : 0;
+    char *text = size ? calloc(size + 1, 1) : NULL;
+    built = text && json_dumpb(header, text, size, JSON_COMPACT) == size;
     json_decref(header);
-    if (!text)
+    if (!built) {
+        free(text);
         return rsi_out_of_memory(problem);
+    }
 
-    int padded = (int)rsi_round_up((int64_t)strlen(text), LENGTH_BYTES); /* aligns the data */
+    int padded = (int)rsi_round_up((int64_t)size, LENGTH_BYTES); /* aligns the data */
     uint64_t length = htole64((uint64_t)padded);
     fwrite(&length, sizeof length, 1, out);
     fprintf(out, "%-*s", padded, text);

@@ -104,9 +104,15 @@ RSI_INLINE float logarithm(float u)
 RSI_VECTORIZED static void to_normal(uint32_t *restrict first, uint32_t *restrict second, int count,
                                      float mean, float std)
 {
+    /* Short loops, so that the processor can overlap the long chains of several elements. */
+    float radii[MOST_COUNTERS];
+    for (int i = 0; i < count; i++)
+        radii[i] = -2 * logarithm(unit(first[i]) + 0x1p-24F);
+    for (int i = 0; i < count; i++)
+        radii[i] = std * sqrtf(radii[i]);
     for (int i = 0; i < count; i++) {
         uint32_t turn = second[i];
-        float radius = std * sqrtf(-2 * logarithm(unit(first[i]) + 0x1p-24F));
+        float radius = radii[i];
         /* A quarter circle by Taylor's series; two spare bits choose which quarter. */
         float angle = (unit(turn) - 0.5F) * (float)M_PI_2, z = angle * angle;
         float sine = angle * (1 - z * (1.0F / 6 - z * (1.0F / 120 - z * (1.0F / 5040))));

@@ -3,32 +3,77 @@
 #define RSI_REAL_IS_F64
 #include "real.h"
 
-RSI_VECTORIZED static double block_dot(const real *a, const real *b, int64_t count)
+typedef double vector __attribute__((vector_size(LANES * sizeof(double)), aligned(sizeof(double))));
+
+/* Shorter types are read as f32 and widened in registers, which saves a pass. */
+RSI_INLINE double element_at(const void *values, bool is_f32, int64_t i)
 {
-    enum { WIDE = 4 * LANES }; /* independent chains hide the adder's latency */
-    real lanes[WIDE] = {0}, total = 0;
-    int64_t whole = count - count % WIDE;
-    for (int64_t i = 0; i < whole; i += WIDE)
-        for (int lane = 0; lane < WIDE; lane++)
-            lanes[lane] += a[i + lane] * b[i + lane];
-    for (int lane = 0; lane < WIDE; lane++)
-        total += lanes[lane];
-    return total + dot(a + whole, b + whole, count - whole);
+    return is_f32 ? ((const float *)values)[i] : ((const double *)values)[i];
+}
+
+#define VECTOR_AT(values, i)                                                                       \
+    (is_f32 ? (vector){element_at(values, true, i), element_at(values, true, (i) + 1),             \
+                       element_at(values, true, (i) + 2), element_at(values, true, (i) + 3)}       \
+            : *(const vector *)((const double *)(values) + (i)))
+
+RSI_INLINE double products(const void *a, const void *b, bool is_f32, int64_t count,
+                           bool of_difference)
+{
+    enum { CHAINS = 4 }; /* independent ones hide the adder's latency */
+    vector chains[CHAINS] = {{0}};
+    double total = 0;
+    int64_t i = 0;
+    for (; i + CHAINS * LANES <= count; i += CHAINS * LANES) {
+        for (int chain = 0; chain < CHAINS; chain++) {
+            int64_t at = i + chain * LANES;
+            vector left = VECTOR_AT(a, at), right = VECTOR_AT(b, at);
+            chains[chain] += of_difference ? (left - right) * (left - right) : left * right;
+        }
+    }
+    for (; i < count; i++) {
+        double left = element_at(a, is_f32, i), right = element_at(b, is_f32, i);
+        total += of_difference ? (left - right) * (left - right) : left * right;
+    }
+    for (int lane = 0; lane < LANES; lane++)
+        total += (chains[0][lane] + chains[1][lane]) + (chains[2][lane] + chains[3][lane]);
+    return total;
+}
+
+RSI_VECTORIZED static double block_products(const void *a, const void *b, bool is_f32,
+                                            int64_t count, bool of_difference)
+{
+    if (is_f32 && !of_difference) /* the hot case gets a loop without branches */
+        return products(a, b, true, count, false);
+    return products(a, b, is_f32, count, of_difference);
+}
+
+static const void *block_as(rs_dtype dtype, void *buffer, rsi_array array, int64_t first,
+                            int64_t count)
+{
+    if (array.dtype == dtype)
+        return rsi_element(array, first);
+    rs_convert(buffer, dtype, rsi_element(array, first), array.dtype, count);
+    return buffer;
+}
+
+static bool fits_f32(rs_dtype dtype)
+{
+    return rs_dtype_is_float(dtype) && dtype != RS_F64;
 }
 
 double rsi_sum_of_products(rsi_array a, rsi_array b, int64_t count, bool of_difference)
 {
-    real a_buffer[BLOCK], b_buffer[BLOCK], total = 0;
+    union {
+        float f32[BLOCK];
+        double f64[BLOCK];
+    } buffers[2];
+    rs_dtype dtype = fits_f32(a.dtype) && fits_f32(b.dtype) ? RS_F32 : RS_F64;
+    double total = 0;
     for (int64_t at = 0; at < count; at += BLOCK) {
         int64_t length = rsi_min(BLOCK, count - at);
-        const real *left = load(a_buffer, a, at, length);
-        const real *right = a.data == b.data ? left : load(b_buffer, b, at, length);
-        if (of_difference) {
-            for (int64_t i = 0; i < length; i++)
-                a_buffer[i] = left[i] - right[i];
-            left = right = a_buffer;
-        }
-        total += block_dot(left, right, length);
+        const void *left = block_as(dtype, &buffers[0], a, at, length);
+        const void *right = a.data == b.data ? left : block_as(dtype, &buffers[1], b, at, length);
+        total += block_products(left, right, dtype == RS_F32, length, of_difference);
     }
     return total;
 }
