@@ -1,1 +1,6 @@
-bug_names = []
+bug_names = [
+  'unsummed_norm_grad', 'reduced_copy', 'sync_wrong_micro_batch', 'local_fp8_amax',
+  'tied_embedding_offset', 'mean_of_means', 'loss_scaled_twice', 'averaged_clip_norm',
+  'dirty_grad_buffer', 'uneven_shard_mean', 'stale_gathered_weight', 'bucket_reused_in_flight',
+  'bf16_gradient_sum', 'missing_log_key', 'bucket_order', 'crossed_pipeline_messages',
+]
