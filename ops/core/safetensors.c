@@ -1,6 +1,7 @@
 #include "safetensors.h"
 
 #include <endian.h>
+#include <errno.h>
 #include <jansson.h>
 #include <stdlib.h>
 #include <string.h>
@@ -50,11 +51,14 @@ static bool read_shape(const json_t *list, rs_shape *shape)
 static const char *read_entry(rsi_stored *tensor, json_t *entry, const char *body,
                               int64_t body_size, rsi_phrase *fault)
 {
-    const char *code;
-    json_t *shape;
-    json_int_t begin, end;
-    if (json_unpack(entry, "{s:s, s:o, s:[II!]}", "dtype", &code, "shape", &shape, "data_offsets",
-                    &begin, &end) != 0)
+    /* Not json_unpack, which allocates, and so could blame the file for a lack of memory. */
+    const char *code = json_string_value(json_object_get(entry, "dtype"));
+    const json_t *shape = json_object_get(entry, "shape"),
+                 *offsets = json_object_get(entry, "data_offsets"),
+                 *first = json_array_get(offsets, 0), *last = json_array_get(offsets, 1);
+    json_int_t begin = json_integer_value(first), end = json_integer_value(last);
+    if (!code || !shape || json_array_size(offsets) != 2 || !json_is_integer(first) ||
+        !json_is_integer(last))
         return "lacks a dtype, a shape or two data offsets";
     if (!read_shape(shape, &tensor->shape))
         return "has a shape that is malformed, has over 8 dimensions or over 2^48 elements";
@@ -137,8 +141,11 @@ static json_t *read_header(const char *path, const char *bytes, int64_t size, ui
         return NULL;
     }
     json_error_t error;
+    errno = 0;
     json_t *header = json_loadb(bytes + LENGTH_BYTES, *length, JSON_REJECT_DUPLICATES, &error);
-    if (!header)
+    if (!header && errno == ENOMEM) /* Jansson would blame the text */
+        rsi_out_of_memory(problem);
+    else if (!header)
         rsi_reject(problem, "%s: the header is not valid JSON: %s", path, error.text);
     return header;
 }

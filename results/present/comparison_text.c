@@ -80,10 +80,10 @@ static void print_costs(rsi_db *db, rsi_screen screen, json_t *a, json_t *b)
     json_t *rows = json_pack("[{ss} {ss} {ss}]", "run", "a", "run", "b", "run", "change");
     for (int i = 0; i < RSI_COUNT(columns); i++) {
         json_t *before = json_object_get(a, columns[i]), *after = json_object_get(b, columns[i]);
-        json_t *cells[] = {json_incref(before), json_incref(after), change_between(before, after)};
+        json_t *cells[] = {before ? json_incref(before) : json_null(),
+                           after ? json_incref(after) : json_null(), change_between(before, after)};
         for (size_t row = 0; row < 3; row++)
-            rsi_json_put(db, json_array_get(rows, row), columns[i],
-                         cells[row] ? cells[row] : json_null());
+            rsi_json_put(db, json_array_get(rows, row), columns[i], cells[row]);
     }
     rsi_print_objects(screen, rows, "Error, and peak memory and traffic of a rank");
     json_decref(rows);
