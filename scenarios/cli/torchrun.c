@@ -125,7 +125,7 @@ static void put_word(FILE *out, const char *word)
 
 static void put_command(FILE *out, const rsi_cli *cli, const rsi_options *defaults)
 {
-    rsi_print_quoted(out, cli->host.program);
+    rsi_print_quoted(out, cli->host.stored_as);
     fputs(" torchrun", out);
     rsi_print_arguments(out, cli->options, defaults);
     for (int i = 0; i < cli->arguments.word_count; i++) {

@@ -191,7 +191,7 @@ static bool set_text(rsi_option *option, const char *text, rsi_problem *problem)
     if (!*text || strlen(text) > LONGEST)
         return rsi_reject(problem, "--%s needs a value of 1 to %d bytes", option->name, LONGEST);
     option->text = text;
-    return true;
+    return !option->accepts || option->accepts(text, problem);
 }
 
 static bool read_value(rsi_option *option, const char *text, rsi_problem *problem)

@@ -32,8 +32,9 @@ typedef struct {
     rsi_option_scope scope;
     const char *choices; /* "a|b/other spelling of b|c" */
     double least, most;
-    const char *fuzz; /* ends at a space */
-    char letter;      /* of the short form, if any */
+    const char *fuzz;                                        /* ends at a space */
+    char letter;                                             /* of the short form, if any */
+    bool (*accepts)(const char *text, rsi_problem *problem); /* a further rule for a text, if any */
 
     bool unset, given;
     int64_t integer; /* also a switch's state and a choice's position */

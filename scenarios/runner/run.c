@@ -104,6 +104,9 @@ static rsi_plan *make_plan(const rs_scenario *scenario, rsi_problem *problem)
         return NULL;
     }
     plan->scenario = *scenario;
+    plan->job.options = &plan->scenario.options;
+    plan->job.arg = plan;
+    plan->job.body = rsi_run_lane;
     plan->job.steps = rsi_integer_of(&scenario->options, "steps");
     if (open_files(plan, problem) && prepare(plan, problem) && !plan->scenario.problem.status)
         set_terms(plan);
@@ -117,7 +120,10 @@ static rsi_plan *make_plan(const rs_scenario *scenario, rsi_problem *problem)
 
 bool rsi_check_options(const rs_scenario *scenario, rsi_problem *problem)
 {
-    free_plan(make_plan(scenario, problem));
+    rsi_plan *plan = make_plan(scenario, problem);
+    if (plan && !scenario->prepare)
+        rsi_rehearse(&plan->job, problem);
+    free_plan(plan);
     return !problem->status;
 }
 
@@ -147,14 +153,14 @@ static const char *mode_name(rsi_mode mode)
     return mode == RSI_VERIFY ? "verify" : "run";
 }
 
-char *rsi_command_for(const rs_scenario *scenario, rsi_mode mode, const rsi_host *host)
+char *rsi_command_for(const rs_scenario *scenario, rsi_mode mode, const char *program)
 {
     char *text = NULL;
     size_t length;
     FILE *out = open_memstream(&text, &length);
     if (!out)
         return NULL;
-    rsi_print_quoted(out, host->program);
+    rsi_print_quoted(out, program);
     fprintf(out, " %s %s", mode_name(mode), scenario->name);
     rsi_print_arguments(out, &scenario->options, &scenario->defaults);
     if (fclose(out) == 0)
@@ -185,16 +191,13 @@ rsi_outcome rsi_run_scenario(const rs_scenario *scenario, rsi_mode mode, bool qu
         return outcome;
 
     char *options = rsi_options_json(&scenario->options),
-         *command = rsi_command_for(scenario, mode, host);
+         *command = rsi_command_for(scenario, mode, host->stored_as);
     rsi_phrase blas = rsi_blas_text(), inputs = hash_inputs(plan);
     rsi_job *job = &plan->job;
-    job->options = &plan->scenario.options;
     job->header = (rsi_run_header){scenario->name,     mode_name(mode),
                                    .options = options, .command = command,
                                    .blas = blas.text,  .inputs = *inputs.text ? inputs.text : NULL};
     job->quiet = quiet;
-    job->arg = plan;
-    job->body = rsi_run_lane;
     job->after_first_step = check_loaded_names;
     job->at_end = save ? rsi_save_records : NULL;
     if (!options || !command)

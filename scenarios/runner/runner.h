@@ -59,7 +59,8 @@ typedef struct {
     char not_loaded[RSI_NAME_ROOM];
 } rsi_plan;
 
-/* Whether the options are legal, without running. */
+/* Whether the options are legal, without running a step. The prepare function says so, or if there
+ * is none, the variants' set-up. */
 bool rsi_check_options(const rs_scenario *scenario, rsi_problem *problem);
 
 /* Problems are the database's. */
@@ -67,7 +68,7 @@ rsi_outcome rsi_run_scenario(const rs_scenario *scenario, rsi_mode mode, bool qu
                              rsi_db *db);
 
 /* The command that repeats a run, for free(); NULL when out of memory. */
-char *rsi_command_for(const rs_scenario *scenario, rsi_mode mode, const rsi_host *host);
+char *rsi_command_for(const rs_scenario *scenario, rsi_mode mode, const char *program);
 
 /* ---- verify.c ---- */
 

@@ -40,17 +40,22 @@ static bool is_terminal(int descriptor)
 void rsi_host_begin(rsi_host *host, const char *program)
 {
     const char *no_color = getenv("NO_COLOR"), *slash = strrchr(program, '/');
-    *host = (rsi_host){slash ? slash + 1 : program,
+    const char *name = slash ? slash + 1 : program;
+    *host = (rsi_host){name,
+                       program,
+                       *program == '/' ? name : program,
                        {stdout, is_terminal(STDOUT_FILENO) && !(no_color && *no_color)},
                        is_terminal(STDERR_FILENO)};
     signal(SIGXFSZ, SIG_IGN); /* a file over its size limit is an error like a full disk */
 }
 
-static uint64_t hash_file(const char *path, uint64_t seed)
+/* There may be no /proc, but a passing failure must not make the build look like another. */
+static uint64_t hash_file(const char *path, uint64_t seed, rsi_problem *problem)
 {
     rsi_problem unreadable = {0};
     rsi_input file;
-    rsi_input_open(&file, path, &unreadable);
+    if (!rsi_input_open(&file, path, &unreadable) && unreadable.status == RS_ERR_SYSTEM)
+        rsi_complain(problem, RS_ERR_SYSTEM, "%s", unreadable.text);
     seed = XXH3_64bits_withSeed(file.bytes, (size_t)file.size, seed);
     rsi_input_close(&file);
     return seed;
@@ -75,20 +80,23 @@ static void read_cpu(char *name, size_t size)
         fclose(info);
 }
 
-void rsi_host_prepare_to_run(rsi_host *host)
+bool rsi_host_prepare_to_run(rsi_host *host, rsi_problem *problem)
 {
     if (*host->build)
-        return;
+        return true;
     Dl_info library;
-    uint64_t hash = hash_file("/proc/self/exe", 0);
+    uint64_t hash = hash_file("/proc/self/exe", 0, problem);
     if (dladdr(&interrupted_at, &library) && strstr(library.dli_fname, "libranksim"))
-        hash = hash_file(library.dli_fname, hash);
+        hash = hash_file(library.dli_fname, hash, problem);
+    if (problem->status)
+        return false;
     snprintf(host->build, sizeof host->build, "%012" PRIx64, hash >> 16);
     read_cpu(host->cpu, sizeof host->cpu);
 
     struct sigaction action = {.sa_handler = on_interrupt, .sa_flags = SA_RESTART};
     sigaction(SIGINT, &action, NULL);
     sigaction(SIGTERM, &action, NULL);
+    return true;
 }
 
 int rsi_host_end(const rsi_host *host, rsi_problem *problem, int status)

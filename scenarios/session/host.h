@@ -13,17 +13,19 @@ enum {
 };
 
 typedef struct {
-    const char *program;
-    rsi_screen screen; /* standard output */
-    bool interactive;  /* standard error is a terminal that can redraw a line */
-    char build[20];    /* a hash of the program's and the library's files, once it is needed */
+    const char *program;   /* its file's name, for messages */
+    const char *typed_as;  /* argv[0], for printed commands, so that they can be pasted */
+    const char *stored_as; /* the same, but never an absolute path, since databases travel */
+    rsi_screen screen;     /* standard output */
+    bool interactive;      /* standard error is a terminal that can redraw a line */
+    char build[20];        /* a hash of the program's and the library's files, once it is needed */
     char cpu[96];
 } rsi_host;
 
 void rsi_host_begin(rsi_host *host, const char *program);
 
 /* Fills in `build` and `cpu`, and from now on turns Ctrl-C into rsi_interrupted. */
-void rsi_host_prepare_to_run(rsi_host *host);
+bool rsi_host_prepare_to_run(rsi_host *host, rsi_problem *problem);
 bool rsi_interrupted(void);
 
 /* Prints the problem, if any, as one line. Returns its exit status, or else `status`. */

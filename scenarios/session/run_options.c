@@ -1,5 +1,6 @@
 /* The options that all runs and most commands have. */
 #include <stdlib.h>
+#include <string.h>
 
 #include "arithmetic.h"
 #include "session.h"
@@ -53,11 +54,21 @@ void rsi_add_command_switch(rsi_options *options, const char *name, const char *
     add_all(options, &(rsi_option){name, help, RSI_SWITCH}, 1, RSI_OF_COMMAND, problem);
 }
 
+static bool can_name_a_run(const char *tag, rsi_problem *problem)
+{
+    const char *meaning = strcasecmp(tag, "last") == 0      ? "last means the latest run"
+                          : !tag[strspn(tag, "0123456789")] ? "a number means a run's id"
+                                                            : NULL;
+    return !meaning ||
+           rsi_reject(problem, "--tag %.80s could not name the run, since %s; try --tag run-%.80s",
+                      tag, meaning, tag);
+}
+
 void rsi_add_storing_options(rsi_options *options, rsi_problem *problem)
 {
     rsi_add_database_option(options, problem);
-    add_all(options, &(rsi_option){"tag", "a name for the run", RSI_TEXT}, 1, RSI_OF_COMMAND,
-            problem);
+    rsi_option tag = {"tag", "a name for the run", RSI_TEXT, .accepts = can_name_a_run};
+    add_all(options, &tag, 1, RSI_OF_COMMAND, problem);
     rsi_add_command_switch(options, "json", "print JSON", problem);
     rsi_add_command_switch(options, "strict", "fail on warnings too", problem);
 }

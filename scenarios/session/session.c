@@ -32,7 +32,7 @@ typedef struct {
     double started, flushed;
     int64_t judged; /* steps; -1 until the set-up has been */
     int failed;     /* the variant whose world failed in the earliest step, or -1 */
-    bool interrupted, reached_end;
+    bool interrupted, reached_end, rehearsal;
 } session;
 
 static void rank_body(rs_rank *rank, void *arg)
@@ -116,7 +116,7 @@ static void flush(session *s)
  * the names in a loaded file can be refused only after that step. */
 static bool should_appear_early(const session *s)
 {
-    return !rsi_writer_run(s->writer) && !rsi_text_of(s->job->options, "load") &&
+    return !s->rehearsal && !rsi_writer_run(s->writer) && !rsi_text_of(s->job->options, "load") &&
            rsi_seconds() - s->started > 2 * FLUSH_SECONDS;
 }
 
@@ -331,9 +331,24 @@ static void release(session *s)
     rsi_pool_free(s->pool);
 }
 
+void rsi_rehearse(rsi_job *job, rsi_problem *problem)
+{
+    rsi_db nowhere = {.problem = problem};
+    session s = {job, &nowhere, .judged = -1, .failed = -1, .rehearsal = true};
+    if (start(&s))
+        run_leg(&s, 0);
+    const runner *r = s.failed >= 0 ? &s.runners[s.failed] : NULL;
+    if (r && rs_world_status(r->world) == RS_ERR_INVALID && rsi_world_failed_step(r->world) == 0)
+        refuse_for(r, problem);
+    stop_worlds(&s);
+    release(&s);
+}
+
 rsi_outcome rsi_execute(rsi_job *job, rsi_host *host, rsi_db *db)
 {
-    rsi_host_prepare_to_run(host);
+    rsi_outcome outcome = {.verdict = "error"};
+    if (!rsi_host_prepare_to_run(host, db->problem))
+        return outcome;
     job->header.version = rs_version();
     job->header.build = host->build;
     job->header.cpu = host->cpu;
@@ -345,7 +360,6 @@ rsi_outcome rsi_execute(rsi_job *job, rsi_host *host, rsi_db *db)
                  .started = rsi_seconds(),
                  .judged = -1,
                  .failed = -1};
-    rsi_outcome outcome = {.verdict = "error"};
     bool started = start(&s);
     if (started)
         advance(&s);

@@ -65,6 +65,10 @@ typedef struct {
 /* Bad input and failures of the machine end up in the database's problem. */
 rsi_outcome rsi_execute(rsi_job *job, rsi_host *host, rsi_db *db);
 
+/* Runs every variant up to its first step, and stores nothing. A refusal there is the problem; any
+ * other error in a rank is left for the run to report. */
+void rsi_rehearse(rsi_job *job, rsi_problem *problem);
+
 /* ---- In a rank ---- */
 
 /* Whether a record made now would be kept. */

@@ -13,7 +13,7 @@ enum { READING_COMMANDS = sizeof reading / sizeof *reading };
 
 Test(reliability, eight_processes_write_one_new_database_at_once)
 {
-    result got = shell("seq 8 | xargs -P 8 -I N $RANKSIM run " TINY " --tag N");
+    result got = shell("seq 8 | xargs -P 8 -I N $RANKSIM run " TINY " --tag run-N");
     cr_assert_eq(got.status, 0, "%s", got.err);
     cr_assert_str_eq(sql("SELECT count(DISTINCT tag), count(DISTINCT digest),"
                          " (SELECT count(*) FROM losses) FROM runs WHERE verdict = 'pass'"),

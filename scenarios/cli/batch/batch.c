@@ -54,7 +54,7 @@ bool rsi_list_asked(rsi_cli *cli)
 void rsi_list_case(rsi_cli *cli, const rs_scenario *scenario, rsi_mode mode)
 {
     const char *tag = rsi_text_of(&scenario->options, "tag");
-    char *command = rsi_command_for(scenario, mode, &cli->host);
+    char *command = rsi_command_for(scenario, mode, cli->host.typed_as);
     if (!command) {
         rsi_out_of_memory(&cli->problem);
         return;
@@ -97,7 +97,7 @@ void rsi_batch_begin(rsi_batch *batch)
         (!junit || rsi_output_check(junit, cli->db.path, &cli->problem)) &&
         rsi_open_in_memory(&batch->results, &cli->problem) &&
         rsi_db_run(&batch->results, CASES, ""))
-        rsi_host_prepare_to_run(&cli->host);
+        rsi_host_prepare_to_run(&cli->host, &cli->problem);
 }
 
 bool rsi_batch_goes_on(rsi_batch *batch)
@@ -112,7 +112,7 @@ bool rsi_batch_goes_on(rsi_batch *batch)
 static void add_row(rsi_batch *batch, const rsi_case *c)
 {
     char *options = rsi_options_json(&c->scenario->options),
-         *command = rsi_command_for(c->scenario, batch->mode, &batch->cli->host);
+         *command = rsi_command_for(c->scenario, batch->mode, batch->cli->host.typed_as);
     if (!options || !command)
         rsi_out_of_memory(&batch->cli->problem);
     rsi_db_run(&batch->results,
@@ -247,10 +247,13 @@ void rsi_batch_reuse(rsi_batch *batch, rsi_case *c, int64_t run)
     announce(batch, c, ", stored earlier");
 }
 
-void rsi_batch_skip(rsi_batch *batch, rsi_case *c, const char *reason)
+void rsi_batch_refuse(rsi_batch *batch, rsi_case *c, const rsi_problem *reason)
 {
     add_row(batch, c);
-    explain(batch, "skipped", NULL, reason);
+    if (reason->status == RS_ERR_INVALID)
+        explain(batch, "skipped", NULL, reason->text);
+    else
+        note_error(batch, c, reason);
     announce(batch, c, "");
 }
 

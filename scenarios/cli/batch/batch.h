@@ -56,10 +56,11 @@ void rsi_batch_begin(rsi_batch *batch);
 /* False after the last case, a problem or Ctrl-C. */
 bool rsi_batch_goes_on(rsi_batch *batch);
 
-/* The ways in which a case ends: it runs, an earlier run stands for it, or it is illegal. */
+/* The ways in which a case ends: it runs, an earlier run stands for it, or its options do not
+ * pass their check, which skips it if they are illegal. */
 void rsi_batch_run(rsi_batch *batch, rsi_case *c);
 void rsi_batch_reuse(rsi_batch *batch, rsi_case *c, int64_t run);
-void rsi_batch_skip(rsi_batch *batch, rsi_case *c, const char *reason);
+void rsi_batch_refuse(rsi_batch *batch, rsi_case *c, const rsi_problem *reason);
 
 /* Returns the exit status. */
 int rsi_batch_end(rsi_batch *batch);

@@ -23,7 +23,7 @@ static void shrink(rsi_batch *batch, rs_scenario *s, const rsi_domains *domains,
         if (cli->problem.status != RS_ERR_SYSTEM) /* the error that was being shrunk */
             cli->problem = (rsi_problem){0};
     }
-    char *command = rsi_command_for(s, RSI_VERIFY, &cli->host);
+    char *command = rsi_command_for(s, RSI_VERIFY, cli->host.typed_as);
     if (!command)
         rsi_out_of_memory(&cli->problem);
     rsi_db_run(&batch->results,
@@ -46,7 +46,7 @@ static void try_case(rsi_batch *batch, const rsi_domains *domains)
     rs_scenario s;
     if (!draw(cli, domains, batch->done, &s))
         return;
-    char *command = rsi_command_for(&s, RSI_VERIFY, &cli->host);
+    char *command = rsi_command_for(&s, RSI_VERIFY, cli->host.typed_as);
     if (!command) {
         rsi_out_of_memory(&cli->problem);
         return;

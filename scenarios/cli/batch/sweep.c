@@ -206,10 +206,10 @@ static void try_combination(rsi_batch *batch, const grid *g, bool resuming)
     int64_t earlier = resuming ? finished_run(cli) : 0;
     if (earlier)
         rsi_batch_reuse(batch, &c, earlier);
-    else if (rsi_check_options(cli->scenario, &refusal) || refusal.status != RS_ERR_INVALID)
+    else if (rsi_check_options(cli->scenario, &refusal))
         rsi_batch_run(batch, &c);
     else
-        rsi_batch_skip(batch, &c, refusal.text);
+        rsi_batch_refuse(batch, &c, &refusal);
     sqlite3_free(name);
 }
 

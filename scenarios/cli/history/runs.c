@@ -118,7 +118,7 @@ int rsi_runs_command(rsi_cli *cli)
         format == RSI_AS_TEXT
             ? "SELECT id, replace(substr(started_at, 1, 16), 'T', ' ') AS started,"
               " verdict, finding, tag, printf('%7.2f', seconds) AS seconds,"
-              " substr(command, instr(command, ' ') + 1) AS command" FILTERED_RUNS
+              " substr(command, instr(command, ' ' || mode || ' ') + 1) AS command" FILTERED_RUNS
             : "SELECT id, uuid, scenario, mode, verdict, finding, tag, options, digest, started_at,"
               " seconds, steps" FILTERED_RUNS,
         "ssssssi", rsi_text_of(options, "scenario"), *verdict.text ? verdict.text : NULL,

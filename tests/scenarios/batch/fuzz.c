@@ -18,7 +18,9 @@ Test(fuzz, a_case_depends_on_the_seed_and_its_number_alone)
     cr_assert_str_eq(toys("fuzz faulty --list --cases 9 --seed 3 | head -5").out, few);
     cr_assert_str_neq(toys("fuzz faulty --list --cases 5 --seed 4").out, few);
     toys("fuzz faulty --cases 5 --seed 3 --no-shrink");
-    cr_assert_str_eq(sql("SELECT group_concat(command || char(10), '') FROM runs"), few);
+    cr_assert_str_eq(
+        sql("SELECT group_concat('%s' || substr(command, 5) || char(10), '') FROM runs", TOYS),
+        few);
 }
 
 /* The values that follow an option in 300 listed cases, sorted. */
@@ -114,8 +116,8 @@ Test(fuzz, shrinks_each_class_of_finding_to_its_smallest_command)
 {
     for (int seed = 0; seed < 3; seed++) {
         result got = with_status(1, toys("fuzz faulty --cases 16 --seed %d", seed));
-        assert_contains(got.out, "\n  toys verify faulty --ranks 3 --rows 5 --fused\n");
-        assert_contains(got.out, "\n  toys verify faulty --ranks 2 --rows 1 --sync skip\n");
+        assert_contains(got.out, "/toys verify faulty --ranks 3 --rows 5 --fused\n");
+        assert_contains(got.out, "/toys verify faulty --ranks 2 --rows 1 --sync skip\n");
     }
     cr_assert_str_eq(sql("SELECT count(*) FROM runs"), "54", "each case, and each smallest one");
 }
@@ -123,7 +125,7 @@ Test(fuzz, shrinks_each_class_of_finding_to_its_smallest_command)
 Test(fuzz, shrinking_leaves_given_options)
 {
     assert_contains(toys("fuzz faulty --cases 3 --sync none --fused --ranks 7 --noise").out,
-                    "\n  toys verify faulty --ranks 7 --rows 5 --fused --noise\n");
+                    "/toys verify faulty --ranks 7 --rows 5 --fused --noise\n");
     with_status(0, toys("fuzz faulty --cases 3 --sync none --fused --ranks 7 --fixed"));
 }
 
@@ -131,7 +133,32 @@ Test(fuzz, a_late_refusal_is_a_failure_and_tied_options_shrink_together)
 {
     result got = with_status(1, toys("fuzz tied --cases 4"));
     assert_contains(got.out, "too late to refuse");
-    assert_contains(got.out, "\n  toys verify tied --ranks 1 --from 4 --to 4\n");
+    assert_contains(got.out, "/toys verify tied --ranks 1 --from 4 --to 4\n");
+}
+
+Test(fuzz, without_a_prepare_function_draws_again_when_the_set_up_refuses)
+{
+    assert_contains(with_status(0, toys("fuzz unprepared --no-late --cases 12")).out, "12 passed");
+    cr_assert_str_eq(sql("SELECT count(*), sum(12 %% " OPTION(
+                         "ranks") "),"
+                                  " count(DISTINCT " OPTION("ranks") ") > 2 FROM runs"),
+                     "12|0|1");
+    assert_contains(with_status(1, toys("fuzz unprepared --late --cases 1")).out,
+                    "too late to refuse");
+}
+
+Test(fuzz, prints_commands_that_can_be_pasted_and_stores_no_absolute_path)
+{
+    shell("mkdir 'my bin' && ln -s '" TOYS "' 'my bin/mine'");
+    const char *typed[] = {"'./my bin/mine'", "\"$PWD/my bin/mine\""};
+    for (int i = 0; i < 2; i++) {
+        shell("%s fuzz faulty --sync skip --cases 1 >out", typed[i]);
+        assert_contains(with_status(1, shell("grep -A1 Smallest out | tail -n1 | sh")).out, "hang");
+        with_status(0, shell("%s fuzz open --list --cases 1 | sh", typed[i]));
+    }
+    cr_assert_str_eq(sql("SELECT DISTINCT substr(command, 1, instr(command, ' verify')) FROM runs"),
+                     "'./my bin/mine' \nmine ");
+    cr_assert_null(strstr(ranksim_ok("runs").out, "mine"));
 }
 
 Test(fuzz, refuses_to_run_without_the_reference)

@@ -96,6 +96,23 @@ RS_SCENARIO(tied, s, "Tied options")
     rs_prepare(s, check_tied);
 }
 
+/* ---- No prepare function: a layer refuses sizes. With --late, so does the first step. ---- */
+
+static void layered(rs_rank *r)
+{
+    rs_nn_column_linear(r, "up", 2, rs_int(r, "out"), rs_world_group(r));
+    if (rs_switch(r, "late") && rs_next_step(r))
+        rs_fail(r, "too late to refuse");
+    right(r);
+}
+
+RS_SCENARIO(unprepared, s, "Sizes that only a layer checks")
+{
+    rs_param_int(s, "out", 12, "");
+    rs_param_switch(s, "late", false, "");
+    declare_pair(s, layered);
+}
+
 /* ---- Ranges and events that the test chooses. ---- */
 
 static void eventful(rs_rank *r)
@@ -124,6 +141,7 @@ RS_SCENARIO(open, s, "As the environment says")
 int main(int argc, char **argv)
 {
     const rs_scenario_entry *all[] = {&rs_scenario_faulty, &rs_scenario_divisible,
-                                      &rs_scenario_tied, &rs_scenario_open};
+                                      &rs_scenario_tied, &rs_scenario_unprepared,
+                                      &rs_scenario_open};
     return rs_main(argc, argv, all, getenv("ONLY") ? 1 : (int)(sizeof all / sizeof all[0]));
 }

@@ -28,7 +28,7 @@ Test(suite, a_listed_command_repeats_its_case)
 {
     ranksim_ok("suite " CASE " --quick --steps 2");
     result listed = ranksim_ok("suite " CASE " --quick --steps 2 --list");
-    ranksim_ok("%s", listed.out + strlen("ranksim "));
+    cr_assert_eq(shell("%s", listed.out).status, 0);
     cr_assert_str_eq(sql("SELECT count(*), count(DISTINCT digest || options || tag) FROM runs"),
                      "2|1");
 }

@@ -30,6 +30,15 @@ Test(sweep, skips_illegal_combinations_with_their_reason)
     cr_assert_str_eq(sql("SELECT mode FROM runs"), "verify\nverify");
 }
 
+Test(sweep, without_a_prepare_function_skips_what_the_set_up_refuses)
+{
+    result got = with_status(0, toys("sweep unprepared --ranks 2,5,3"));
+    assert_contains(got.out, "SKIP  2/3  ranks=5\n      column_linear: 5 ranks do not divide");
+    assert_contains(got.out, "\n2 passed, 0 failed, 1 skipped\n");
+    assert_refused(toys("sweep unprepared --ranks 5,7"), 2, "no combination is legal");
+    assert_contains(with_status(2, toys("sweep unprepared --late")).out, "0 passed, 1 failed");
+}
+
 Test(sweep, refuses_bad_input_before_it_runs_anything)
 {
     assert_refused(toys("sweep tied --from 1,2 --to 3"), 2, "no combination is legal");
