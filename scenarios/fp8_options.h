@@ -1,9 +1,7 @@
-/* The FP8 options that `matmul` and `linear` share, and their allowance for underflow. */
+/* The FP8 options that `matmul` and `linear` share. */
 #ifndef RS_SCENARIO_FP8_OPTIONS_H
 #define RS_SCENARIO_FP8_OPTIONS_H
 
-#include <float.h>
-#include <math.h>
 #include <ranksim.h>
 
 static inline void declare_fp8(rs_scenario *s)
@@ -35,14 +33,6 @@ static inline rs_dtype prepare_fp8(rs_scenario *s, rs_rank *r)
     rs_dtype coarsest = rs_chose(r, "fp8", "e4m3") ? RS_E4M3 : RS_E5M2;
     rs_low_precision(s, "FP8", coarsest);
     return coarsest;
-}
-
-/* The size that a result's rounding error scales with. Below the least normal number, values lie no
- * closer together than they do at it. */
-static inline double rounding_size(rs_rank *r, double size)
-{
-    rs_dtype dtype = rs_default_dtype(r);
-    return fmax(size, dtype == RS_F16 ? 0x1p-14 : dtype == RS_F64 ? DBL_MIN : FLT_MIN);
 }
 
 #endif

@@ -2,6 +2,7 @@
 #ifndef RS_SCENARIO_PREPARING_H
 #define RS_SCENARIO_PREPARING_H
 
+#include <float.h>
 #include <math.h>
 #include <ranksim.h>
 
@@ -37,6 +38,14 @@ static inline double rounding_bound(rs_dtype dtype, double roundings, double ter
 {
     return 2 * (rs_dtype_epsilon(dtype) * sqrt(roundings) +
                 rs_dtype_epsilon(rs_dtype_wide(dtype)) * sqrt(terms));
+}
+
+/* The size that a result's rounding error scales with. Below the least normal number, values lie no
+ * closer together than they do at it. */
+static inline double rounding_size(rs_rank *r, double size)
+{
+    rs_dtype dtype = rs_default_dtype(r);
+    return fmax(size, dtype == RS_F16 ? 0x1p-14 : dtype == RS_F64 ? DBL_MIN : FLT_MIN);
 }
 
 /* For variants that train. At the first step their weights are equal, so `bound` holds. After it

@@ -1,8 +1,6 @@
 /* A rank's settings, scopes and memory counts. */
 #include "context.h"
 
-#include <stdarg.h>
-#include <stdio.h>
 #include <stdlib.h>
 
 static void release_context(void *state)
@@ -36,17 +34,6 @@ rsi_context *rsi_context_of(rs_rank *rank)
 rsi_context *rsi_healthy_context(rs_rank *rank)
 {
     return rs_rank_status(rank) ? NULL : rsi_context_of(rank);
-}
-
-void *rsi_refuse(rs_rank *rank, const char *format, ...)
-{
-    char message[512];
-    va_list args;
-    va_start(args, format);
-    vsnprintf(message, sizeof message, format, args);
-    va_end(args);
-    rs_rank_fail(rank, RS_ERR_INVALID, message);
-    return NULL;
 }
 
 rs_dtype rs_default_dtype(rs_rank *rank)
@@ -113,6 +100,8 @@ void rsi_destroy(rsi_context *context, rsi_owned *object)
 void rsi_unwind_scopes(rsi_context *context, int depth)
 {
     rsi_owned *last;
+    // NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it does not see TAILQ_REMOVE change the list's
+    // end
     while ((last = TAILQ_LAST(&context->owned, rsi_owned_list)) && last->depth > depth)
         rsi_destroy(context, last);
     context->depth = (int)rsi_max(depth, 0);

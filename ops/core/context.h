@@ -73,8 +73,13 @@ void rsi_own_for_good(rsi_context *context, rsi_owned *object);
 /* Ends scopes until `depth` are open. */
 void rsi_unwind_scopes(rsi_context *context, int depth);
 
-/* Fails the rank with RS_ERR_INVALID, and returns NULL. */
-void *rsi_refuse(rs_rank *rank, const char *format, ...) RSI_PRINTF(2, 3);
+static inline void *rsi_nothing(rs_status ignored)
+{
+    return NULL;
+}
+
+/* Fails the rank with RS_ERR_INVALID, and gives NULL. */
+#define rsi_refuse(rank, ...) rsi_nothing(rsi_fail(rank, RS_ERR_INVALID, __VA_ARGS__))
 
 /* Counts bytes of a kind as taken or, if negative, given back. */
 void rsi_count_memory(rsi_context *context, rs_memory_kind kind, int64_t bytes);

@@ -209,7 +209,7 @@ int64_t rs_numel(const rs_tensor *x)
 
 double rs_at(const rs_tensor *x, int64_t index)
 {
-    const char *data = rsi_read(x, "item");
+    const char *data = x ? rsi_read(x, "item") : NULL;
     double value = NAN;
     if (data && (index < 0 || index >= x->numel))
         rsi_refuse(x->rank, "at: index %" PRId64 " is outside a tensor of shape %s", index,

@@ -17,7 +17,6 @@ typedef struct {
 
 typedef struct {
     real *patch, *outputs, *row, *sums;
-    int64_t reals;
 } workspace;
 
 static int64_t rows_per_tile(const rsi_conv_geometry *g)
@@ -36,30 +35,33 @@ static int64_t taps(const rsi_conv_geometry *g)
     return g->kernel[D] * g->kernel[H] * g->kernel[W];
 }
 
-static workspace carve(const rsi_conv_geometry *g, real *scratch)
+/* Of the workspace's four parts; negative if one overflows. */
+typedef struct {
+    int64_t patch, outputs, row, sums;
+} extents;
+
+static extents extents_of(const rsi_conv_geometry *g)
 {
     int64_t width = tile_at(g, 0).width;
-    int64_t sizes[] = {
-        rsi_product((int64_t[]){taps(g), width}, 2),
-        rsi_product((int64_t[]){g->out_channels, width}, 2),
-        rsi_round_up(g->in[W], LANES),
-        rsi_max(g->in[H] * g->in[W], g->out_channels * taps(g) * LANES),
-    };
-    if (sizes[0] < 0 || sizes[1] < 0)
-        return (workspace){.reals = -1};
-    workspace space = {.reals = sizes[0] + sizes[1] + sizes[2] + sizes[3]};
-    if (scratch) {
-        space.patch = scratch;
-        space.outputs = space.patch + sizes[0];
-        space.row = space.outputs + sizes[1];
-        space.sums = space.row + sizes[2];
-    }
-    return space;
+    return (extents){rsi_product((int64_t[]){taps(g), width}, 2),
+                     rsi_product((int64_t[]){g->out_channels, width}, 2),
+                     rsi_round_up(g->in[W], LANES),
+                     rsi_max(g->in[H] * g->in[W], g->out_channels * taps(g) * LANES)};
+}
+
+static workspace carve(const rsi_conv_geometry *g, real *scratch)
+{
+    extents e = extents_of(g);
+    return (workspace){scratch, scratch + e.patch, scratch + e.patch + e.outputs,
+                       scratch + e.patch + e.outputs + e.row};
 }
 
 static int64_t scratch_bytes(const rsi_conv_geometry *g)
 {
-    return carve(g, NULL).reals * (int64_t)sizeof(real);
+    extents e = extents_of(g);
+    return e.patch < 0 || e.outputs < 0
+               ? -1
+               : (e.patch + e.outputs + e.row + e.sums) * (int64_t)sizeof(real);
 }
 
 /* The input index under output `o` and tap `t` along an axis, or -1 in the padding. */

@@ -18,7 +18,7 @@ bool rsi_check_operands(const char *op, rs_tensor *const *tensors, int count)
 /* Expands both to their common shape. */
 static bool broadcast(const char *op, rs_tensor **a, rs_tensor **b)
 {
-    if (!rsi_check_operands(op, RS_TENSORS(*a, *b)))
+    if (!rsi_check_operands(op, RS_TENSORS(*a, *b)) || !*a || !*b)
         return false;
     rs_shape left = (*a)->shape, right = (*b)->shape;
     rs_shape common = left.ndim >= right.ndim ? left : right;

@@ -147,7 +147,7 @@ rs_tensor *rs_transpose(rs_tensor *x, int dim0, int dim1)
     if (dims[0] < 0 || dims[1] < 0)
         return NULL;
     rs_shape shape = x->shape;
-    int source[RS_MAX_DIMS];
+    int source[RS_MAX_DIMS] = {0};
     int64_t strides[RS_MAX_DIMS] = {0};
     for (int dim = 0; dim < shape.ndim; dim++) {
         source[dim] = dim == dims[0] ? dims[1] : dim == dims[1] ? dims[0] : dim;

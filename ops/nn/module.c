@@ -152,7 +152,7 @@ rs_tensor *rsi_leave_module(rs_module *module, rs_tensor *y)
 rs_tensor *rs_forward(rs_module *module, rs_tensor *x)
 {
     rsi_context *context = rsi_healthy_context(module ? module->rank : NULL);
-    if (!context)
+    if (!module || !context)
         return rsi_refuse(rs_rank_of(x), "forward: the module is NULL");
     if (!x || !module->forward)
         return rsi_refuse(module->rank, "forward of \"%s\": %s", module->name,

@@ -101,6 +101,12 @@ rs_optim *rsi_optim_new(rs_module *params, const rsi_optim_methods *methods, boo
     if (!params)
         return NULL;
     int count = rs_param_count(params);
+    for (int i = 0; i < count; i++)
+        if (!rs_param_at(params, i)->storage->data)
+            return rsi_refuse(params->rank,
+                              "optimizer: %s has been sharded; give the optimizer the module that "
+                              "rs_fsdp returned",
+                              rs_param_at(params, i)->name);
     rs_optim *optim = rsi_own(params->rank, sizeof *optim + (size_t)count * sizeof(rsi_optim_slot),
                               release_optim);
     if (!optim)

@@ -105,7 +105,8 @@ void rs_variant(rs_scenario *s, const char *name, void (*body)(rs_rank *r), cons
     enum { LONGEST_NAME = 40 };
     if (!s)
         return;
-    if (!name || !*name || strlen(name) > LONGEST_NAME || !body)
+    name = name ? name : "";
+    if (!*name || strlen(name) > LONGEST_NAME || !body)
         rsi_reject(&s->problem, "a variant needs a function and a name of 1 to %d bytes",
                    LONGEST_NAME);
     else if (s->variant_count == RSI_MAX_DECLARED)

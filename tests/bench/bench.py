@@ -42,10 +42,11 @@ WORKLOADS = [
         10,
         traffic=(4 * 32 + 2 * 18) * MIB,
     ),
-    # Two gradients written and read, their mean written and read, AdamW's state both ways, two models.
+    # Written and read: two gradients, their mean and AdamW's state. Written: two models.
     Workload(
         "distributed optimizer, 8 ranks, tp 4",
-        f"optimizer --ranks 8 --tp 4 --distributed-optimizer --lr 1e-4 --weight-decay 0.01 --clip 1 {GPT}",
+        f"optimizer --ranks 8 --tp 4 --distributed-optimizer {GPT}"
+        " --lr 1e-4 --weight-decay 0.01 --clip 1",
         15,
         "optimizer --steps 5",
         4,
@@ -128,8 +129,8 @@ def run(build: Path, arguments: str, steps: int) -> Cost:
 
 def step_seconds(build: Path, arguments: str, steps: int) -> float:
     few = max(steps // 5, 1)
-    pairs = [[run(build, arguments, count).seconds for count in (few, steps)] for _ in range(3)]
-    short, long = map(min, zip(*pairs, strict=True))
+    tries = [[run(build, arguments, count).seconds for count in (few, steps)] for _ in range(3)]
+    short, long = (min(pair[which] for pair in tries) for which in (0, 1))
     return (long - short) / (steps - few)
 
 

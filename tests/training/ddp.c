@@ -156,6 +156,9 @@ RANK_TEST(ddp, wrappers_refuse_bad_arguments_and_each_other, 1)
             REFUSED(wrap(rs_sequential(r, RS_MODULES(wrap(chain(r, 1, 2), r, inner, 0, 1))), r,
                          outer, 0, 1),
                     "wrapped already");
+    rs_module *inner = chain(r, 1, 2);
+    rs_fsdp(inner, world, RS_FULL_SHARD);
+    REFUSED(rs_sgd(inner, 0.1), "the module that rs_fsdp returned");
     rs_module *twice = layer(r, "a", 2);
     REFUSED(wrap(rs_sequential(r, RS_MODULES(twice, twice)), r, FULL_SHARD, 0, 1),
             "\"a\" is in the tree twice");
