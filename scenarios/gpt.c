@@ -30,6 +30,19 @@ static rs_tensor *shifted(rs_tensor *tokens, int64_t shift)
     return rs_slice(tokens, 0, shift, rs_dim(tokens, 0) - 1);
 }
 
+/* How far Adam may have moved a weight before this step, in units of its initial size. */
+static double travel(rs_rank *r, int64_t step)
+{
+    return rs_real(r, "lr") * (double)(step - 1) / INITIAL_STD;
+}
+
+/* Training amplifies rounding, until two correct runs have unrelated gradients. Recording them only
+ * at first lets their bound stay tight in a run of any length. */
+static void record_training(rs_rank *r, rs_module *module)
+{
+    (travel(r, rs_step(r)) <= 1 ? rs_record_params : record_values)(r, module);
+}
+
 static gpt settings(rs_rank *r, rs_mesh *grid)
 {
     return (gpt){r,
@@ -52,7 +65,7 @@ static void single(rs_rank *r)
         rs_record(r, "loss", loss);
         rs_backward(loss);
         plain_step(r, &t);
-        rs_record_params(r, t.model);
+        record_training(r, t.model);
     }
 }
 
@@ -105,7 +118,7 @@ static void parallel(rs_rank *r)
             rs_record(r, "loss", rs_as_partial(loss, rs_mesh_group(grid, "dp"), RS_AVG));
         rs_optim_step(optim);
         record_norm(r, rs_grid_grad_norm(optim));
-        rs_record_params(r, rs_optim_params(optim));
+        record_training(r, rs_optim_params(optim));
         /* A gather that is left to the next forward must not be forced here, or it would go
          * untested. */
         if (rs_switch(r, "overlap-param-gather") && rs_step(r) < rs_int(r, "steps"))
@@ -139,6 +152,44 @@ static void check_tokens(rs_rank *r)
                     vocab);
 }
 
+static void compare_steps(rs_scenario *s, const char *pattern, double first, double later,
+                          double least_size)
+{
+    rs_compare(s, "parallel", "single", pattern, first, first * least_size);
+    rs_compare_by(s, "parallel", "single", pattern, RS_AFTER_FIRST_STEP, later, later * least_size);
+}
+
+/* `first` is rounding alone, and holds while the weights are equal. Adam then moves a weight whose
+ * gradient is within rounding of zero by up to lr either way, which gives `early`. From there the
+ * gap may grow exponentially, in f64 too; the rate is the highest measured, with some room. */
+static void compare_with_single(rs_scenario *s, rs_rank *r)
+{
+    const double adam_eps = 1e-8, growth_rate = 0.4, unbounded = 1e6;
+    rs_dtype dtype = rs_default_dtype(r);
+    double batch = (double)rs_int(r, "batch"), tokens = batch * (double)rs_int(r, "seq");
+    double steps = (double)rs_int(r, "steps"), lr = rs_real(r, "lr");
+    /* Each layer rounds about a dozen times each way, and four of those are sums over tp. */
+    double roundings = (double)((rs_int(r, "layers") + 1) * (24 + 8 * rs_int(r, "tp")));
+    double first = rounding_bound(dtype, roundings, tokens + 4 * (double)rs_int(r, "hidden"));
+    double whole_way = travel(r, rs_int(r, "steps")), recorded_way = fmin(whole_way, 1);
+    double early = fmin(1000 * first, fmax(first, sqrt(first) * (0.5 + 2 * pow(recorded_way, 2))));
+    double growth = exp(growth_rate * (whole_way - recorded_way));
+    double late = fmin(early * growth, unbounded);
+
+    /* The mean of the tokens' gradients may cancel; each is about the size of a logit's weight. */
+    double gradient = INITIAL_STD / sqrt(tokens);
+    compare_steps(s, "*", first, early, gradient);
+    compare_steps(s, "grad_norm", first, late, gradient);
+    /* The errors of single logits mostly cancel in the loss. */
+    double summing = rounding_bound(rs_dtype_wide(dtype), 8, batch);
+    compare_steps(s, "loss", first / 32 + summing, late / 8 + summing, 0);
+    /* Runs that have parted still learn alike, up to a noise that grows with lr. */
+    rs_compare_by(s, "parallel", "single", "loss", RS_MEAN_OVER_STEPS,
+                  fmin(late / 32, 0.02 + 3 * lr) + summing, 0);
+    rs_compare(s, "parallel", "single", "*.@(weight|bias)", first * sqrt(steps),
+               2 * lr * steps * fmin(1, first * growth / adam_eps));
+}
+
 static void prepare(rs_scenario *s, rs_rank *r)
 {
     check_gpt_training(s, r);
@@ -151,16 +202,7 @@ static void prepare(rs_scenario *s, rs_rank *r)
     require_multiple(r, "batch", "dp (--ranks over --tp and --pp) times --micro-batch",
                      dp_size(r) * rs_int(r, "micro-batch"));
     check_tokens(r);
-
-    /* Each layer rounds about a dozen times each way, and four of those are sums over tp. */
-    double layers = (double)rs_int(r, "layers"),
-           tokens = (double)rs_int(r, "batch") * (double)rs_int(r, "seq");
-    double bound =
-        rounding_bound(rs_default_dtype(r), (layers + 1) * (24 + 8 * (double)rs_int(r, "tp")),
-                       tokens + 4 * (double)rs_int(r, "hidden"));
-    /* The mean of the tokens' gradients may cancel; each is about the size of a logit's weight. */
-    compare_training(s, r, "parallel", "single", "*.@(weight|bias)", bound, 0.02 / sqrt(tokens),
-                     true);
+    compare_with_single(s, r);
 }
 
 RS_SCENARIO(gpt, s, "A GPT under tensor, pipeline and data parallelism against one rank")

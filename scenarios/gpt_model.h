@@ -8,14 +8,16 @@
 #include <ranksim.h>
 #include <stdio.h>
 
+static const double INITIAL_STD = 0.02;
+
 typedef struct {
     rs_rank *r;
     rs_mesh *grid; /* NULL for the plain model */
     bool sequence_parallel, tied;
     double dropout;
-    int64_t batch,
-        first_sample; /* the global batch, and where the present micro-batch lies in it */
-    rs_tensor *words; /* this rank's word embedding, once made */
+    int64_t batch;        /* the global one */
+    int64_t first_sample; /* of the present micro-batch */
+    rs_tensor *words;     /* this rank's word embedding, once made */
 } gpt;
 
 typedef struct {
@@ -59,7 +61,7 @@ static inline rs_module *gpt_linear(const gpt *g, const char *name, int64_t in, 
                                       g->sequence_parallel ? RS_SEQUENCE_PARALLEL : 0, NULL);
     /* The row layers add to the residual stream, whose variance should not grow with depth. */
     rs_init_normal(rs_param_at(layer, 0), NULL, 0,
-                   row ? 0.02 / sqrt(2 * (double)rs_int(g->r, "layers")) : 0.02);
+                   INITIAL_STD / (row ? sqrt(2 * (double)rs_int(g->r, "layers")) : 1));
     rs_init_constant(rs_param_at(layer, 1), NULL, 0);
     return layer;
 }
@@ -119,7 +121,7 @@ static inline rs_tensor *add_word_table(const gpt *g, rs_module *module, const c
     rs_tensor *table = rs_empty(g->r, rs_default_dtype(g->r), shape);
     return rs_init_normal(
         rs_add_param(module, name, g->grid ? rs_as_shard(table, tp_of(g), 0) : table), NULL, 0,
-        0.02);
+        INITIAL_STD);
 }
 
 static inline rs_tensor *embedding_forward(rs_module *self, rs_tensor *tokens)
@@ -140,7 +142,8 @@ static inline rs_module *gpt_embedding(gpt *g)
     g->words = add_word_table(g, module, "word_embeddings.weight");
     rs_tensor *positions = rs_empty(g->r, rs_default_dtype(g->r),
                                     RS_SHAPE(rs_int(g->r, "seq"), rs_int(g->r, "hidden")));
-    rs_init_normal(rs_add_param(module, "position_embeddings.weight", positions), NULL, 0, 0.02);
+    rs_init_normal(rs_add_param(module, "position_embeddings.weight", positions), NULL, 0,
+                   INITIAL_STD);
     return module;
 }
 

@@ -100,8 +100,7 @@ static inline void record_values(rs_rank *r, rs_module *module)
         rs_record(r, rs_name_of(rs_param_at(module, i)), rs_param_at(module, i));
 }
 
-/* ---- Mixed precision on one rank, from plain parts: wide copies, and an AdamW with decay and one
- * without ---- */
+/* ---- Mixed precision on one rank, from wide copies and two AdamWs, one of which decays ---- */
 
 typedef struct {
     rs_module *model, *masters;

@@ -56,9 +56,9 @@ rs_tensor *rs_layer_norm(rs_tensor *x, rs_tensor *weight, rs_tensor *bias)
     return rs_scope_end(x->rank, rs_save(y, RS_TENSORS(x, weight)));
 }
 
-static bool check_dropout(const rs_tensor *x, const char *op, double p, const char *name)
+static bool check_dropout(rs_tensor *x, const char *op, double p, const char *name)
 {
-    return rsi_usable(x) &&
+    return rsi_check_floats(op, RS_TENSORS(x)) &&
            ((p >= 0 && p < 1 && (name || p == 0)) ||
             rsi_refuse(x->rank,
                        "%s: dropout needs a name and a probability from 0 to below 1, not %g", op,
@@ -123,8 +123,7 @@ static void attention_backward(rs_node *node, rs_tensor *dy)
 
 rs_tensor *rs_causal_attention(rs_tensor *qkv, int64_t heads, double dropout, const char *name)
 {
-    if (!check_dropout(qkv, "attention", dropout, name) ||
-        !rsi_check_floats("attention", RS_TENSORS(qkv)))
+    if (!check_dropout(qkv, "attention", dropout, name))
         return NULL;
     const int64_t *dims = qkv->shape.dims;
     if (qkv->shape.ndim != 3 || heads < 1 || heads > dims[2] || dims[2] % (3 * heads))

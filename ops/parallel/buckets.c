@@ -52,8 +52,7 @@ void rsi_finish_reductions(rsi_buckets *buckets)
         if (!b->reduced && buckets->flags & RS_GRID_OVERLAP_GRAD_REDUCE)
             rsi_refuse(buckets->rank,
                        "optim_step: %d of the %d parameters in the bucket of %s got no last "
-                       "gradient, so its "
-                       "reduction never started",
+                       "gradient, so its reduction never started",
                        b->missing, b->size, b->name);
         else if (!b->reduced)
             reduce(b, false);
@@ -65,6 +64,8 @@ void rsi_finish_reductions(rsi_buckets *buckets)
 void rsi_zero_buckets(rsi_buckets *buckets)
 {
     for (rsi_bucket *b = buckets->at; b < buckets->at + buckets->count; b++) {
+        rs_wait(b->reduction); /* of a step that was skipped */
+        b->reduction = NULL;
         rs_fill_(b->grads, 0);
         b->missing = b->size;
         b->reduced = false;

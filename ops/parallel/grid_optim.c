@@ -6,6 +6,7 @@
 #include <math.h>
 
 #include "buckets.h"
+#include "chunks.h"
 #include "residual.h"
 
 typedef struct {
@@ -20,6 +21,7 @@ typedef struct {
     rs_group *tp, *norm_group;
     piece *pieces; /* as the optimizer's slots */
     int64_t steps;
+    bool grads_spent; /* a step has summed and clipped them in place */
     double max_norm, norm;
 } grid_state;
 
@@ -87,6 +89,10 @@ static void update_piece(rs_optim *optim, const piece *p, const rsi_optim_slot *
 static void step(rs_optim *optim)
 {
     grid_state *state = optim->state;
+    if (state->grads_spent)
+        rsi_refuse(optim->rank, "optim_step: a step has used these gradients already; call "
+                                "rs_zero_grad after each step");
+    state->grads_spent = true;
     rsi_finish_gathers(&state->buckets); /* of any bucket that forward did not use */
     rsi_finish_reductions(&state->buckets);
     sum_partial_grads(optim);
@@ -104,7 +110,9 @@ static void step(rs_optim *optim)
 
 static void zero_grad(rs_optim *optim)
 {
-    rsi_zero_buckets(&((grid_state *)optim->state)->buckets);
+    grid_state *state = optim->state;
+    state->grads_spent = false;
+    rsi_zero_buckets(&state->buckets);
 }
 
 static const rsi_optim_methods methods = {step, zero_grad};
@@ -142,18 +150,17 @@ static void make_piece(piece *p, rs_module *holder, const rsi_bucketed *m, const
 static bool check_model(rs_rank *rank, rs_module *const *chunks, int count, unsigned flags,
                         int64_t bucket_elements)
 {
-    if (!chunks || count < 1 || flags >= 2 * RS_GRID_DETERMINISTIC || bucket_elements < 0)
-        return rsi_refuse(
-            rank, "grid_adamw: it needs chunks, known flags and a bucket size of 0 or more");
+    if (flags >= 2 * RS_GRID_DETERMINISTIC || bucket_elements < 0)
+        return rsi_refuse(rank, "grid_adamw: it needs known flags and a bucket size of 0 or more");
     if (flags & RS_GRID_OVERLAP_PARAM_GATHER && !(flags & RS_GRID_DISTRIBUTED))
         return rsi_refuse(rank,
                           "grid_adamw: only the distributed optimizer has a gather to overlap");
     const rs_tensor *first = NULL;
     for (int c = 0; c < count; c++) {
-        if (!chunks[c])
-            return rsi_refuse(rank, "grid_adamw: chunk %d is NULL", c);
         for (int i = 0; i < rs_param_count(chunks[c]); i++) {
             const rs_tensor *param = rs_param_at(chunks[c], i);
+            if (!param->node) /* frozen, and so left alone */
+                continue;
             first = first ? first : param;
             rs_dtype needed = flags & RS_GRID_REUSE_FP32_PARAM ? RS_BF16 : first->dtype;
             if (param->dtype != needed)
@@ -171,8 +178,8 @@ rs_optim *rs_grid_adamw(rs_module *const *chunks, int count, rs_mesh *grid, doub
                         unsigned flags, int64_t bucket_elements)
 {
     rs_group *tp = rs_mesh_group(grid, "tp");
-    rs_rank *rank = rs_group_owner(tp);
-    grid_state *state = check_model(rank, chunks, count, flags, bucket_elements)
+    rs_rank *rank = rsi_owner_of_chunks("grid_adamw", chunks, count, tp);
+    grid_state *state = rank && check_model(rank, chunks, count, flags, bucket_elements)
                             ? rs_scope_alloc(rank, sizeof *state)
                             : NULL;
     if (!state || !rsi_make_buckets(&state->buckets, chunks, count, grid, flags, bucket_elements))
@@ -199,16 +206,18 @@ rs_optim *rs_grid_adamw(rs_module *const *chunks, int count, rs_mesh *grid, doub
 
 static grid_state *state_of(const rs_optim *optim)
 {
-    return !optim || optim->methods == &methods
-               ? (optim ? optim->state : NULL)
-               : rsi_refuse(optim->rank, "this optimizer is not from rs_grid_adamw");
+    if (optim && optim->methods != &methods)
+        return rsi_refuse(optim->rank, "this optimizer is not from rs_grid_adamw");
+    return optim ? optim->state : NULL;
 }
 
 void rs_grid_set_clip(rs_optim *optim, double max_norm)
 {
     grid_state *state = state_of(optim);
-    if (state && (max_norm >= 0 || rsi_refuse(optim->rank, "grid_set_clip: the norm is negative")))
+    if (state && max_norm >= 0)
         state->max_norm = max_norm;
+    else if (state)
+        rsi_refuse(optim->rank, "grid_set_clip: the norm is %g, but must be 0 or more", max_norm);
 }
 
 double rs_grid_grad_norm(const rs_optim *optim)
@@ -227,14 +236,23 @@ void rs_grid_sync(rs_optim *optim)
     rs_scope_end(optim->rank, NULL);
 }
 
+/* A mark on another handle, or a tie after the buckets are laid out, would have no effect. */
+static bool can_mark(const char *op, const rs_tensor *param)
+{
+    if (rsi_usable(param) && (!param->name || param->before_use))
+        rsi_refuse(param->rank, "%s: it needs a parameter that has no optimizer yet", op);
+    return rsi_usable(param);
+}
+
 void rs_grid_mark_partial(rs_tensor *param)
 {
-    if (param)
+    if (can_mark("grid_mark_partial", param))
         param->partial_grad = true;
 }
 
 void rs_grid_mark_tied(rs_tensor *param, rs_group *group)
 {
-    if (rsi_check_group("grid_mark_tied", param, group) && rs_group_size(group) > 1)
+    if (can_mark("grid_mark_tied", param) && rsi_check_group("grid_mark_tied", param, group) &&
+        rs_group_size(group) > 1)
         param->tied_over = group;
 }

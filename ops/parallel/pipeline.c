@@ -7,6 +7,7 @@
  * their order, whatever the schedule. */
 #include <ranksim/pipeline.h>
 
+#include "chunks.h"
 #include "exchange.h"
 #include "schedule.h"
 
@@ -77,12 +78,20 @@ static void forward(pipeline *p, rsi_pass pass, flight *f)
 {
     rs_tensor *y = p->run(p->chunks[pass.chunk], rs_requires_grad(arrived(&f->input)),
                           pass.micro_batch, p->arg);
-    if (piece_of(p, p->self, pass) == p->pieces - 1) {
+    bool last = piece_of(p, p->self, pass) == p->pieces - 1;
+    rs_dtype dtype = rs_default_dtype(p->rank);
+    if (!y) {
+        rsi_refuse(p->rank, "pipeline: chunk %d gave NULL", pass.chunk);
+    } else if (last && y->numel != 1) {
+        rsi_refuse(p->rank, "pipeline: the last piece gave %s, but a loss has one element",
+                   rsi_shape_text(y->shape).text);
+    } else if (last) {
         y = rs_mul_scalar(y, 1.0 / (double)p->shape.micro_batches);
         rs_add_(p->loss, y, 1);
-    } else if (!y || !rsi_same_shape(y->shape, p->activation)) {
-        rsi_refuse(p->rank, "pipeline: chunk %d gave %s, but the stages pass on %s", pass.chunk,
-                   y ? rsi_shape_text(y->shape).text : "NULL", rsi_shape_text(p->activation).text);
+    } else if (y->dtype != dtype || !rsi_same_shape(y->shape, p->activation)) {
+        rsi_refuse(p->rank, "pipeline: chunk %d gave %s %s, but the stages pass on %s %s",
+                   pass.chunk, rs_dtype_name(y->dtype), rsi_shape_text(y->shape).text,
+                   rs_dtype_name(dtype), rsi_shape_text(p->activation).text);
     }
     f->output.tensor = rs_keep(y);
 }
@@ -181,12 +190,12 @@ static bool tick(pipeline *p)
 rs_tensor *rs_pipeline_step(rs_module *const *chunks, int count, rs_group *stages,
                             int64_t micro_batches, rs_shape shape, rs_stage_fn *run, void *arg)
 {
-    rs_rank *rank = rs_group_owner(stages);
-    if (!chunks || !run || count < 1 || micro_batches < 1 ||
-        micro_batches > MOST_PASSES / count / rs_group_size(stages))
+    rs_rank *rank = rsi_owner_of_chunks("pipeline", chunks, count, stages);
+    if (!rank)
+        return NULL;
+    if (!run || micro_batches < 1 || micro_batches > MOST_PASSES / count / rs_group_size(stages))
         return rsi_refuse(
-            rank,
-            "pipeline: it needs chunks, a function, and from 1 to %d micro-batches times pieces",
+            rank, "pipeline: it needs a function, and from 1 to %d micro-batches times pieces",
             MOST_PASSES);
     rs_scope_begin(rank);
     pipeline p = {rank,

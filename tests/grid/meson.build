@@ -1,0 +1,10 @@
+suites += {
+  'grid': files(
+    '../layers/calls.c',
+    'optimizer.c',
+    'pipeline.c',
+    'reuse.c',
+    'scenarios.c',
+    'transformer.c',
+  ),
+}

@@ -6,26 +6,22 @@
 #include <ranksim/optim.h>
 
 typedef enum rs_grid_flag {
-    /* ZeRO's first stage: each dp rank keeps the state of, and updates, one shard of each bucket.
-     */
+    /* ZeRO's first stage: a dp rank keeps the state of, and updates, one shard of each bucket. */
     RS_GRID_DISTRIBUTED = 1 << 0,
-    /* A bucket's reduction starts during a backward that has gradient sync on (rs_set_grad_sync).
-     */
+    /* A bucket's reduction starts in a backward that has gradient sync on (rs_set_grad_sync). */
     RS_GRID_OVERLAP_GRAD_REDUCE = 1 << 1,
-    /* Distributed only: other ranks' shards are stale after a step, until a forward or
-       rs_grid_sync. */
+    /* Distributed only: a step leaves others' shards stale, until rs_forward or rs_grid_sync. */
     RS_GRID_OVERLAP_PARAM_GATHER = 1 << 2,
-    /* bf16 only: a master is kept as its parameter and 16 more bits. Ties then round away from
-       zero... */
+    /* bf16 only: a master is kept as its parameter and 16 more bits. Ties round away from zero. */
     RS_GRID_REUSE_FP32_PARAM = 1 << 3,
-    /* ...unless this is given too, and then every bit is as without reuse. */
+    /* With reuse: ties round to even, and every bit of the model is as without reuse. */
     RS_GRID_DETERMINISTIC = 1 << 4,
 } rs_grid_flag;
 
 /* `chunks` are this rank's pieces of the model, whose parameters have one dtype, and `grid` is from
  * rs_mesh_megatron. Masters, moments and gradients are in rs_dtype_wide; gradients collect until
- * rs_zero_grad. 1-D parameters do not decay. `bucket_elements` is 0 for Megatron's default. A step
- * with a gradient that is not finite fails with RS_ERR_CHECK. */
+ * a step, after which they need rs_zero_grad. 1-D parameters do not decay. `bucket_elements` is 0
+ * for Megatron's default. A step with a gradient that is not finite fails with RS_ERR_CHECK. */
 RS_API rs_optim *rs_grid_adamw(rs_module *const *chunks, int count, rs_mesh *grid, double lr,
                                unsigned flags, int64_t bucket_elements);
 
