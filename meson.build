@@ -31,8 +31,10 @@ if meson.is_subproject() and get_option('optimize_subproject')
   add_project_arguments('--optimize=3', language: 'c')
 endif
 
-# Clones are resolved before ThreadSanitizer has started, which crashes it.
-if get_option('vector_paths') and get_option('b_sanitize') != 'thread' and cc.links(
+# Clones are resolved before ThreadSanitizer has started, which crashes it. Clang 14 gives the
+# resolvers of static clones global names, which collide.
+can_clone = cc.get_id() == 'gcc' and get_option('b_sanitize') != 'thread'
+if get_option('vector_paths') and can_clone and cc.links(
   '''__attribute__((target_clones("avx2", "default"))) static int f(void) { return 0; }
      int main(void) { return f(); }''',
   name: 'AVX2 function clones',
