@@ -142,7 +142,7 @@ static void check_tokens(rs_rank *r)
                 (long long)size, sample);
     if (size > UINT32_MAX)
         rs_fail(r, "--text is over the limit of 4 GiB");
-    for (int64_t i = 0; vocab <= UINT8_MAX && i < size && !rs_rank_status(r); i++)
+    for (int64_t i = 0; text && vocab <= UINT8_MAX && i < size && !rs_rank_status(r); i++)
         if (text[i] >= vocab)
             rs_fail(r, "--text has the byte %d at offset %lld, which is outside --vocab %lld",
                     text[i], (long long)i, vocab);
@@ -152,11 +152,13 @@ static void check_tokens(rs_rank *r)
                     vocab);
 }
 
+/* Relative bounds for the first step and for later ones, and an absolute one for all. */
 static void compare_steps(rs_scenario *s, const char *pattern, double first, double later,
-                          double least_size)
+                          double least_size, double atol)
 {
-    rs_compare(s, "parallel", "single", pattern, first, first * least_size);
-    rs_compare_by(s, "parallel", "single", pattern, RS_AFTER_FIRST_STEP, later, later * least_size);
+    rs_compare(s, "parallel", "single", pattern, first, first * least_size + atol);
+    rs_compare_by(s, "parallel", "single", pattern, RS_AFTER_FIRST_STEP, later,
+                  later * least_size + atol);
 }
 
 /* `first` is rounding alone, and holds while the weights are equal. Adam then moves a weight whose
@@ -178,11 +180,16 @@ static void compare_with_single(rs_scenario *s, rs_rank *r)
 
     /* The mean of the tokens' gradients may cancel; each is about the size of a logit's weight. */
     double gradient = INITIAL_STD / sqrt(tokens);
-    compare_steps(s, "*", first, early, gradient);
-    compare_steps(s, "grad_norm", first, late, gradient);
-    /* The errors of single logits mostly cancel in the loss. */
+    /* There is no loss scale, so in f16 the logits' gradients underflow, and alike for all tokens.
+     */
+    double underflow =
+        dtype == RS_F16 ? 0x1p-24 * tokens * (1 + sqrt((double)rs_int(r, "vocab")) / 4) : 0;
+    compare_steps(s, "*", first, early, gradient, underflow);
+    /* The errors of single elements mostly cancel in a norm, and still more in the loss. */
     double summing = rounding_bound(rs_dtype_wide(dtype), 8, batch);
-    compare_steps(s, "loss", first / 32 + summing, late / 8 + summing, 0);
+    compare_steps(s, "grad_norm", first / 4 + summing, late / 4 + summing, 4 * gradient,
+                  4 * underflow);
+    compare_steps(s, "loss", first / 32 + summing, late / 8 + summing, 0, 0);
     /* Runs that have parted still learn alike, up to a noise that grows with lr. */
     rs_compare_by(s, "parallel", "single", "loss", RS_MEAN_OVER_STEPS,
                   fmin(late / 32, 0.02 + 3 * lr) + summing, 0);

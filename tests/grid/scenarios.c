@@ -123,6 +123,25 @@ Test(scenarios, a_bf16_gpt_on_8_ranks_learns_more_than_byte_frequencies)
     cr_assert_lt(strtod(sql("select max(loss) from losses where step = 60"), NULL), log(8) / 2);
 }
 
+Test(scenarios, bounds_allow_for_underflow_and_for_runs_that_part)
+{
+    ranksim_ok(
+        "run gpt --dtype f16 --ranks 4 --batch 512 --micro-batch 128 --vocab 1024 --steps 1 " TINY);
+    ranksim_ok(
+        "run gpt --dtype f32 --ranks 2 --tp 2 --batch 2 --micro-batch 2 --lr 0.05 --steps 300 "
+        "--check-every 100 --text \"$SOURCE/dev\" " TINY);
+    cr_assert_str_eq(sql("select max(rel_l2) > 0.01 from errors where run = 2"), "1");
+}
+
+Test(scenarios, a_long_run_still_holds_its_first_gradients_to_a_tight_bound)
+{
+    ranksim_ok("run gpt --dtype f64 --ranks 2 --batch 2 --lr 0.01 --steps 40 " TINY);
+    cr_assert_str_eq(sql("select max(step) from errors where tensor like '%%.grad'"), "3");
+    cr_assert_str_eq(
+        sql("select max(max_abs / share) < 1e-9 from worst_errors where tensor like '%%.grad'"),
+        "1");
+}
+
 Test(scenarios, random_configurations_raise_no_alarm)
 {
     const char *names[] = {"optimizer", "gpt"};
