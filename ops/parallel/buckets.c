@@ -14,22 +14,22 @@ static rs_tensor *own_shard(const rsi_bucket *b, const rs_tensor *flat)
     return rsi_view(flat, b->own_first, RS_SHAPE(b->own_count));
 }
 
+/* Averaging in the collective (Megatron's average_in_collective) saves a pass over the bucket. */
 static void reduce(rsi_bucket *b, bool async)
 {
     rs_group *dp = b->all->dp;
     b->reduced = true;
     if (rs_group_size(dp) == 1)
         return;
-    rs_mul_scalar_(b->grads, 1.0 / rs_group_size(dp));
     rs_label(b->all->rank, b->name);
     if (b->params && async)
-        b->reduction = rs_reduce_scatter_async(own_shard(b, b->grads), b->grads, dp, RS_SUM);
+        b->reduction = rs_reduce_scatter_async(own_shard(b, b->grads), b->grads, dp, RS_AVG);
     else if (b->params)
-        rs_reduce_scatter(own_shard(b, b->grads), b->grads, dp, RS_SUM);
+        rs_reduce_scatter(own_shard(b, b->grads), b->grads, dp, RS_AVG);
     else if (async)
-        b->reduction = rs_all_reduce_async(b->grads, dp, RS_SUM);
+        b->reduction = rs_all_reduce_async(b->grads, dp, RS_AVG);
     else
-        rs_all_reduce(b->grads, dp, RS_SUM);
+        rs_all_reduce(b->grads, dp, RS_AVG);
 }
 
 static void on_gradient(void *arg)

@@ -126,7 +126,7 @@ Test(scenarios, a_bf16_gpt_on_8_ranks_learns_more_than_byte_frequencies)
 Test(scenarios, bounds_allow_for_underflow_and_for_runs_that_part)
 {
     ranksim_ok(
-        "run gpt --dtype f16 --ranks 4 --batch 512 --micro-batch 128 --vocab 1024 --steps 1 " TINY);
+        "run gpt --dtype f16 --ranks 4 --batch 512 --micro-batch 128 --vocab 2048 --steps 1 " TINY);
     ranksim_ok(
         "run gpt --dtype f32 --ranks 2 --tp 2 --batch 2 --micro-batch 2 --lr 0.05 --steps 300 "
         "--check-every 100 --text \"$SOURCE/dev\" " TINY);
