@@ -100,8 +100,7 @@ void rsi_destroy(rsi_context *context, rsi_owned *object)
 void rsi_unwind_scopes(rsi_context *context, int depth)
 {
     rsi_owned *last;
-    // NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it does not see TAILQ_REMOVE change the list's
-    // end
+    // NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it misses that TAILQ_REMOVE moves the end
     while ((last = TAILQ_LAST(&context->owned, rsi_owned_list)) && last->depth > depth)
         rsi_destroy(context, last);
     context->depth = (int)rsi_max(depth, 0);
