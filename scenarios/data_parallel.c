@@ -66,10 +66,10 @@ static rs_tensor *draw(rs_rank *r, const char *name, rs_shape each)
         0);
 }
 
-/* The dtype of the convolutions. */
+/* The dtype of the convolutions. verify's runs in f64 stay in f64. */
 static rs_dtype compute_dtype(rs_rank *r)
 {
-    if (rs_chose(r, "amp", "off"))
+    if (rs_chose(r, "amp", "off") || rs_default_dtype(r) == RS_F64)
         return rs_default_dtype(r);
     return rs_chose(r, "amp", "f16") ? RS_F16 : RS_BF16;
 }
@@ -203,7 +203,7 @@ static void prepare(rs_scenario *s, rs_rank *r)
 {
     check_options(r);
     if (!rs_chose(r, "amp", "off"))
-        rs_low_precision(s, "--amp", compute_dtype(r));
+        rs_low_precision(s, scales_loss(r) ? "loss scaling" : NULL, compute_dtype(r));
     if (scales_loss(r))
         rs_allow_nonfinite(s, "grad_norm");
     rs_shape shape = rs_dims(r, "shape"), target = target_shape(r);

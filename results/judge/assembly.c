@@ -98,12 +98,12 @@ static void note_drift(rsi_assembly *assembly, const rsi_piece *piece, int64_t g
         first = assembly->spans[i].piece;
         first_copy = first->region.term == piece->region.term ? copy_in(first, global) : NULL;
     }
-    int digits = piece->dtype == RS_F64 ? 17 : 9;
+    double one = value_of(first, first_copy), other = value_of(piece, copy_in(piece, global));
+    int digits = fabs(one - other) > 1e-4 * fabs(one) ? 6 : piece->dtype == RS_F64 ? 17 : 9;
     assembly->fault = RSI_DRIFT;
     snprintf(assembly->complaint, sizeof assembly->complaint,
              "%s is %.*g on rank %d and %.*g %s %d", element_text(assembly, global).text, digits,
-             value_of(first, first_copy), first->rank, digits,
-             value_of(piece, copy_in(piece, global)),
+             one, first->rank, digits, other,
              first->rank == piece->rank ? "in a second record of rank" : "on rank", piece->rank);
 }
 
@@ -214,4 +214,15 @@ const double *rsi_assembly_read_f64(rsi_assembly *assembly, int64_t first, int64
         return values;
     rs_convert(buffer, RS_F64, values, assembly->dtype, count);
     return buffer;
+}
+
+bool rsi_read_both(rsi_reading_pair *two)
+{
+    two->first += two->count;
+    two->count = rsi_min(RSI_WINDOW, two->found->whole.count - two->first);
+    if (two->count == 0)
+        return false;
+    two->a = rsi_assembly_read_f64(two->found, two->first, two->count, two->buffers[0]);
+    two->b = rsi_assembly_read_f64(two->expected, two->first, two->count, two->buffers[1]);
+    return true;
 }

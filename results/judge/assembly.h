@@ -59,4 +59,15 @@ const void *rsi_assembly_read(rsi_assembly *assembly, int64_t first, int64_t cou
 const double *rsi_assembly_read_f64(rsi_assembly *assembly, int64_t first, int64_t count,
                                     double *buffer);
 
+/* Two tensors of one shape, side by side. Begin with the first two fields set. */
+typedef struct {
+    rsi_assembly *found, *expected;
+    int64_t first, count;
+    const double *a, *b; /* the present window of each */
+    double buffers[2][RSI_WINDOW];
+} rsi_reading_pair;
+
+/* Moves to the next window; false after the last. */
+bool rsi_read_both(rsi_reading_pair *two);
+
 #endif

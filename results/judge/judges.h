@@ -12,8 +12,10 @@ typedef struct rsi_track {
     int64_t steps_seen, last_step;
     double noise, exact_noise, largest_l2; /* the referee's, each the most so far */
     double sketch;                         /* of the last exact reference, for rsi_describe_error */
-    int series[RSI_MAX_VARIANTS];          /* 0 until first stored */
-    double scale[RSI_MAX_VARIANTS];        /* the largest magnitude so far */
+    bool *unsure; /* of a gradient: the elements that rounding has ever swayed; or NULL */
+    int64_t unsure_count;
+    int series[RSI_MAX_VARIANTS];   /* 0 until first stored */
+    double scale[RSI_MAX_VARIANTS]; /* the largest magnitude so far */
     struct {
         int series;
         int64_t steps;
@@ -49,10 +51,14 @@ struct rsi_ledger {
 
     /* The referee's */
     rsi_verdict wrong, lead, imprecise; /* a lead is a module output that differs in this step */
+    double slack, next_slack; /* by how many bounds Adam has parted the weights; see unsure.c */
 };
 
 /* The pair's number, added if new; -1 if there is no room. */
 int rsi_pair_of(rsi_ledger *ledger, int variant, int against, bool stored);
+
+/* NULL if the name has not been seen. */
+rsi_track *rsi_find_track(const rsi_ledger *ledger, const char *name);
 
 /* A fault that needs no comparison: pieces that do not fit, drift, NaN. False if there is none. */
 bool rsi_find_fault(const rsi_ledger *ledger, const rsi_sighting *sighting, int variant,
@@ -73,9 +79,20 @@ void rsi_rules_judge(rsi_ledger *ledger, rsi_track *track, const rsi_sighting *s
 void rsi_rules_close(rsi_ledger *ledger);
 
 void rsi_referee_plan(rsi_ledger *ledger);
-void rsi_referee_judge(rsi_ledger *ledger, rsi_track *track, rsi_sighting *sighting,
+void rsi_referee_begin_step(rsi_ledger *ledger);
+/* False when out of memory. */
+bool rsi_referee_judge(rsi_ledger *ledger, rsi_track *track, rsi_sighting *sighting,
                        double *shares);
 void rsi_referee_close(rsi_ledger *ledger);
+
+/* unsure.c */
+
+/* Notes the elements whose error is above `share` of their value. False when out of memory. */
+bool rsi_note_unsure(rsi_track *gradient, rsi_assembly *found, rsi_assembly *expected,
+                     double share);
+
+/* The norm of a parameter's error, without the elements noted in its gradient. */
+double rsi_sure_error(const rsi_track *gradient, rsi_assembly *found, rsi_assembly *expected);
 
 /* pattern.c */
 

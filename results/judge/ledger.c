@@ -42,6 +42,8 @@ void rsi_ledger_free(rsi_ledger *ledger)
 {
     if (!ledger)
         return;
+    for (rsi_track *track = ledger->tracks; track; track = track->next)
+        free(track->unsure);
     tdestroy(ledger->track_tree, free);
     free(ledger->windows);
     free(ledger);
@@ -52,14 +54,20 @@ static int by_track_name(const void *left, const void *right)
     return strcmp(((const rsi_track *)left)->name, ((const rsi_track *)right)->name);
 }
 
-static rsi_track *track_of(rsi_ledger *ledger, const char *name)
+rsi_track *rsi_find_track(const rsi_ledger *ledger, const char *name)
 {
     rsi_track key;
     key.name = name;
     rsi_track **known = tfind(&key, &ledger->track_tree, by_track_name);
+    return known ? *known : NULL;
+}
+
+static rsi_track *track_of(rsi_ledger *ledger, const char *name)
+{
+    rsi_track *known = rsi_find_track(ledger, name);
     if (known)
-        return *known;
-    size_t size = sizeof(rsi_track) + (size_t)ledger->pair_count * sizeof key.pairs[0];
+        return known;
+    size_t size = sizeof(rsi_track) + (size_t)ledger->pair_count * sizeof known->pairs[0];
     rsi_track *track = calloc(1, size + strlen(name) + 1);
     if (!track)
         return NULL;
@@ -263,10 +271,10 @@ static bool judge_name(rsi_ledger *ledger, int64_t step, const bundle *name, rsi
     double shares[RSI_MAX_PAIRS];
     for (int p = 0; p < ledger->pair_count; p++)
         shares[p] = NAN;
-    if (ledger->terms->verifying)
-        rsi_referee_judge(ledger, track, sighting, shares);
-    else
+    if (!ledger->terms->verifying)
         rsi_rules_judge(ledger, track, sighting, shares);
+    else if (!rsi_referee_judge(ledger, track, sighting, shares))
+        return false;
     store_values(ledger, track, sighting);
     store_errors(ledger, track, sighting, shares);
     track->steps_seen++;
@@ -280,7 +288,7 @@ bool rsi_ledger_step(rsi_ledger *ledger, int64_t step, const rsi_piece **pieces,
     rsi_span *spans = malloc((size_t)(count + 1) * sizeof *spans);
     bool fine = bundles && spans;
     int64_t names = fine ? bundle_up(pieces, count, bundles) : 0;
-    ledger->lead.class = NULL;
+    rsi_referee_begin_step(ledger);
     for (int64_t i = 0; i < names && fine; i++)
         fine = judge_name(ledger, step, &bundles[i], spans);
     free(spans);

@@ -32,7 +32,8 @@ typedef struct {
     int64_t wrong, first_wrong;
     double first_found, first_expected;
     int64_t low[RSI_MAX_DIMS], high[RSI_MAX_DIMS]; /* a box around the wrong elements */
-    double ab, aa, bb;          /* sums of products over them: a found, b expected */
+    double dd, db, bb; /* sums of products over them: d the error, b expected */
+    bool found_nonzero;
     double sums[2], squares[2]; /* of all elements, which no reordering changes */
     bool holds_wrong[RS_MAX_RANKS], holds_any[RS_MAX_RANKS];
 } survey;
@@ -44,8 +45,9 @@ static void note_wrong(survey *s, int64_t index, double found, double expected)
         s->first_found = found;
         s->first_expected = expected;
     }
-    s->ab += found * expected;
-    s->aa += found * found;
+    s->found_nonzero |= found != 0;
+    s->dd += (found - expected) * (found - expected);
+    s->db += (found - expected) * expected;
     s->bb += expected * expected;
     for (int dim = s->whole->ndim - 1; dim >= 0; index /= s->whole->global[dim--]) {
         int64_t at = index % s->whole->global[dim];
@@ -75,22 +77,19 @@ static void note_holders(survey *s, const rsi_assembly *found, const bool *wrong
 
 static void take_survey(survey *s, rsi_assembly *found, rsi_assembly *expected, double allowed)
 {
-    double buffers[2][RSI_WINDOW];
     bool wrong[RSI_WINDOW];
-    for (int64_t first = 0; first < found->whole.count; first += RSI_WINDOW) {
-        int64_t count = rsi_min(RSI_WINDOW, found->whole.count - first);
-        const double *values[] = {rsi_assembly_read_f64(found, first, count, buffers[0]),
-                                  rsi_assembly_read_f64(expected, first, count, buffers[1])};
-        for (int64_t i = 0; i < count; i++) {
-            wrong[i] = !(fabs(values[0][i] - values[1][i]) <= allowed);
+    for (rsi_reading_pair two = {found, expected}; rsi_read_both(&two);) {
+        for (int64_t i = 0; i < two.count; i++) {
+            double values[] = {two.a[i], two.b[i]};
+            wrong[i] = values[0] != values[1] && !(fabs(values[0] - values[1]) <= allowed);
             if (wrong[i])
-                note_wrong(s, first + i, values[0][i], values[1][i]);
+                note_wrong(s, two.first + i, values[0], values[1]);
             for (int side = 0; side < 2; side++) {
-                s->sums[side] += values[side][i];
-                s->squares[side] += values[side][i] * values[side][i];
+                s->sums[side] += values[side];
+                s->squares[side] += values[side] * values[side];
             }
         }
-        note_holders(s, found, wrong, first, count);
+        note_holders(s, found, wrong, two.first, two.count);
     }
 }
 
@@ -116,18 +115,19 @@ static void describe_place(const survey *s, char *message, size_t size)
 /* "" unless the wrong elements are the right ones times a constant. */
 static rsi_phrase factor_text(const rsi_terms *terms, int variant, const survey *s, double allowed)
 {
-    double factor = s->ab / s->bb, ratio = fabs(factor) >= 1 ? fabs(factor) : 1 / fabs(factor);
-    double error = s->aa - 2 * s->ab + s->bb, residual = s->aa - s->ab * factor;
-    if (s->aa == 0)
+    if (!s->found_nonzero)
         return rsi_format("zeros where the reference has values");
-    bool fits = residual <= fmax(1e-12 * s->aa, fmin(allowed * allowed, error / 100));
+    double factor = 1 + s->db / s->bb, ratio = fabs(factor) >= 1 ? fabs(factor) : 1 / fabs(factor);
+    double residual = s->dd - s->db * s->db / s->bb;
+    bool fits = residual <= fmax(1e-12 * s->dd, fmin(allowed * allowed, s->dd / 100));
+    /* One number is always some multiple of another, so there only an exact one says anything. */
+    double doubt = 1e-6 + (s->wrong > 1 ? fmin(1e-2, allowed / sqrt(s->bb)) : 0);
     bool whole_number =
-        ratio > 1.5 && ratio < RS_MAX_RANKS + 1 && fabs(ratio - round(ratio)) < 1e-3 * ratio;
-    /* One number is always some multiple of another. */
+        ratio > 1.5 && ratio < RS_MAX_RANKS + 1 && fabs(ratio - round(ratio)) < doubt * ratio;
     if (s->bb == 0 || !fits || (s->wrong == 1 && !whole_number))
         return rsi_format("%s", "");
     if (!whole_number || factor < 0)
-        return rsi_format("a constant factor: it is %.8g times the reference", factor);
+        return rsi_format("a constant factor: it is %.10g times the reference", factor);
     const char *group =
         terms->group_of_size ? terms->group_of_size(terms->arg, variant, (int)lround(ratio)) : NULL;
     return rsi_format(
@@ -168,7 +168,8 @@ void rsi_describe_error(const rsi_ledger *ledger, const rsi_track *track, rsi_si
     describe_place(&s, message, size);
 
     add_pattern(message, size, factor_text(ledger->terms, pair->variant, &s, allowed).text);
-    add_pattern(message, size, history_text(track, found, expected, allowed).text);
+    add_pattern(message, size,
+                history_text(track, found, expected, fmin(allowed, pair->l2 / 100)).text);
     double slack = fmin(allowed, pair->l2 * 1e-4);
     if (s.wrong > 1 && fabs(s.sums[0] - s.sums[1]) <= slack * sqrt(elements) &&
         fabs(sqrt(s.squares[0]) - sqrt(s.squares[1])) <= slack)

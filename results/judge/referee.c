@@ -39,9 +39,16 @@ static int finest(const rsi_ledger *ledger, int plain)
 void rsi_referee_plan(rsi_ledger *ledger)
 {
     int truth = finest(ledger, 0);
+    ledger->next_slack = 1;
     for (int v = 0; v < ledger->terms->variant_count; v++)
         if (v != truth && info_of(ledger, v)->role != RSI_SHUFFLED)
             rsi_pair_of(ledger, v, truth, info_of(ledger, v)->role <= RSI_EXACT);
+}
+
+void rsi_referee_begin_step(rsi_ledger *ledger)
+{
+    ledger->lead.class = NULL;
+    ledger->slack = ledger->next_slack;
 }
 
 /* One name at one step. */
@@ -76,11 +83,21 @@ static double extreme_error(const hearing *h, int plain, rsi_role role,
     return error;
 }
 
+/* The most that rounding has done to the finest run of the reference, and to its own dtype's. */
+static double exact_noise_of(const hearing *h)
+{
+    return extreme_error(h, 0, h->truth ? RSI_EXACT_NUDGED : RSI_NUDGED, fmax);
+}
+
+static double noise_of(const hearing *h)
+{
+    return fmax(extreme_error(h, 0, RSI_PLAIN, fmax), extreme_error(h, 0, RSI_NUDGED, fmax));
+}
+
 static void update_noise(const hearing *h)
 {
     rsi_track *track = h->track;
-    double exact = extreme_error(h, 0, h->truth ? RSI_EXACT_NUDGED : RSI_NUDGED, fmax);
-    double own = fmax(extreme_error(h, 0, RSI_PLAIN, fmax), extreme_error(h, 0, RSI_NUDGED, fmax));
+    double exact = exact_noise_of(h), own = noise_of(h);
     track->largest_l2 = fmax(track->largest_l2, h->sighting->in[h->truth].l2);
     track->exact_noise = fmax(track->exact_noise, isfinite(exact) ? exact : 0);
     track->noise = fmax(track->noise, isfinite(own) ? own : 0);
@@ -94,6 +111,69 @@ static double epsilon_of(const hearing *h, int variant)
          info_of(h->ledger, variant)->role == RSI_PLAIN && v < h->sighting->variant_count; v++)
         epsilon = fmax(epsilon, 2 * info_of(h->ledger, v)->nudge);
     return epsilon;
+}
+
+/* What rounding the result just once may do. Of the types, only f16 underflows in practice. */
+static double least_noise(const hearing *h, int variant)
+{
+    const rsi_assembly *record = &h->sighting->in[variant].assembly;
+    double underflow = record->recorded == RS_F16 ? 0x1p-24 * sqrt((double)record->whole.count) : 0;
+    return fmax(epsilon_of(h, variant) * h->track->largest_l2, underflow) / 2;
+}
+
+/* Whether this variant's gradients are coarse enough to sway Adam; see unsure.c. */
+static bool may_sway_adam(const hearing *h, int variant)
+{
+    const rsi_variant_info *info = info_of(h->ledger, variant);
+    return info->role == RSI_PLAIN && info->dtype != RS_F64 && isfinite(error_of(h, variant));
+}
+
+static bool note_unsure(const hearing *h)
+{
+    rsi_summary *in = h->sighting->in;
+    if (fnmatch("*.grad", h->sighting->name, 0) != 0)
+        return true;
+    for (int plain = 1; plain <= h->ledger->terms->subject; plain++)
+        if (may_sway_adam(h, plain) &&
+            !rsi_note_unsure(h->track, &in[plain].assembly, &in[h->truth].assembly,
+                             sqrt(epsilon_of(h, plain)) / 2))
+            return false;
+    return true;
+}
+
+/* The share of `bound` that a variant's `error` takes. Where a weight's error is excused, all that
+ * later steps compute from that weight may be off in proportion. */
+static double share_of(const hearing *h, int variant, double error, double bound)
+{
+    if (error == 0)
+        return 0;
+    rsi_summary *in = h->sighting->in;
+    const rsi_track *gradient =
+        rsi_find_track(h->ledger, rsi_format("%s.grad", h->sighting->name).text);
+    if (gradient && gradient->unsure && may_sway_adam(h, variant) &&
+        gradient->unsure_count == in[variant].assembly.whole.count) {
+        h->ledger->next_slack = fmax(h->ledger->next_slack, error_of(h, variant) / bound);
+        error =
+            fmin(error, rsi_sure_error(gradient, &in[variant].assembly, &in[h->truth].assembly));
+    }
+    return error / bound / (info_of(h->ledger, variant)->role == RSI_PLAIN ? h->ledger->slack : 1);
+}
+
+/* An error as a share of the reference's norm, where it has one. */
+static rsi_phrase size_text(const hearing *h, double error, int digits)
+{
+    double norm = h->sighting->in[h->truth].l2;
+    if (norm == 0)
+        return rsi_format("%.*g", digits, error);
+    double percent = 100 * error / norm;
+    return percent >= 9.5 && percent < 1e9 && (digits < 3 || percent >= 999)
+               ? rsi_format("%.0f%%", percent)
+               : rsi_format("%.*g%%", digits, percent);
+}
+
+static const char *in_norm(const hearing *h)
+{
+    return h->sighting->in[h->truth].assembly.whole.ndim ? " in norm" : "";
 }
 
 /* Whether the scenario means this name to be equal in the variant and the reference. */
@@ -130,21 +210,22 @@ static bool differs(const hearing *h, int variant, rsi_verdict *verdict)
     double margin = epsilon < 1e-10  ? F64_MARGIN
                     : epsilon < 1e-5 ? F32_MARGIN
                                      : coarse_margin(&h->sighting->in[variant]);
-    double noise = fmax(h->track->exact_noise, epsilon / 2 * h->track->largest_l2);
-    h->shares[p] = pair->l2 == 0 ? 0 : pair->l2 / (margin * noise);
+    double noise = fmax(h->track->exact_noise, least_noise(h, variant));
+    /* If a nudge decides whether the reference overflows, nothing can be said of a variant. */
+    h->shares[p] = isinf(exact_noise_of(h)) ? 0 : share_of(h, variant, pair->l2, margin * noise);
     if (h->shares[p] <= 1)
         return false;
 
     *verdict = (rsi_verdict){"wrong", "", variant, h->sighting->step, h->sighting->name};
-    double norm = h->sighting->in[h->truth].l2;
-    rsi_phrase size = norm > 0 ? rsi_format("%.3g%% in norm, where rounding explains %.1g%%",
-                                            100 * pair->rel_l2, 100 * noise / norm)
-                               : rsi_format("%.3g in norm, where that has zeros", pair->l2);
     snprintf(verdict->message, sizeof verdict->message,
-             "%s is the first tensor that differs from %s%s: by %s", h->sighting->name,
-             info_of(h->ledger, 0)->name, h->truth ? ", even in f64" : "", size.text);
+             "%s is the first tensor that differs from %s%s: by %s%s, where rounding explains %s",
+             h->sighting->name, info_of(h->ledger, 0)->name, h->truth ? ", even in f64" : "",
+             size_text(h, pair->l2, 3).text, in_norm(h), size_text(h, noise, 1).text);
     rsi_describe_error(h->ledger, h->track, h->sighting, pair, margin * noise, verdict->message,
                        sizeof verdict->message);
+    if (margin == F64_MARGIN && pair->rel_l2 < rs_dtype_epsilon(RS_F32))
+        rsi_append(verdict->message, sizeof verdict->message,
+                   "\nThat is within f32's rounding: look for a cast or a constant in f32.");
     return true;
 }
 
@@ -153,8 +234,18 @@ static bool is_faulty(const hearing *h, int variant, rsi_verdict *verdict)
 {
     bool only_overflows = h->truth && variant && info_of(h->ledger, variant)->role == RSI_PLAIN &&
                           !h->sighting->in[variant].assembly.fault;
-    return !only_overflows && is_evidence(h, variant) &&
-           rsi_find_fault(h->ledger, h->sighting, variant, verdict);
+    if (only_overflows || !is_evidence(h, variant) ||
+        !rsi_find_fault(h->ledger, h->sighting, variant, verdict))
+        return false;
+    if (h->sighting->in[variant].assembly.fault == RSI_DRIFT)
+        rsi_append(verdict->message, sizeof verdict->message,
+                   "\nCopies must agree. Look for a reduction that is missing or is over the "
+                   "wrong group.");
+    else if (h->truth && variant == 0 && !h->sighting->in[variant].assembly.fault)
+        rsi_append(verdict->message, sizeof verdict->message,
+                   "\nIt is finite in f64, so the reference itself overflows %s.",
+                   rs_dtype_name(info_of(h->ledger, 0)->dtype));
+    return true;
 }
 
 static bool depends_on_schedule(const hearing *h, rsi_verdict *verdict)
@@ -195,24 +286,30 @@ static void judge_precision(const hearing *h)
 {
     int subject = h->ledger->terms->subject;
     if (!h->truth || !is_compared(h, subject) || !is_evidence(h, subject) ||
-        isnan(error_of(h, subject)))
+        isnan(error_of(h, subject)) || isinf(noise_of(h)))
         return;
     double error = fmin(error_of(h, subject), extreme_error(h, subject, RSI_NUDGED, fmin));
-    double usual = fmax(h->track->noise, epsilon_of(h, subject) / 2 * h->track->largest_l2);
-    double *share = &h->shares[pair_index(h, subject)], norm = h->sighting->in[h->truth].l2;
-    *share = error == 0 ? 0 : error / (coarse_margin(&h->sighting->in[subject]) * usual);
+    double usual = fmax(h->track->noise, least_noise(h, subject));
+    double *share = &h->shares[pair_index(h, subject)];
+    *share = share_of(h, subject, error, coarse_margin(&h->sighting->in[subject]) * usual);
 
     rsi_verdict *verdict = &h->ledger->imprecise;
     if (*share <= 1 || verdict->class || h->sighting->origin == RSI_GLIMPSED)
         return;
     *verdict = (rsi_verdict){"precision", "", subject, h->sighting->step, h->sighting->name};
-    snprintf(
-        verdict->message, sizeof verdict->message,
-        "%s is right in f64, but in %s it is off by %.3g%% in norm, where %s is off by %.2g%%\n"
-        "That is %.0f times what rounding does on one rank. Look for a long sum in a short type.",
-        h->sighting->name, rs_dtype_name(info_of(h->ledger, subject)->dtype),
-        100 * error_of(h, subject) / norm, info_of(h->ledger, 0)->name, 100 * error_of(h, 0) / norm,
-        error / usual);
+    snprintf(verdict->message, sizeof verdict->message, "%s is right in f64, but in %s it ",
+             h->sighting->name, rs_dtype_name(info_of(h->ledger, subject)->dtype));
+    if (isinf(error))
+        rsi_append(verdict->message, sizeof verdict->message,
+                   "overflows, and %s's does not\nLook for a sum that is divided only afterwards.",
+                   info_of(h->ledger, 0)->name);
+    else
+        rsi_append(verdict->message, sizeof verdict->message,
+                   "is off by %s%s, where %s is off by %s\n"
+                   "Rounding on one rank explains %s at most. Look for a long sum in a short type.",
+                   size_text(h, error_of(h, subject), 3).text, in_norm(h),
+                   info_of(h->ledger, 0)->name, size_text(h, error_of(h, 0), 2).text,
+                   size_text(h, usual, 2).text);
 }
 
 static void convict(const hearing *h, const rsi_verdict *verdict)
@@ -221,29 +318,39 @@ static void convict(const hearing *h, const rsi_verdict *verdict)
     *wrong = h->ledger->lead.class ? h->ledger->lead : *verdict;
     if (h->ledger->lead.class)
         rsi_append(wrong->message, sizeof wrong->message,
-                   "\nThe first recorded result that it spoils is %s.", verdict->tensor);
+                   "\nThe first result that it spoils is %s; start there if this output is meant "
+                   "to be partial.",
+                   verdict->tensor);
     if (h->track->steps_seen > 0 && h->track->last_step > 0)
         rsi_append(wrong->message, sizeof wrong->message,
                    "\nEverything was right at step %" PRId64 ".", h->track->last_step);
 }
 
-void rsi_referee_judge(rsi_ledger *ledger, rsi_track *track, rsi_sighting *sighting, double *shares)
+/* A module's output may rightly be a partial sum, so it is only a lead: it shows where a proven
+ * error starts, unless something computed after it is right again. */
+bool rsi_referee_judge(rsi_ledger *ledger, rsi_track *track, rsi_sighting *sighting, double *shares)
 {
     hearing h = {ledger, track, sighting, shares, finest(ledger, 0)};
     if (ledger->wrong.class)
-        return;
+        return true;
     update_noise(&h);
     rsi_verdict verdict;
-    /* A module's output may rightly be a partial sum, so it only shows where a proven error starts.
-     */
-    if (!is_wrong(&h, &verdict))
+    int64_t compared = ledger->compared;
+    if (!is_wrong(&h, &verdict)) {
         judge_precision(&h);
-    else if (sighting->origin != RSI_GLIMPSED)
+        if (ledger->compared > compared && sighting->in[h.truth].l2 > 0)
+            ledger->lead.class = NULL;
+    } else if (sighting->origin != RSI_GLIMPSED) {
         convict(&h, &verdict);
-    else if (!ledger->lead.class)
+    } else if (!ledger->lead.class) {
         ledger->lead = verdict;
+    }
+    /* What cannot fail a run cannot pass it either. */
+    if (sighting->origin == RSI_GLIMPSED)
+        ledger->compared = compared;
     if (rsi_readable(&sighting->in[h.truth]))
         track->sketch = rsi_sketch(&sighting->in[h.truth].assembly);
+    return note_unsure(&h);
 }
 
 void rsi_referee_close(rsi_ledger *ledger)

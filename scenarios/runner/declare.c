@@ -178,8 +178,8 @@ void rs_allow_nonfinite(rs_scenario *s, const char *pattern)
 
 void rs_low_precision(rs_scenario *s, const char *feature, rs_dtype dtype)
 {
-    if (s && (!feature || !rs_dtype_is_float(dtype)))
-        rsi_reject(&s->problem, "low_precision needs a feature's name and a float type");
+    if (s && !rs_dtype_is_float(dtype))
+        rsi_reject(&s->problem, "low_precision needs a float type");
     else if (s)
         s->low_precision = feature, s->low_dtype = dtype;
 }

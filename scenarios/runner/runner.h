@@ -32,7 +32,7 @@ struct rs_scenario {
     rsi_declared_rule rules[RSI_MAX_RULES];
     const char *nonfinite_allowed;
     const char *low_precision;
-    rs_dtype low_dtype;
+    rs_dtype low_dtype; /* f64 unless declared */
     void (*prepare)(rs_scenario *s, rs_rank *r);
 };
 

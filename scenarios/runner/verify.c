@@ -32,9 +32,9 @@ bool rsi_add_verifying_variants(rsi_plan *plan, rsi_problem *problem)
     bool in_f64_too = !s->low_precision && dtype != RS_F64;
     /* A few units in the last place, so that the nudge survives its own rounding. */
     double exact_nudge = 4 * rs_dtype_epsilon(RS_F64);
-    double nudge =
-        fmax(rs_dtype_epsilon(dtype), s->low_precision ? rs_dtype_epsilon(s->low_dtype) : 0) / 2;
-    nudge = fmax(nudge, exact_nudge);
+    rs_dtype coarsest =
+        rs_dtype_epsilon(s->low_dtype) > rs_dtype_epsilon(dtype) ? s->low_dtype : dtype;
+    double nudge = fmax(rs_dtype_epsilon(coarsest) / 2, exact_nudge);
 
     for (int plain = 0; in_f64_too && plain <= subject; plain++)
         add_twin(terms, plain, RSI_EXACT, RS_F64, 0);
@@ -56,7 +56,7 @@ bool rsi_add_verifying_variants(rsi_plan *plan, rsi_problem *problem)
     else
         rsi_append(note, sizeof plan->job.note, "Checks: differences in f64, %s",
                    in_f64_too
-                       ? rsi_format("%s errors against one rank's, ", rs_dtype_name(dtype)).text
+                       ? rsi_format("%s errors against one rank's, ", rs_dtype_name(coarsest)).text
                        : "");
     rsi_append(note, sizeof plan->job.note, "replicas, %d shuffled schedules.", REPEATS);
     return true;

@@ -1,0 +1,13 @@
+# A program of its own, whose scenario goes wrong on request.
+flawed = executable(
+  'flawed',
+  files('flawed.c'),
+  include_directories: public_headers,
+  link_with: parts,
+  dependencies: all_dependencies,
+)
+test_arguments += '-DFLAWED_PROGRAM="@0@"'.format(flawed.full_path())
+
+# A suite lists only sources, so an empty one makes it wait for the program.
+flawed_built = custom_target(output: 'flawed_built.h', command: 'true', capture: true, depends: flawed)
+suites += {'verify': [files('bugs.c', 'verdicts.c'), flawed_built]}

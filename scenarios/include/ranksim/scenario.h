@@ -71,7 +71,8 @@ RS_API void rs_compare_accuracy(rs_scenario *s, const char *variant, const char 
 /* NaN or infinity in a record is a failure, except under names that match. */
 RS_API void rs_allow_nonfinite(rs_scenario *s, const char *pattern);
 
-/* Says that `feature` rounds to `dtype` whatever --dtype is, so that verify cannot use f64. */
+/* Says that `feature` rounds to `dtype` whatever --dtype is, so that verify cannot use f64. With
+ * a NULL `feature`, the variants round to `dtype` unless rs_default_dtype is f64, and it can. */
 RS_API void rs_low_precision(rs_scenario *s, const char *feature, rs_dtype dtype);
 
 /* `prepare` runs once the options are known and before any variant starts, on a rank of its own. It

@@ -1,0 +1,156 @@
+/* What verify says, on the scenarios of flawed.c and on correct built-in ones. */
+#include "arithmetic.h"
+#include "support.h"
+#include "text.h"
+
+SUITE(verdicts);
+
+static const char *verdict_of(const char *arguments, int status)
+{
+    result got = shell("'" FLAWED_PROGRAM "' verify %s", arguments);
+    cr_assert_eq(got.status, status, "status %d for %s:\n%s%s", got.status, arguments, got.out,
+                 got.err);
+    return got.out;
+}
+
+static void assert_lacks(const char *text, const char *part)
+{
+    cr_assert_null(strstr(text, part), "did not expect \"%s\" in:\n%s", part, text);
+}
+
+Test(verdicts, a_gradient_wrong_by_one_part_in_a_million_is_caught_in_every_dtype)
+{
+    static const char *const dtypes[] = {"f64", "f32", "bf16", "f16"};
+    for (int i = 0; i < RSI_COUNT(dtypes); i++) {
+        assert_contains(verdict_of(rsi_format("layers --dtype %s", dtypes[i]).text, 0),
+                        "equivalent up to rounding");
+        const char *said =
+            verdict_of(rsi_format("layers --flaw gradient --dtype %s", dtypes[i]).text, 1);
+        assert_contains(said, "last.bias.grad is the first tensor that differs");
+        assert_contains(said, "it is 1.000001 times the reference");
+    }
+}
+
+Test(verdicts, each_pattern_is_named_and_no_other)
+{
+    static const char *const cases[][3] = {
+        {"scaled --by 4", "1|y", "it is 4 times the reference, and 4 is the size of group world."},
+        {"scaled --by 0.25", "1|y", "it is 1/4 times the reference, and 4 is the size of group"},
+        {"scaled --by 3", "1|y", "it is 3 times the reference."},
+        {"scaled --by 4.001", "1|y", "it is 4.001 times the reference."},
+        {"scaled --by 0", "1|y", "zeros where the reference has values"},
+        {"swapped", "1|y", "shards swapped"},
+        {"stale", "2|y", "a stale value: it is what step 1 had.\n  Everything was right at step 1"},
+        {"accumulated", "2|y", "step 1's value has been added to it"},
+    };
+    for (int i = 0; i < RSI_COUNT(cases); i++) {
+        const char *said = verdict_of(rsi_format("shards --flaw %s", cases[i][0]).text, 1);
+        assert_contains(said, cases[i][2]);
+        assert_lacks(strstr(said, "Pattern:") + 1, "Pattern:");
+        cr_assert_str_eq(sql("SELECT step, tensor FROM findings WHERE run = %d", i + 1),
+                         cases[i][1]);
+    }
+}
+
+Test(verdicts, one_wrong_shard_is_given_with_its_rank_and_region)
+{
+    const char *said = verdict_of("shards --flaw one-shard", 1);
+    assert_contains(said,
+                    "3000 of 12000 elements are wrong, in [4:6, 0:1500] of [8, 1500], on rank 2");
+    assert_contains(said, "one shard only");
+}
+
+Test(verdicts, faults_that_need_no_comparison_are_explained)
+{
+    static const char *const cases[][2] = {
+        {"drift", "replica drift in copy: it is 0 on rank 0 and 1 on rank 3"},
+        {"nan", "y is NaN or infinite in 12000 of 12000 elements"},
+        {"missing", "y is recorded by single"},
+        {"unplaced", "does it need a placement?"},
+        {"all-overflow --dtype f16", "the reference itself overflows f16"},
+    };
+    for (int i = 0; i < RSI_COUNT(cases); i++)
+        assert_contains(verdict_of(rsi_format("shards --flaw %s", cases[i][0]).text, 1),
+                        cases[i][1]);
+}
+
+Test(verdicts, a_hidden_cast_to_f32_is_not_taken_for_a_factor)
+{
+    const char *said = verdict_of("shards --flaw through-f32", 1);
+    assert_contains(said, "look for a cast or a constant in f32");
+    assert_lacks(said, "Pattern:");
+}
+
+Test(verdicts, an_overflow_that_one_rank_avoids_is_lost_precision)
+{
+    verdict_of("shards --flaw overflow --dtype bf16", 0);
+    const char *said = verdict_of("shards --flaw overflow --dtype f16", 1);
+    assert_contains(said, "right but losing precision");
+    assert_contains(said, "y is right in f64, but in f16 it overflows");
+}
+
+Test(verdicts, a_module_output_is_named_before_the_gradients_that_it_spoils)
+{
+    const char *said = verdict_of("layers --flaw output", 1);
+    assert_contains(said, "middle.output is the first tensor that differs");
+    assert_contains(said, "The first result that it spoils is last.bias.grad");
+}
+
+Test(verdicts, an_output_whose_difference_is_undone_is_not_blamed)
+{
+    const char *said = verdict_of("layers --flaw undone", 1);
+    assert_contains(said, "last.bias.grad is the first tensor that differs");
+    assert_lacks(said, "middle.output");
+}
+
+Test(verdicts, module_outputs_alone_prove_nothing)
+{
+    assert_contains(verdict_of("silent --flaw output", 1), "undecided");
+}
+
+Test(verdicts, a_result_that_depends_on_the_schedule_is_wrong)
+{
+    assert_contains(verdict_of("tickets --jobs 1", 1),
+                    "ticket changes with the order in which ranks run");
+}
+
+Test(verdicts, the_note_says_which_checks_were_made)
+{
+    assert_contains(verdict_of("layers --dtype bf16", 0),
+                    "Checks: differences in f64, bf16 errors against one rank's, replicas, 2 shuf");
+    assert_contains(verdict_of("layers --dtype f64", 0), "Checks: differences in f64, replicas");
+    assert_contains(verdict_of("layers --dtype bf16 --coarse", 0),
+                    "Not checked in f64, since the test rounds to bf16");
+    assert_contains(ranksim_ok("show last").out, "Not checked in f64");
+    assert_contains(ranksim_ok("verify data-parallel --amp bf16 --steps 2").out,
+                    "Checks: differences in f64, bf16 errors");
+    assert_refused(ranksim("verify conv3d --no-reference"), 2, "verify needs a reference");
+}
+
+Test(verdicts, without_f64_a_wrong_update_is_still_caught)
+{
+    assert_contains(verdict_of("layers --dtype bf16 --coarse --flaw update", 1),
+                    "first.weight is the first tensor that differs");
+}
+
+Test(verdicts, adam_may_send_a_weight_either_way_where_its_gradient_is_all_rounding)
+{
+    ranksim_ok("verify gpt --steps 1 --seed 4240 --dtype bf16 --ranks 2 --order rank --layers 6"
+               " --hidden 14 --heads 2 --vocab 2 --seq 2 --distributed-optimizer"
+               " --reuse-fp32-param --batch 10");
+}
+
+Test(verdicts, underflow_of_the_result_itself_is_rounding)
+{
+    ranksim_ok("verify matmul --dtype f16 --std 1e-4 --op all-reduce --seq 8 --out 8");
+}
+
+Test(verdicts, a_fuzzed_sample_of_every_scenario_raises_no_false_alarm)
+{
+    result got = shell("set -e; for s in $($RANKSIM list | awk '/^ *[a-z]/ {print $1}'); do"
+                       " $RANKSIM fuzz $s --cases 4 --max-ranks 6 --seed 3"
+                       " $(case $s in bug-*) echo --fixed;; esac); done");
+    cr_assert_eq(got.status, 0, "%s%s", got.out, got.err);
+    cr_assert_str_eq(sql("SELECT count(DISTINCT scenario) >= 25, min(verdict) FROM runs"),
+                     "1|pass");
+}
