@@ -5,9 +5,9 @@
 
 static rs_module *build(rs_rank *r, rs_group *group)
 {
-    rs_shape channels = rs_dims(r, "channels"), kernel = rs_dims(r, "kernel"),
-             stride = rs_dims(r, "stride");
-    rs_shape padding = rs_dims(r, "padding"), dilation = rs_dims(r, "dilation");
+    rs_shape channels = rs_sizes(r, "channels"), kernel = rs_sizes(r, "kernel"),
+             stride = rs_sizes(r, "stride");
+    rs_shape padding = rs_sizes(r, "padding"), dilation = rs_sizes(r, "dilation");
     if (kernel.ndim == 1)
         kernel = RS_SHAPE(kernel.dims[0], kernel.dims[0], kernel.dims[0]);
 
@@ -15,7 +15,8 @@ static rs_module *build(rs_rank *r, rs_group *group)
     for (int i = 0; i < channels.ndim; i++) {
         char name[16];
         snprintf(name, sizeof name, "conv%d", i + 1);
-        int64_t in = i ? channels.dims[i - 1] : rs_dims(r, "shape").dims[1], out = channels.dims[i];
+        int64_t in = i ? channels.dims[i - 1] : rs_sizes(r, "shape").dims[1],
+                out = channels.dims[i];
         layers[i] = group ? rs_nn_depth_parallel_conv(r, name, in, out, kernel, stride, padding,
                                                       dilation, group, rs_switch(r, "async"))
                           : rs_nn_conv(r, name, in, out, kernel, stride, padding, dilation);
@@ -26,7 +27,7 @@ static rs_module *build(rs_rank *r, rs_group *group)
 static void train(rs_rank *r, rs_module *model)
 {
     rs_optim *adam = rs_adam(model, rs_real(r, "lr"));
-    rs_tensor *x = rs_requires_grad(rs_randn(r, "input", rs_dims(r, "shape")));
+    rs_tensor *x = rs_requires_grad(rs_randn(r, "input", rs_sizes(r, "shape")));
 
     while (rs_next_step(r)) {
         rs_zero_grad(adam);
@@ -54,7 +55,7 @@ static void parallel(rs_rank *r)
 
 static int64_t along(rs_rank *r, const char *name, int axis)
 {
-    rs_shape sizes = rs_dims(r, name);
+    rs_shape sizes = rs_sizes(r, name);
     if (sizes.ndim != 1 && sizes.ndim != 3)
         rs_fail(r, "--%s needs one size or three, DxHxW, not %d", name, sizes.ndim);
     return sizes.ndim == 3 ? sizes.dims[axis] : sizes.dims[0];
@@ -63,7 +64,7 @@ static int64_t along(rs_rank *r, const char *name, int axis)
 /* Refuses layers that shrink the input to nothing. Returns the most terms in any one sum. */
 static double check_sizes(rs_rank *r)
 {
-    rs_shape shape = rs_dims(r, "shape"), channels = rs_dims(r, "channels");
+    rs_shape shape = rs_sizes(r, "shape"), channels = rs_sizes(r, "channels");
     if (shape.ndim != 5)
         rs_fail(r, "--shape needs five sizes, NxCxDxHxW, not %d", shape.ndim);
     double terms = 1;
@@ -93,7 +94,7 @@ static void prepare(rs_scenario *s, rs_rank *r)
 {
     /* Beyond the reference's, a gradient has a rounding for each rank's term and each hop of their
      * sum, and one for each overlapping slice in each layer above it. */
-    double terms = check_sizes(r), layers = rs_dims(r, "channels").ndim;
+    double terms = check_sizes(r), layers = rs_sizes(r, "channels").ndim;
     double bound =
         rounding_bound(rs_default_dtype(r), 2 * (double)rs_int(r, "ranks") + 2 * layers, terms);
     compare_training(s, r, "parallel", "single", "conv?.@(weight|bias)", bound, 0, true);

@@ -24,19 +24,19 @@ static rs_dict *forward(rs_module *self, rs_dict *data, rs_model_mode mode)
 
 static int64_t kernel_size(rs_rank *r, int axis)
 {
-    rs_shape kernel = rs_dims(r, "kernel");
+    rs_shape kernel = rs_sizes(r, "kernel");
     return kernel.dims[kernel.ndim == 1 ? 0 : axis];
 }
 
 static rs_module *build(rs_rank *r, int64_t parts)
 {
     rs_module *model = rs_model_new(r, forward, NULL, &(model_state){parts}, sizeof(model_state));
-    rs_shape channels = rs_dims(r, "channels"),
+    rs_shape channels = rs_sizes(r, "channels"),
              kernel = RS_SHAPE(kernel_size(r, 0), kernel_size(r, 1));
     for (int i = 0; i < channels.ndim; i++) {
         char name[16];
         snprintf(name, sizeof name, "conv%d", i + 1);
-        int64_t in = i ? channels.dims[i - 1] : rs_dims(r, "shape").dims[1];
+        int64_t in = i ? channels.dims[i - 1] : rs_sizes(r, "shape").dims[1];
         if (i > 0 && rs_switch(r, "relu"))
             rs_add_child(model, rs_nn_relu(r));
         rs_add_child(model, rs_fsdp_unit(rs_nn_conv(r, name, in, channels.dims[i], kernel,
@@ -47,7 +47,7 @@ static rs_module *build(rs_rank *r, int64_t parts)
 
 static rs_shape target_shape(rs_rank *r)
 {
-    rs_shape shape = rs_dims(r, "shape"), channels = rs_dims(r, "channels");
+    rs_shape shape = rs_sizes(r, "shape"), channels = rs_sizes(r, "channels");
     shape.dims[1] = channels.dims[channels.ndim - 1];
     for (int axis = 0; axis < 2; axis++)
         shape.dims[2 + axis] -= channels.ndim * (kernel_size(r, axis) - 1);
@@ -122,7 +122,7 @@ static void train(rs_rank *r, rs_module *model, int64_t parts)
 
     while (rs_next_step(r)) {
         rs_dict *batch =
-            rs_dict_put(rs_dict_new(r), "input", draw(r, "input", rs_dims(r, "shape")));
+            rs_dict_put(rs_dict_new(r), "input", draw(r, "input", rs_sizes(r, "shape")));
         rs_dict *log = rs_train_step(
             model, rs_dict_put(batch, "target", draw(r, "target", target_shape(r))), optimizers);
         rs_record(r, "loss", rs_as_partial(rs_dict_get(log, "loss"), rs_world_group(r), RS_AVG));
@@ -177,7 +177,7 @@ static void parallel(rs_rank *r)
 static void check_options(rs_rank *r)
 {
     bool fsdp = rs_chose(r, "wrapper", "fsdp");
-    if (rs_dims(r, "shape").ndim != 4 || rs_dims(r, "kernel").ndim > 2)
+    if (rs_sizes(r, "shape").ndim != 4 || rs_sizes(r, "kernel").ndim > 2)
         rs_fail(r, "--shape needs four sizes, NxCxHxW, and --kernel one or two");
     rs_shape target = target_shape(r);
     if (target.dims[2] < 1 || target.dims[3] < 1)
@@ -206,10 +206,10 @@ static void prepare(rs_scenario *s, rs_rank *r)
         rs_low_precision(s, scales_loss(r) ? "loss scaling" : NULL, compute_dtype(r));
     if (scales_loss(r))
         rs_allow_nonfinite(s, "grad_norm");
-    rs_shape shape = rs_dims(r, "shape"), target = target_shape(r);
+    rs_shape shape = rs_sizes(r, "shape"), target = target_shape(r);
     double ranks = (double)rs_int(r, "ranks"), rows = (double)shape.dims[0];
     double roundings =
-        2 * ranks + 2 * rs_dims(r, "channels").ndim + (double)rs_int(r, "accumulate");
+        2 * ranks + 2 * rs_sizes(r, "channels").ndim + (double)rs_int(r, "accumulate");
     double bound = rounding_bound(compute_dtype(r), roundings,
                                   ranks * rows * (double)shape.dims[2] * (double)shape.dims[3]);
     /* The size of one rank's gradient of a bias, which the ranks' average may cancel. */

@@ -151,7 +151,7 @@ static inline rs_tensor *logits_forward(rs_module *self, rs_tensor *x)
 {
     const gpt *g = ((gpt_part *)rs_module_state(self))->g;
     if (g->sequence_parallel)
-        return rs_allgather_matmul(x, rs_param_at(self, 0), NULL, tp_of(g), 0, NULL);
+        return rs_all_gather_matmul(x, rs_param_at(self, 0), NULL, tp_of(g), 0, NULL);
     return rs_linear(g->grid ? rs_copy_across(x, tp_of(g)) : x, rs_param_at(self, 0), NULL);
 }
 

@@ -54,7 +54,7 @@ static void single(rs_rank *r)
 static void parallel(rs_rank *r)
 {
     static rs_tensor *(*const ops[])(rs_tensor *, rs_tensor *, rs_tensor *, rs_group *, unsigned,
-                                     rs_fp8 *) = {rs_allgather_matmul, rs_matmul_reduce_scatter,
+                                     rs_fp8 *) = {rs_all_gather_matmul, rs_matmul_reduce_scatter,
                                                   rs_matmul_all_reduce};
     rs_group *world = rs_world_group(r);
     int self = rs_group_index(world);

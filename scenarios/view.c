@@ -6,7 +6,7 @@
 
 static rs_tensor *draw_input(rs_rank *r)
 {
-    return rs_requires_grad(rs_randn(r, "input", rs_dims(r, "shape")));
+    return rs_requires_grad(rs_randn(r, "input", rs_sizes(r, "shape")));
 }
 
 static void finish_step(rs_rank *r, rs_tensor *x, rs_tensor *whole, rs_tensor *dy)
@@ -20,14 +20,14 @@ static void finish_step(rs_rank *r, rs_tensor *x, rs_tensor *whole, rs_tensor *d
 
 static rs_tensor *draw_gradient(rs_rank *r, rs_tensor *x)
 {
-    return rs_randn(r, "output.grad", rs_shape_of(rs_reshape(x, rs_dims(r, "to"))));
+    return rs_randn(r, "output.grad", rs_shape_of(rs_reshape(x, rs_sizes(r, "to"))));
 }
 
 static void single(rs_rank *r)
 {
     rs_tensor *x = draw_input(r), *dy = draw_gradient(r, x);
     while (rs_next_step(r)) {
-        rs_tensor *y = rs_reshape(x, rs_dims(r, "to"));
+        rs_tensor *y = rs_reshape(x, rs_sizes(r, "to"));
         rs_record(r, "output", y);
         finish_step(r, x, y, dy);
     }
@@ -59,7 +59,7 @@ static void parallel(rs_rank *r)
             rs_distribute(x, mesh, rs_switch(r, "reshard") ? "S-1" : layout), layout);
         if (rs_switch(r, "errors"))
             check_refusals(r, laid_out, rule, rs_numel(x));
-        rs_sharded *y = rs_view(laid_out, rs_dims(r, "to"), rule);
+        rs_sharded *y = rs_view(laid_out, rs_sizes(r, "to"), rule);
         bool replicated = strcmp(rs_layout_of(y), "R") == 0;
         if (y && !rs_chose(r, "expect", "any"))
             rs_check(r, replicated == rs_chose(r, "expect", "replicated"),
@@ -83,12 +83,12 @@ static void blame_shapes(rs_rank *r)
 
 static void prepare(rs_scenario *s, rs_rank *r)
 {
-    rs_shape shape = rs_dims(r, "shape");
+    rs_shape shape = rs_sizes(r, "shape");
     int dim = (int)rs_int(r, "shard-dim"),
         parts = rs_switch(r, "sharded") ? (int)rs_int(r, "ranks") : 1;
     if (dim < -shape.ndim || dim >= shape.ndim)
         rs_fail(r, "--shard-dim %d is not one of the %d dimensions of --shape", dim, shape.ndim);
-    rs_dim_after_view(r, shape, dim, parts, rs_dims(r, "to"), (rs_view_rule)rs_choice(r, "rule"));
+    rs_dim_after_view(r, shape, dim, parts, rs_sizes(r, "to"), (rs_view_rule)rs_choice(r, "rule"));
     if (rs_rank_status(r))
         blame_shapes(r);
 }

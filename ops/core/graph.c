@@ -113,7 +113,7 @@ rs_tensor *rs_track(rs_tensor *y, const char *name, rs_tensor *const *inputs, in
     return set_node(y, node);
 }
 
-rs_tensor *rs_save(rs_tensor *y, rs_tensor *const *tensors, int count)
+rs_tensor *rs_save_for_backward(rs_tensor *y, rs_tensor *const *tensors, int count)
 {
     if (!rsi_usable(y))
         return NULL;

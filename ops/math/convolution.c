@@ -126,7 +126,8 @@ rs_tensor *rsi_run_conv(const rsi_conv_geometry *g, rs_tensor *x, rs_tensor *wei
         run(x, &job, g->batch * g->out[0], kernels_for(x)->output_plane);
     rsi_infer_dim(y, 0, x, 0);
     y = rs_track(y, "conv", RS_TENSORS(x, weight, bias), conv_backward);
-    return rs_scope_end(x->rank, rs_save_state(rs_save(y, RS_TENSORS(x, weight)), g, sizeof *g));
+    return rs_scope_end(
+        x->rank, rs_save_state(rs_save_for_backward(y, RS_TENSORS(x, weight)), g, sizeof *g));
 }
 
 rs_tensor *rs_conv(rs_tensor *x, rs_tensor *weight, rs_tensor *bias, rs_shape stride,

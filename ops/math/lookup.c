@@ -53,7 +53,8 @@ static rs_tensor *take(const char *op, rs_tensor *table, int64_t width, rs_tenso
         if (at[i] >= 0)
             rs_convert(rsi_element(to, i * width), to.dtype, rsi_element(from, at[i] * width),
                        from.dtype, width);
-    y = rs_save(rs_track(y, op, RS_TENSORS(table), take_backward), RS_TENSORS(positions));
+    y = rs_save_for_backward(rs_track(y, op, RS_TENSORS(table), take_backward),
+                             RS_TENSORS(positions));
     return rs_save_state(y, &width, sizeof width);
 }
 

@@ -115,7 +115,8 @@ rs_tensor *rs_matmul(rs_tensor *a, rs_tensor *b)
         rs_empty(a->rank, a->dtype, rsi_with_dim(left, last, right.dims[right.ndim - 1]));
     y = rsi_infer_placement(batched(y, "NN", a, b, batch_of(right)), a, last);
     rsi_infer_dim(y, last, b, right.ndim - 1);
-    return rs_save(rs_track(y, "matmul", RS_TENSORS(a, b), matmul_backward), RS_TENSORS(a, b));
+    return rs_save_for_backward(rs_track(y, "matmul", RS_TENSORS(a, b), matmul_backward),
+                                RS_TENSORS(a, b));
 }
 
 bool rsi_check_linear(const char *op, rs_tensor *x, rs_tensor *weight, rs_tensor *bias)
@@ -166,5 +167,5 @@ rs_tensor *rs_linear(rs_tensor *x, rs_tensor *weight, rs_tensor *bias)
         rsi_product_into(rs_empty(x->rank, x->dtype, shape), "NT", x, weight, bias, "linear");
     y = rs_track(rsi_place_linear_output(y, x, weight), "linear", RS_TENSORS(x, weight, bias),
                  linear_backward);
-    return rs_save(y, RS_TENSORS(x, weight));
+    return rs_save_for_backward(y, RS_TENSORS(x, weight));
 }

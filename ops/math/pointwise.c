@@ -42,7 +42,7 @@ static rs_tensor *binary(const char *op, rsi_map_op f, double beta, rs_tensor *a
     rs_tensor *y = broadcast(op, &a, &b) ? rsi_map(f, a, b, 1, beta, op) : NULL;
     y = rsi_infer_placement(rsi_infer_placement(y, b, -1), a, -1);
     y = rs_track(y, op, RS_TENSORS(a, b), backward);
-    return rs_scope_end(rank, f == RSI_MAP_ADD ? y : rs_save(y, RS_TENSORS(a, b)));
+    return rs_scope_end(rank, f == RSI_MAP_ADD ? y : rs_save_for_backward(y, RS_TENSORS(a, b)));
 }
 
 static void add_backward(rs_node *node, rs_tensor *dy)
@@ -131,7 +131,7 @@ static void function_backward(rs_node *node, rs_tensor *dy)
 static rs_tensor *function(const char *op, rsi_map_op f, rsi_map_op slope, rs_tensor *x)
 {
     rs_tensor *y = track_like(rsi_map(f, x, NULL, 0, 0, op), op, x, function_backward);
-    return rs_save_state(rs_save(y, RS_TENSORS(x)), &slope, sizeof slope);
+    return rs_save_state(rs_save_for_backward(y, RS_TENSORS(x)), &slope, sizeof slope);
 }
 
 rs_tensor *rs_abs(rs_tensor *x)

@@ -74,7 +74,7 @@ static rs_tensor *reduce(const char *op, reduction_kind kind, rs_tensor *x, cons
     double scale = kind == MEAN ? 1.0 / (double)how.fold.size : 1;
     rs_tensor *y = reduce_middle(x, how.fold, kind == AMAX, scale, x->dtype, shape);
     y = rs_save_state(rs_track(y, op, RS_TENSORS(x), reduction_backward), &how, sizeof how);
-    return kind == AMAX ? rs_save(y, RS_TENSORS(x, y)) : y;
+    return kind == AMAX ? rs_save_for_backward(y, RS_TENSORS(x, y)) : y;
 }
 
 rs_tensor *rs_sum(rs_tensor *x)
@@ -128,7 +128,7 @@ static rs_tensor *pair_total(const char *op, rs_tensor *a, rs_tensor *b, bool me
     rs_dtype dtype = b->dtype == RS_F64 ? RS_F64 : rs_dtype_wide(a->dtype);
     rs_tensor *y =
         rs_full(a->rank, dtype, RS_SCALAR, mean_square ? total / (double)a->numel : total);
-    return rs_save(rs_track(y, op, RS_TENSORS(a, b), backward), RS_TENSORS(a, b));
+    return rs_save_for_backward(rs_track(y, op, RS_TENSORS(a, b), backward), RS_TENSORS(a, b));
 }
 
 static void dot_backward(rs_node *node, rs_tensor *dy)

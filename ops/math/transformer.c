@@ -53,7 +53,7 @@ rs_tensor *rs_layer_norm(rs_tensor *x, rs_tensor *weight, rs_tensor *bias)
     run_norm(&job, rsi_usable(y) ? x : NULL, weight);
     y = rs_track(rsi_infer_placement(y, x, -1), "layer_norm", RS_TENSORS(x, weight, bias),
                  layer_norm_backward);
-    return rs_scope_end(x->rank, rs_save(y, RS_TENSORS(x, weight)));
+    return rs_scope_end(x->rank, rs_save_for_backward(y, RS_TENSORS(x, weight)));
 }
 
 static bool check_dropout(rs_tensor *x, const char *op, double p, const char *name)
@@ -98,7 +98,8 @@ rs_tensor *rs_dropout(rs_tensor *x, double p, const char *name)
     }
     double scale = 1 / (1 - p);
     rs_tensor *y = rsi_infer_placement(rsi_map(RSI_MAP_MUL, x, mask, scale, 0, "dropout"), x, -1);
-    y = rs_save(rs_track(y, "dropout", RS_TENSORS(x), dropout_backward), RS_TENSORS(mask));
+    y = rs_save_for_backward(rs_track(y, "dropout", RS_TENSORS(x), dropout_backward),
+                             RS_TENSORS(mask));
     return rs_save_state(y, &scale, sizeof scale);
 }
 
@@ -146,5 +147,5 @@ rs_tensor *rs_causal_attention(rs_tensor *qkv, int64_t heads, double dropout, co
                              .all_heads = place->global[2] / per_head};
     run_attention(&job, qkv);
     y = rs_track(rsi_infer_placement(y, qkv, 2), "attention", RS_TENSORS(qkv), attention_backward);
-    return rs_save_state(rs_save(y, RS_TENSORS(qkv)), &job, sizeof job);
+    return rs_save_state(rs_save_for_backward(y, RS_TENSORS(qkv)), &job, sizeof job);
 }

@@ -245,5 +245,6 @@ rs_tensor *rs_fp8_linear(rs_tensor *x, rs_tensor *weight, rs_tensor *bias, rs_fp
     rs_scope_begin(x->rank);
     rs_tensor *y = rsi_place_linear_output(rsi_linear_output(&q, x, weight, bias), x, weight);
     y = rs_track(y, "fp8_linear", RS_TENSORS(x, weight, bias), fp8_linear_backward);
-    return rs_scope_end(x->rank, rs_save_state(rs_save(y, RS_TENSORS(x, weight)), &q, sizeof q));
+    return rs_scope_end(
+        x->rank, rs_save_state(rs_save_for_backward(y, RS_TENSORS(x, weight)), &q, sizeof q));
 }

@@ -94,7 +94,7 @@ static rs_tensor *column_product(const char *op, rs_tensor *x, rs_tensor *weight
     }
     y = rs_track(rsi_place_linear_output(y, x, weight), op, RS_TENSORS(x, weight, bias),
                  column_backward);
-    y = rs_save(y, RS_TENSORS(p.keeps_gathered ? whole : x, weight));
+    y = rs_save_for_backward(y, RS_TENSORS(p.keeps_gathered ? whole : x, weight));
     return rs_scope_end(x->rank, rs_save_state(y, &p, sizeof p));
 }
 
@@ -145,7 +145,7 @@ static rs_tensor *row_product(const char *op, rs_tensor *x, rs_tensor *weight, r
     rs_tensor *y = rsi_infer_placement(sum_of_terms(&p, x, weight), x, x->shape.ndim - 1);
     y = rs_track(p.sequence ? rs_as_shard(y, group, 0) : y, op, RS_TENSORS(x, weight),
                  row_backward);
-    y = rs_save_state(rs_save(y, RS_TENSORS(x, weight)), &p, sizeof p);
+    y = rs_save_state(rs_save_for_backward(y, RS_TENSORS(x, weight)), &p, sizeof p);
     /* After the sum, or it would count once for each member. On its part of the sequence, a member
      * sees only part of the bias's gradient. */
     if (bias)
@@ -153,8 +153,8 @@ static rs_tensor *row_product(const char *op, rs_tensor *x, rs_tensor *weight, r
     return rs_scope_end(x->rank, p.sequence ? rs_as_shard(y, group, 0) : y);
 }
 
-rs_tensor *rs_allgather_matmul(rs_tensor *x, rs_tensor *weight, rs_tensor *bias, rs_group *group,
-                               unsigned flags, rs_fp8 *fp8)
+rs_tensor *rs_all_gather_matmul(rs_tensor *x, rs_tensor *weight, rs_tensor *bias, rs_group *group,
+                                unsigned flags, rs_fp8 *fp8)
 {
     return column_product("allgather_matmul", x, weight, bias, group, flags | RS_SEQUENCE_PARALLEL,
                           fp8);

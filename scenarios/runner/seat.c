@@ -43,7 +43,7 @@ bool rs_switch(rs_rank *r, const char *name)
     return !option->unset && option->integer;
 }
 
-rs_shape rs_dims(rs_rank *r, const char *name)
+rs_shape rs_sizes(rs_rank *r, const char *name)
 {
     const rsi_option *option = option_of(r, name, RSI_SHAPE);
     rs_shape shape = {option->ndim, {0}};

@@ -176,7 +176,7 @@ RANK_TEST(linear, sizes_that_do_not_fit_are_refused, 3)
     for (unsigned flags = 0; flags <= RS_FUSED; flags += RS_FUSED) {
         REFUSED(rs_matmul_reduce_scatter(x, w, NULL, world, flags, NULL),
                 "3 ranks do not divide the sequence");
-        REFUSED(rs_allgather_matmul(rs_randn(r, "v", RS_SHAPE(2)), w, NULL, world, flags, NULL),
+        REFUSED(rs_all_gather_matmul(rs_randn(r, "v", RS_SHAPE(2)), w, NULL, world, flags, NULL),
                 "needs a sequence dimension");
     }
 }
@@ -187,7 +187,7 @@ RANK_TEST(linear, ops_take_an_empty_sequence, 2)
     rs_tensor *x = rs_requires_grad(normal(r, "x", RS_SHAPE(0, 2))),
               *w = rs_requires_grad(normal(r, "w", RS_SHAPE(2, 2)));
     for (unsigned flags = 0; flags <= RS_FUSED; flags += RS_FUSED) {
-        rs_tensor *y = rs_allgather_matmul(x, w, NULL, world, flags, NULL);
+        rs_tensor *y = rs_all_gather_matmul(x, w, NULL, world, flags, NULL);
         y = rs_matmul_reduce_scatter(y, w, NULL, world, flags, NULL);
         rs_backward(rs_sum(rs_matmul_all_reduce(y, w, NULL, world, flags, NULL)));
         CHECK_VALUES(rs_grad(w), 0, 0, 0, 0);

@@ -14,7 +14,7 @@ static rs_tensor *scaled_square(rs_tensor **x)
     double scale = 3;
     rs_tensor *y = rs_mul_scalar(rs_mul(x[0], x[0]), scale);
     y = rs_track(y, "scaled_square", RS_TENSORS(x[0], NULL), scaled_square_backward);
-    return rs_save_state(rs_save(y, x, 1), &scale, sizeof scale);
+    return rs_save_state(rs_save_for_backward(y, x, 1), &scale, sizeof scale);
 }
 
 RANK_TEST(autograd, a_users_node_replaces_the_history_of_its_result, 1)
@@ -168,7 +168,7 @@ RANK_TEST(autograd, misuse_is_refused, 1)
     REFUSED(rs_backward_with(x, VECTOR(1)), "y is [2] but its gradient is [1]");
     REFUSED(rs_set_grad(x, VECTOR(1)), "the buffer is f64 [1] but the leaf is [2]");
     REFUSED(rs_track(x, "op", RS_TENSORS(x), NULL), "a backward function");
-    REFUSED(rs_save(loss, RS_TENSORS(x, x, x, x, x, x, x)), "at most 6");
+    REFUSED(rs_save_for_backward(loss, RS_TENSORS(x, x, x, x, x, x, x)), "at most 6");
     REFUSED(rs_save_state(loss, NULL, 8), "the state is NULL");
     REFUSED(rs_backward(rs_sum(rs_track(x, "mine", RS_TENSORS(x), wrong_shape))),
             "backward of mine: the gradient is [] but input 0 is [2]");

@@ -47,7 +47,7 @@ RS_API rs_tensor *rs_track(rs_tensor *y, const char *name, rs_tensor *const *inp
 
 /* Keep tensors (at most 6, which may be NULL) or a copy of a struct for the backward of the tracked
  * `y`, and return `y`. Writing to a saved tensor makes rs_saved fail. */
-RS_API rs_tensor *rs_save(rs_tensor *y, rs_tensor *const *tensors, int count);
+RS_API rs_tensor *rs_save_for_backward(rs_tensor *y, rs_tensor *const *tensors, int count);
 RS_API rs_tensor *rs_save_state(rs_tensor *y, const void *state, int64_t bytes);
 RS_API rs_tensor *rs_saved(rs_node *node, int index);
 RS_API const void *rs_saved_state(const rs_node *node);

@@ -38,8 +38,8 @@ RS_API rs_module *rs_nn_row_linear_with(rs_rank *rank, const char *name, int64_t
  * the flags RS_FUSED and RS_KEEP_GATHERED apply. In FP8 an all-gather is never fused. */
 
 /* gather(x) * weight^T + bias, gathering dimension 0. */
-RS_API rs_tensor *rs_allgather_matmul(rs_tensor *x, rs_tensor *weight, rs_tensor *bias,
-                                      rs_group *group, unsigned flags, rs_fp8 *fp8);
+RS_API rs_tensor *rs_all_gather_matmul(rs_tensor *x, rs_tensor *weight, rs_tensor *bias,
+                                       rs_group *group, unsigned flags, rs_fp8 *fp8);
 
 /* This rank's part of dimension 0 of the members' sum of x * weight^T, plus bias. */
 RS_API rs_tensor *rs_matmul_reduce_scatter(rs_tensor *x, rs_tensor *weight, rs_tensor *bias,

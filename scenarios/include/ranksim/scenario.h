@@ -85,7 +85,7 @@ RS_API void rs_prepare(rs_scenario *s, void (*prepare)(rs_scenario *s, rs_rank *
 RS_API int64_t rs_int(rs_rank *r, const char *name);
 RS_API double rs_real(rs_rank *r, const char *name);
 RS_API bool rs_switch(rs_rank *r, const char *name);
-RS_API rs_shape rs_dims(rs_rank *r, const char *name);
+RS_API rs_shape rs_sizes(rs_rank *r, const char *name);
 
 /* A choice's position in its list, and whether it is this one. */
 RS_API int rs_choice(rs_rank *r, const char *name);
