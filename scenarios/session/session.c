@@ -4,6 +4,7 @@
 #include "session.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -188,10 +189,12 @@ static void judge(session *s, int64_t through)
 
 static void advance(session *s)
 {
-    enum { LONGEST_LEG = 1024, MOST_LANE_STEPS = 1 << 16 };
+    enum { LONGEST_LEG = 1024, MOST_LANE_STEPS = 1 << 17 };
     int64_t every = rsi_integer_of(s->job->options, "check-every"), length = 1;
-    int64_t longest =
-        rsi_min(LONGEST_LEG, MOST_LANE_STEPS / rsi_integer_of(s->job->options, "ranks"));
+    int64_t ranks = rsi_integer_of(s->job->options, "ranks"),
+            longest = rsi_min(LONGEST_LEG, MOST_LANE_STEPS / ranks);
+    /* Ending a leg costs a thread switch for each rank, so large worlds take longer ones. */
+    double leg_seconds = fmax(LEG_SECONDS, 2e-4 * (double)ranks);
     for (bool first = true;; first = false) {
         double began = rsi_seconds();
         int64_t done = rsi_max(s->judged, 0);
@@ -207,7 +210,7 @@ static void advance(session *s)
         rsi_harvest_drop(&s->harvest);
 
         double now = rsi_seconds();
-        length = now - began < LEG_SECONDS ? rsi_min(2 * length, longest) : rsi_max(length / 2, 1);
+        length = now - began < leg_seconds ? rsi_min(2 * length, longest) : rsi_max(length / 2, 1);
         if (first || now - s->flushed > FLUSH_SECONDS || rsi_writer_is_full(s->writer))
             flush(s);
         rsi_progress_show(&s->progress, "step", s->judged, s->job->steps);
