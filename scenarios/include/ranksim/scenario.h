@@ -38,7 +38,8 @@ RS_API void rs_defaults(rs_scenario *s, const char *settings);
 RS_API void rs_limits(rs_scenario *s, const char *settings);
 
 /* What fuzz draws from, such as "batch=1..6 lr=0.1|0.01 shape=1..2x3x4..9". It tries every switch
- * and choice, ranks and steps anyway, and skips what the prepare function refuses. */
+ * and choice, ranks and steps anyway, and skips what the prepare function refuses; without one,
+ * what a variant refuses before its first step. */
 RS_API void rs_fuzz_ranges(rs_scenario *s, const char *settings);
 
 /* ---- Declaring variants and comparisons ---- */
@@ -50,7 +51,8 @@ RS_API void rs_variant(rs_scenario *s, const char *name, void (*body)(rs_rank *r
 
 /* Records whose names match the shell pattern must agree at every checked step: the largest error
  * may be atol + rtol * (the largest magnitude that `against` has recorded under that name so far).
- * Where several comparisons of one pair and criterion match a name, the last holds. */
+ * Where several comparisons of one pair and criterion match a name, the last holds. Patterns
+ * may use bash's extended forms, such as "*.@(weight|bias)". */
 RS_API void rs_compare(rs_scenario *s, const char *variant, const char *against,
                        const char *pattern, double rtol, double atol);
 
