@@ -135,7 +135,7 @@ static void read_window(rsi_summary *summary, double *values, int64_t first)
 bool rsi_measure(rsi_sighting *sighting)
 {
     rsi_summary *in = sighting->in;
-    int64_t sizes[RSI_MAX_VARIANTS], longest = 0;
+    int64_t sizes[RSI_MAX_VARIANTS] = {0}, longest = 0;
     for (int v = 0; v < sighting->variant_count; v++) {
         sizes[v] = rsi_readable(&in[v]) ? in[v].assembly.whole.count : 0;
         longest = rsi_max(longest, sizes[v]);
