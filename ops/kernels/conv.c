@@ -8,8 +8,6 @@
 enum { D, H, W };
 enum { STRIP = 2 * LANES, GROUP = 4, TILE_TARGET = 128 };
 
-typedef real vector __attribute__((vector_size(LANES * sizeof(real)), aligned(sizeof(real))));
-
 typedef struct {
     int64_t first_row, rows;
     int64_t count, width; /* positions, and the same rounded up to whole strips */

@@ -24,6 +24,8 @@ typedef float real;
 
 enum { BLOCK = 1024, LANES = 32 / sizeof(real) };
 
+typedef real vector __attribute__((vector_size(LANES * sizeof(real)), aligned(sizeof(real))));
+
 /* Elements as `real`: where they lie if they already are, otherwise widened into `buffer`. */
 RSI_INLINE real *load(real *buffer, rsi_array array, int64_t first, int64_t count)
 {

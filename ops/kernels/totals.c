@@ -3,8 +3,6 @@
 #define RSI_REAL_IS_F64
 #include "real.h"
 
-typedef double vector __attribute__((vector_size(LANES * sizeof(double)), aligned(sizeof(double))));
-
 /* Shorter types are read as f32 and widened in registers, which saves a pass. */
 RSI_INLINE double element_at(const void *values, bool is_f32, int64_t i)
 {

@@ -60,7 +60,6 @@ RSI_VECTORIZED static void layer_norm(const rsi_norm_job *job, void *scratch)
 /* One head of one sample. Keys and values are held transposed, [d, positions], so that every inner
  * loop runs over positions; rows are padded with zeros to whole vectors. Backward computes the
  * probabilities again, so nothing of size seq * seq is ever kept. */
-typedef real vector __attribute__((vector_size(LANES * sizeof(real)), aligned(sizeof(real))));
 
 typedef struct {
     int64_t size, stride;
