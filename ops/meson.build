@@ -1,5 +1,6 @@
 ops_public = include_directories('include')
 ops_core = include_directories('core', 'kernels', 'math', 'nn')
+ops_parallel = include_directories('parallel/comm', 'parallel/pipeline')
 ops_dependencies = [threads, math, xxhash, jansson, openblas]
 
 # Written once and compiled for both compute types.
@@ -25,16 +26,19 @@ ops = static_library(
     'core/placement.c', 'core/safetensors.c', 'core/storage.c', 'core/tensor.c',
     'math/convolution.c', 'math/lookup.c', 'math/matmul.c', 'math/pointwise.c', 'math/reduction.c',
     'math/shape.c', 'math/transformer.c',
-    'nn/clip.c', 'nn/ema.c', 'nn/layers.c', 'nn/model.c', 'nn/module.c', 'nn/optim.c',
+    'nn/clip.c', 'nn/ema.c', 'nn/fp8.c', 'nn/layers.c', 'nn/model.c', 'nn/module.c', 'nn/optim.c',
     'nn/optim_wrapper.c',
-    'parallel/buckets.c', 'parallel/collective.c', 'parallel/ddp.c', 'parallel/depth_parallel.c',
-    'parallel/exchange.c', 'parallel/fsdp.c', 'parallel/grid_optim.c', 'parallel/layout.c',
-    'parallel/mappings.c', 'parallel/overlap.c', 'parallel/pipeline.c', 'parallel/quantize.c',
-    'parallel/redistribute.c', 'parallel/replicas.c', 'parallel/schedule.c',
-    'parallel/sharded_view.c', 'parallel/tensor_parallel.c', 'parallel/vocab_parallel.c',
+    'parallel/comm/collective.c', 'parallel/comm/exchange.c', 'parallel/comm/mappings.c',
+    'parallel/data/buckets.c', 'parallel/data/ddp.c', 'parallel/data/fsdp.c',
+    'parallel/data/grid_optim.c', 'parallel/data/replicas.c',
+    'parallel/dtensor/layout.c', 'parallel/dtensor/redistribute.c',
+    'parallel/dtensor/sharded_view.c',
+    'parallel/pipeline/pipeline.c', 'parallel/pipeline/schedule.c',
+    'parallel/tensor/depth_parallel.c', 'parallel/tensor/overlap.c',
+    'parallel/tensor/tensor_parallel.c', 'parallel/tensor/vocab_parallel.c',
   ),
   objects: kernels_f64.extract_all_objects(recursive: false),
-  include_directories: [sim_support, ops_public, ops_core],
+  include_directories: [sim_support, ops_public, ops_core, ops_parallel],
   dependencies: ops_dependencies,
   gnu_symbol_visibility: 'hidden',
 )

@@ -1,6 +1,6 @@
 suites += {
   'grid': files(
-    '../layers/calls.c',
+    
     'optimizer.c',
     'pipeline.c',
     'reuse.c',

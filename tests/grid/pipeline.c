@@ -1,8 +1,8 @@
 /* Pipeline schedules, and a plain MLP run through them. */
 #include <stdio.h>
 
-#include "../../ops/parallel/schedule.h"
-#include "../ops/in_ranks.h"
+#include "in_ranks.h"
+#include "schedule.h"
 #include "text.h"
 
 SUITE(pipeline);

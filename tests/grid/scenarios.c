@@ -2,7 +2,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "../ops/in_ranks.h"
+#include "in_ranks.h"
 #include "safetensors.h"
 #include "text.h"
 

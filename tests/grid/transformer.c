@@ -1,5 +1,5 @@
 /* The ops of transformer.h against plain loops and finite differences. */
-#include "../ops/in_ranks.h"
+#include "in_ranks.h"
 
 SUITE(transformer);
 

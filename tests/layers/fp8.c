@@ -1,6 +1,6 @@
 /* FP8 products against a scalar model of the recipes that shares no code with them. */
-#include "layers.h"
 #include "text.h"
+#include "traced_calls.h"
 
 SUITE(fp8);
 

@@ -1,8 +1,8 @@
 /* Layouts, redistributions and random views, against slices of a dense tensor. */
 #include <stdlib.h>
 
-#include "layers.h"
 #include "text.h"
+#include "traced_calls.h"
 
 SUITE(layouts);
 

@@ -1,6 +1,6 @@
 /* The column and row layers: their values against a plain layer, and their collectives. */
-#include "layers.h"
 #include "text.h"
+#include "traced_calls.h"
 
 SUITE(linear);
 

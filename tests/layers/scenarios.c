@@ -1,8 +1,8 @@
 /* The scenarios view, matmul and linear, through the program. */
 #include <stdio.h>
 
-#include "layers.h"
 #include "safetensors.h"
+#include "traced_calls.h"
 
 SUITE(scenarios);
 

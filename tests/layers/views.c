@@ -1,5 +1,5 @@
 /* The two view rules, on the examples that ColossalAI and DTensor were run on. */
-#include "layers.h"
+#include "traced_calls.h"
 
 SUITE(views);
 

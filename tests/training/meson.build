@@ -1,6 +1,6 @@
 suites += {
   'training': files(
-    'costs.c', 'ddp.c', 'equivalence.c', 'fsdp.c', 'models.c', 'nets.c', 'optim_wrapper.c',
+    'costs.c', 'ddp.c', 'equivalence.c', 'fsdp.c', 'models.c', 'optim_wrapper.c',
     'scenarios.c',
   ),
 }

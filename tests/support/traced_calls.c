@@ -1,6 +1,5 @@
-/* Reading from the trace which collectives a rank has issued. */
+#include "traced_calls.h"
 #include "driver.h"
-#include "layers.h"
 #include "text.h"
 
 typedef struct {

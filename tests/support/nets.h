@@ -3,7 +3,7 @@
 #ifndef TEST_NETS_H
 #define TEST_NETS_H
 
-#include "../ops/in_ranks.h"
+#include "in_ranks.h"
 
 /* Sums in another order, over a few steps. */
 #define F64_TOLERANCE 1e-11

@@ -1,8 +1,8 @@
-/* What the tests of sharded tensors and tensor-parallel layers share. */
-#ifndef TEST_LAYERS_H
-#define TEST_LAYERS_H
+/* Reading from the trace which collectives a rank has issued. */
+#ifndef TEST_TRACED_CALLS_H
+#define TEST_TRACED_CALLS_H
 
-#include "../ops/in_ranks.h"
+#include "in_ranks.h"
 
 typedef enum { KINDS, WITH_GROUPS, WITH_BYTES } detail;
 

@@ -28,33 +28,16 @@
 /* Stands for two arguments: an array of doubles and its length. */
 #define VALUES(...) (const double[]){__VA_ARGS__}, COUNT(((const double[]){__VA_ARGS__}))
 
-static inline rs_tensor *tensor_of(rs_rank *r, const double *values, int count)
-{
-    rs_tensor *x = rs_empty(r, RS_F64, RS_SHAPE(count));
-    double *data = rs_mutable_data(x);
-    if (data)
-        memcpy(data, values, (size_t)count * sizeof *values);
-    return x;
-}
+rs_tensor *tensor_of(rs_rank *r, const double *values, int count);
 
 #define VECTOR(...) tensor_of(r, VALUES(__VA_ARGS__))
 
 /* The elements, whatever their shape, must be exactly these. */
 #define CHECK_VALUES(x, ...) check_close(r, #x, rs_reshape(x, RS_SHAPE(-1)), VECTOR(__VA_ARGS__), 0)
 
-static inline rs_tensor *normal(rs_rank *r, const char *name, rs_shape shape)
-{
-    return rs_init_normal(rs_empty(r, RS_F64, shape), name, 0, 1);
-}
+rs_tensor *normal(rs_rank *r, const char *name, rs_shape shape);
 
 /* 1, 2, 3 and so on. */
-static inline rs_tensor *counting(rs_rank *r, rs_shape shape)
-{
-    rs_tensor *x = rs_empty(r, RS_F64, shape);
-    double *data = rs_mutable_data(x);
-    for (int64_t i = 0; data && i < rs_numel(x); i++)
-        data[i] = (double)(i + 1);
-    return x;
-}
+rs_tensor *counting(rs_rank *r, rs_shape shape);
 
 #endif

@@ -4,7 +4,7 @@
 
 #include <ranksim/fp8.h>
 
-#include "exchange.h"
+#include "math_internal.h"
 
 typedef enum { RSI_FOR_OUTPUT, RSI_FOR_INPUT_GRAD, RSI_FOR_WEIGHT_GRAD } rsi_product_role;
 
