@@ -1,17 +1,19 @@
 sim_public = include_directories('include')
-sim_support = include_directories('include', 'support')
-sim_driver = include_directories('include', 'support', 'driver')
+sim_support = include_directories('include', 'base')
+sim_driver = include_directories('include', 'base', '.')
+sim_private = [sim_driver, include_directories('world', 'bus', 'diagnose')]
 
 sim = static_library(
   'sim',
   files(
-    'agreement.c', 'call.c', 'collectives.c', 'describe.c', 'diagnose.c', 'dtype.c', 'group.c',
-    'helpers.c', 'meeting.c', 'mesh.c', 'order.c', 'pool.c', 'rank.c', 'reduce.c', 'scheduler.c',
-    'staging.c', 'stream.c', 'trace.c', 'transfer.c', 'world.c',
-    'support/problem.c', 'support/region.c', 'support/text.c',
+    'base/dtype.c', 'base/problem.c', 'base/region.c', 'base/text.c',
+    'world/helpers.c', 'world/pool.c', 'world/rank.c', 'world/scheduler.c', 'world/world.c',
+    'bus/agreement.c', 'bus/call.c', 'bus/collectives.c', 'bus/group.c', 'bus/match.c',
+    'bus/mesh.c', 'bus/order.c', 'bus/reduce.c', 'bus/staging.c', 'bus/transfer.c',
+    'diagnose/describe.c', 'diagnose/diagnose.c', 'diagnose/nccl_order.c', 'diagnose/trace.c',
   ),
   c_args: '-DRSI_VERSION="@0@"'.format(meson.project_version()),
-  include_directories: sim_driver,
+  include_directories: sim_private,
   dependencies: [threads, math, xxhash],
   gnu_symbol_visibility: 'hidden',
 )

@@ -35,7 +35,7 @@ endforeach
 fail_calls = executable(
   'fail-calls',
   ['commands.c', 'fail_calls.c', 'inject.c', 'trial.c', builtin_table],
-  include_directories: [runner_headers, include_directories('../../sim')],
+  include_directories: [runner_headers, sim_private],
   link_args: wrapped,
   link_with: [builtins, parts],
   dependencies: all_dependencies,
