@@ -1,7 +1,7 @@
 ops_public = include_directories('include')
 ops_core = include_directories('core', 'kernels', 'math', 'nn')
 ops_parallel = include_directories('parallel/comm', 'parallel/pipeline')
-ops_dependencies = [threads, math, xxhash, jansson, openblas]
+ops_dependencies = [threads, math, xxhash, openblas]
 
 # Written once and compiled for both compute types.
 typed_kernels = files(
@@ -23,7 +23,7 @@ ops = static_library(
   files(
     'kernels/random.c', 'kernels/residual.c', 'kernels/totals.c',
     'core/backward.c', 'core/context.c', 'core/graph.c', 'core/init.c', 'core/map.c',
-    'core/placement.c', 'core/safetensors.c', 'core/storage.c', 'core/tensor.c',
+    'core/placement.c', 'core/storage.c', 'core/tensor.c',
     'math/convolution.c', 'math/lookup.c', 'math/matmul.c', 'math/pointwise.c', 'math/reduction.c',
     'math/shape.c', 'math/transformer.c',
     'nn/clip.c', 'nn/ema.c', 'nn/fp8.c', 'nn/layers.c', 'nn/model.c', 'nn/module.c', 'nn/optim.c',

@@ -1,4 +1,4 @@
-results_headers = include_directories('judge', 'present', 'store')
+results_headers = include_directories('records', 'judge', 'present', 'store')
 
 subdir('judge')
 subdir('present/page')
@@ -7,6 +7,7 @@ results = static_library(
   'results',
   judge_sources,
   files(
+    'records/json_text.c', 'records/safetensors.c',
     'present/comparison.c', 'present/comparison_text.c', 'present/plot.c', 'present/report.c',
     'present/summary.c', 'present/table.c', 'present/timeline.c',
     'store/database.c', 'store/merge.c', 'store/schema.c', 'store/writer.c',

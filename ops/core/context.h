@@ -1,4 +1,4 @@
-/* What ops/ keeps for each rank. The runner sets the fields marked as settings. */
+/* What ops/ keeps for each rank. Whatever runs the rank may set the fields marked as settings. */
 #ifndef RSI_CONTEXT_H
 #define RSI_CONTEXT_H
 
@@ -8,10 +8,21 @@
 #include "arithmetic.h"
 #include "layer.h"
 
-enum { RSI_NAME_ROOM = 96 };
-
 typedef struct rsi_context rsi_context;
-typedef struct rsi_safetensors rsi_safetensors;
+
+/* Initial values that a user has supplied. */
+typedef struct {
+    const char *path; /* of their file, for messages */
+    rs_dtype dtype;
+    rs_shape shape;
+    const void *data; /* not necessarily aligned; NULL if there are none */
+} rsi_loaded;
+
+typedef enum {
+    RSI_SEE_OUTPUT,    /* of a named module, after its forward */
+    RSI_SEE_GRADIENT,  /* before an optimizer's step */
+    RSI_SEE_PARAMETER, /* after it */
+} rsi_observation;
 
 /* The head of anything that a scope owns. */
 typedef struct rsi_owned {
@@ -33,15 +44,14 @@ struct rsi_context {
     uint64_t seed;
     int64_t step, steps; /* the step is 0 during set-up */
     rs_dtype dtype;
-    rsi_safetensors *loaded;
     /* Initial values are multiplied by 1 + nudge * u, u uniform in [-1, 1), to measure how far
      * rounding alone can move a result. */
     double nudge;
     uint64_t nudge_seed;
-    /* Shown every module output, and gradients and parameters around every optimizer step. */
-    void (*observe)(rs_rank *rank, const char *name, const char *suffix, rs_tensor *x);
-    char *not_loaded; /* if set, RSI_NAME_ROOM bytes for the first name that the file lacks */
-    void *runner;
+    /* Either may be NULL. `name` is the module's or the parameter's. */
+    rsi_loaded (*find_loaded)(rs_rank *rank, const char *name);
+    void (*observe)(rs_rank *rank, rsi_observation what, const char *name, rs_tensor *x);
+    void *user; /* for those two */
 
     TAILQ_HEAD(rsi_owned_list, rsi_owned) owned; /* by depth, then by age */
     int depth;

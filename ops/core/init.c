@@ -4,7 +4,6 @@
 
 #include "map.h"
 #include "random.h"
-#include "safetensors.h"
 
 typedef enum { NORMAL, UNIFORM, CONSTANT, INTEGERS } distribution;
 
@@ -13,9 +12,10 @@ typedef struct {
     double a, b; /* mean and std; low and high; the value; the bound */
     rsi_array out;
     rsi_region region;
-    rsi_stream stream, nudge_stream;
+    rsi_random_key key, nudge_key;
     double nudge;
     rsi_array loaded; /* this step's part, if the file has the tensor */
+    const char *path; /* of that file */
 } init_job;
 
 /* Either array may be used; the result says which. */
@@ -35,14 +35,14 @@ static rsi_array produce(const init_job *job, int64_t first, int64_t count, bloc
     uint32_t bits[RSI_RANDOM_BLOCK];
     switch (job->kind) {
     case NORMAL:
-        rsi_random_normal(&job->stream, first, count, (float)job->a, (float)job->b, values->f32);
+        rsi_random_normal(&job->key, first, count, (float)job->a, (float)job->b, values->f32);
         return (rsi_array){values->f32, RS_F32};
     case UNIFORM:
-        rsi_random_uniform(&job->stream, first, count, (float)job->a, (float)(job->b - job->a),
+        rsi_random_uniform(&job->key, first, count, (float)job->a, (float)(job->b - job->a),
                            values->f32);
         return (rsi_array){values->f32, RS_F32};
     case INTEGERS:
-        rsi_random_bits(&job->stream, first, count, bits);
+        rsi_random_bits(&job->key, first, count, bits);
         for (int64_t i = 0; i < count; i++)
             values->f64[i] = floor(bits[i] * 0x1p-32 * job->a);
         break;
@@ -57,7 +57,7 @@ static rsi_array produce(const init_job *job, int64_t first, int64_t count, bloc
 static rsi_array nudge(const init_job *job, rsi_array values, int64_t first, int64_t count,
                        block *nudged)
 {
-    rsi_random_uniform(&job->nudge_stream, first, count, -1, 2, nudged->f32);
+    rsi_random_uniform(&job->nudge_key, first, count, -1, 2, nudged->f32);
     rs_convert(nudged->f64, RS_F64, values.data, values.dtype, count);
     for (int64_t i = 0; i < count; i++)
         nudged->f64[i] += nudged->f64[i] * job->nudge * nudged->f32[i];
@@ -70,11 +70,11 @@ static void init_task(void *arg, int64_t task, void *scratch)
     int64_t end = rsi_min((task + 1) * RSI_TASK_ELEMENTS, job->region.count);
     block fresh, nudged;
     for (int64_t at = task * RSI_TASK_ELEMENTS, count; at < end; at += count) {
-        rsi_run run = rsi_run_at(&job->region, at);
-        count = rsi_min(rsi_min(run.count, end - at), RSI_RANDOM_BLOCK);
-        rsi_array values = produce(job, run.global, count, &fresh);
+        rsi_segment segment = rsi_segment_at(&job->region, at);
+        count = rsi_min(rsi_min(segment.count, end - at), RSI_RANDOM_BLOCK);
+        rsi_array values = produce(job, segment.global, count, &fresh);
         if (job->nudge != 0)
-            values = nudge(job, values, run.global, count, &nudged);
+            values = nudge(job, values, segment.global, count, &nudged);
         rs_convert(rsi_element(job->out, at), job->out.dtype, values.data, values.dtype, count);
     }
 }
@@ -82,30 +82,29 @@ static void init_task(void *arg, int64_t task, void *scratch)
 /* Sets job->loaded if the file has this name. False after an error. */
 static bool find_loaded(init_job *job, rsi_context *context, const char *name)
 {
-    const rsi_stored *stored = rsi_safetensors_claim(context->loaded, name);
-    if (!stored && context->not_loaded && !*context->not_loaded)
-        rsi_copy_tail(context->not_loaded, RSI_NAME_ROOM, name);
-    if (!stored)
+    rsi_loaded stored =
+        context->find_loaded ? context->find_loaded(context->rank, name) : (rsi_loaded){0};
+    if (!stored.data)
         return true;
-    const char *path = rsi_safetensors_path(context->loaded);
-    rs_shape global = {job->region.ndim, {0}}, each_step = {stored->shape.ndim - 1, {0}};
+    const char *path = job->path = stored.path;
+    rs_shape global = {job->region.ndim, {0}}, each_step = {stored.shape.ndim - 1, {0}};
     memcpy(global.dims, job->region.global, sizeof global.dims);
-    memcpy(each_step.dims, stored->shape.dims + 1, sizeof(int64_t) * (RS_MAX_DIMS - 1));
+    memcpy(each_step.dims, stored.shape.dims + 1, sizeof(int64_t) * (RS_MAX_DIMS - 1));
     bool stepped = context->step > 0 && rsi_same_shape(each_step, global);
 
-    if (!stepped && !rsi_same_shape(stored->shape, global))
+    if (!stepped && !rsi_same_shape(stored.shape, global))
         return rsi_refuse(context->rank, "%s: %s has shape %s, but the scenario needs %s%s", path,
-                          name, rsi_shape_text(stored->shape).text, rsi_shape_text(global).text,
+                          name, rsi_shape_text(stored.shape).text, rsi_shape_text(global).text,
                           context->step > 0 ? " for each step" : "");
-    if (stepped && stored->shape.dims[0] < rsi_max(context->steps, context->step))
+    if (stepped && stored.shape.dims[0] < rsi_max(context->steps, context->step))
         return rsi_refuse(context->rank, "%s: %s holds %" PRId64 " steps, but the run has %" PRId64,
-                          path, name, stored->shape.dims[0], context->steps);
-    if (rs_dtype_is_float(stored->dtype) != rs_dtype_is_float(job->out.dtype))
+                          path, name, stored.shape.dims[0], context->steps);
+    if (rs_dtype_is_float(stored.dtype) != rs_dtype_is_float(job->out.dtype))
         return rsi_refuse(context->rank, "%s: %s is %s, but the scenario needs %s", path, name,
-                          rs_dtype_name(stored->dtype),
+                          rs_dtype_name(stored.dtype),
                           rs_dtype_is_float(job->out.dtype) ? "floats" : "integers");
     int64_t first = stepped ? (context->step - 1) * rsi_product(global.dims, global.ndim) : 0;
-    job->loaded = rsi_from((rsi_array){(void *)stored->data, stored->dtype}, first);
+    job->loaded = rsi_from((rsi_array){(void *)stored.data, stored.dtype}, first);
     return true;
 }
 
@@ -123,8 +122,8 @@ static rs_tensor *init(rs_tensor *x, const char *name, distribution kind, double
         b,
         rsi_writing(x, "init"),
         x->placement.region,
-        .stream = rsi_stream_named(context->seed, name, context->step),
-        .nudge_stream = rsi_stream_named(~context->nudge_seed, name, context->step),
+        .key = rsi_random_key_for(context->seed, name, context->step),
+        .nudge_key = rsi_random_key_for(~context->nudge_seed, name, context->step),
         .nudge = kind == INTEGERS || !rs_dtype_is_float(x->dtype) ? 0 : context->nudge,
     };
     if (!find_loaded(&job, context, name))
@@ -133,8 +132,8 @@ static rs_tensor *init(rs_tensor *x, const char *name, distribution kind, double
 
     for (int64_t i = 0; kind == INTEGERS && job.loaded.data && i < x->numel; i++)
         if (rs_at(x, i) < 0 || rs_at(x, i) >= a)
-            return rsi_refuse(x->rank, "%s: %s holds %.0f, which is outside 0..%.0f",
-                              rsi_safetensors_path(context->loaded), name, rs_at(x, i), a - 1);
+            return rsi_refuse(x->rank, "%s: %s holds %.0f, which is outside 0..%.0f", job.path,
+                              name, rs_at(x, i), a - 1);
     return rsi_usable(x) ? x : NULL;
 }
 

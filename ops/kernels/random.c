@@ -11,10 +11,10 @@
 
 enum { WORDS = 4, ROUNDS = 12, MOST_COUNTERS = RSI_RANDOM_BLOCK / WORDS + 1 };
 
-rsi_stream rsi_stream_named(uint64_t seed, const char *name, int64_t step)
+rsi_random_key rsi_random_key_for(uint64_t seed, const char *name, int64_t step)
 {
     uint64_t hash = XXH3_64bits(name, strlen(name));
-    return (rsi_stream){
+    return (rsi_random_key){
         {(uint32_t)seed, (uint32_t)(seed >> 32), (uint32_t)hash, (uint32_t)(hash >> 32)},
         (uint64_t)step};
 }
@@ -25,18 +25,17 @@ typedef struct {
     int count;
 } draws;
 
-RSI_VECTORIZED static void draw(draws *restrict out, rsi_stream stream, int64_t first,
+RSI_VECTORIZED static void draw(draws *restrict out, rsi_random_key key, int64_t first,
                                 int64_t count)
 {
     uint64_t base = (uint64_t)first / WORDS;
     int counters = (int)((first % WORDS + count + WORDS - 1) / WORDS);
-    threefry4x32_key_t key = {{stream.key[0], stream.key[1], stream.key[2], stream.key[3]}};
+    threefry4x32_key_t words = {{key.words[0], key.words[1], key.words[2], key.words[3]}};
     for (int i = 0; i < counters; i++) {
         uint32_t low = (uint32_t)base + (uint32_t)i;
         uint32_t high = (uint32_t)(base >> 32) + (low < (uint32_t)base);
-        threefry4x32_ctr_t counter = {
-            {low, high, (uint32_t)stream.step, (uint32_t)(stream.step >> 32)}};
-        threefry4x32_ctr_t bits = threefry4x32_R(ROUNDS, counter, key);
+        threefry4x32_ctr_t counter = {{low, high, (uint32_t)key.step, (uint32_t)(key.step >> 32)}};
+        threefry4x32_ctr_t bits = threefry4x32_R(ROUNDS, counter, words);
         out->word[0][i] = bits.v[0];
         out->word[1][i] = bits.v[1];
         out->word[2][i] = bits.v[2];
@@ -54,10 +53,10 @@ RSI_VECTORIZED static void interleave(void *out, const draws *drawn, int64_t fir
     memcpy(out, all + first % WORDS, (size_t)count * sizeof *all);
 }
 
-void rsi_random_bits(const rsi_stream *stream, int64_t first, int64_t count, uint32_t *out)
+void rsi_random_bits(const rsi_random_key *key, int64_t first, int64_t count, uint32_t *out)
 {
     draws drawn;
-    draw(&drawn, *stream, first, count);
+    draw(&drawn, *key, first, count);
     interleave(out, &drawn, first, count);
 }
 
@@ -79,11 +78,11 @@ RSI_VECTORIZED static void to_uniform(uint32_t *words, int count, float low, flo
         words[i] = bits_of(low + width * unit(words[i]));
 }
 
-void rsi_random_uniform(const rsi_stream *stream, int64_t first, int64_t count, float low,
+void rsi_random_uniform(const rsi_random_key *key, int64_t first, int64_t count, float low,
                         float width, float *out)
 {
     draws drawn;
-    draw(&drawn, *stream, first, count);
+    draw(&drawn, *key, first, count);
     for (int word = 0; word < WORDS; word++)
         to_uniform(drawn.word[word], drawn.count, low, width);
     interleave(out, &drawn, first, count);
@@ -123,11 +122,11 @@ RSI_VECTORIZED static void to_normal(uint32_t *restrict first, uint32_t *restric
     }
 }
 
-void rsi_random_normal(const rsi_stream *stream, int64_t first, int64_t count, float mean,
+void rsi_random_normal(const rsi_random_key *key, int64_t first, int64_t count, float mean,
                        float std, float *out)
 {
     draws drawn;
-    draw(&drawn, *stream, first, count);
+    draw(&drawn, *key, first, count);
     to_normal(drawn.word[0], drawn.word[1], drawn.count, mean, std);
     to_normal(drawn.word[2], drawn.word[3], drawn.count, mean, std);
     interleave(out, &drawn, first, count);

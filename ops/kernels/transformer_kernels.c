@@ -128,7 +128,7 @@ static void draw_mask(const rsi_attention_job *job, real *kept, int64_t first, i
     float draws[RSI_RANDOM_BLOCK];
     for (int64_t at = 0; at < seen; at += RSI_RANDOM_BLOCK) {
         int64_t length = rsi_min(RSI_RANDOM_BLOCK, seen - at);
-        rsi_random_uniform(&job->stream, first + at, length, 0, 1, draws);
+        rsi_random_uniform(&job->key, first + at, length, 0, 1, draws);
         for (int64_t j = 0; j < length; j++)
             kept[at + j] = draws[j] < job->dropout ? 0 : (real)(1 / (1 - job->dropout));
     }

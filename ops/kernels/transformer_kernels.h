@@ -21,7 +21,7 @@ typedef struct {
     int64_t seq, batch, heads, head_size;
     rsi_array qkv, y, dqkv; /* dqkv.data is NULL in forward */
     double dropout;
-    rsi_stream stream;
+    rsi_random_key key;
     int64_t first_sample, first_head, all_heads;
 } rsi_attention_job;
 

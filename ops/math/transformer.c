@@ -65,10 +65,10 @@ static bool check_dropout(rs_tensor *x, const char *op, double p, const char *na
                        p));
 }
 
-static rsi_stream mask_stream(const rs_tensor *x, const char *name)
+static rsi_random_key mask_key(const rs_tensor *x, const char *name)
 {
-    return rsi_stream_named(~x->storage->context->seed, name ? name : "",
-                            x->storage->context->step);
+    return rsi_random_key_for(~x->storage->context->seed, name ? name : "",
+                              x->storage->context->step);
 }
 
 static void dropout_backward(rs_node *node, rs_tensor *dy)
@@ -86,12 +86,12 @@ rs_tensor *rs_dropout(rs_tensor *x, double p, const char *name)
         return rsi_alias(x);
     rs_tensor *mask = rs_empty(x->rank, x->dtype, x->shape);
     rsi_array kept = rsi_writing(mask, "dropout");
-    rsi_stream stream = mask_stream(x, name);
+    rsi_random_key key = mask_key(x, name);
     float draws[RSI_RANDOM_BLOCK];
     for (int64_t at = 0, count; kept.data && at < x->numel; at += count) {
-        rsi_run run = rsi_run_at(&x->placement.region, at);
-        count = rsi_min(run.count, RSI_RANDOM_BLOCK);
-        rsi_random_uniform(&stream, run.global, count, 0, 1, draws);
+        rsi_segment segment = rsi_segment_at(&x->placement.region, at);
+        count = rsi_min(segment.count, RSI_RANDOM_BLOCK);
+        rsi_random_uniform(&key, segment.global, count, 0, 1, draws);
         for (int64_t i = 0; i < count; i++)
             draws[i] = draws[i] < p ? 0 : 1;
         rs_convert(rsi_element(kept, at), kept.dtype, draws, RS_F32, count);
@@ -141,7 +141,7 @@ rs_tensor *rs_causal_attention(rs_tensor *qkv, int64_t heads, double dropout, co
                              per_head / 3,
                              .y = rsi_writing(y, "attention"),
                              .dropout = dropout,
-                             .stream = mask_stream(qkv, name),
+                             .key = mask_key(qkv, name),
                              .first_sample = place->offset[1],
                              .first_head = place->offset[2] / per_head,
                              .all_heads = place->global[2] / per_head};

@@ -167,7 +167,7 @@ rs_tensor *rs_forward(rs_module *module, rs_tensor *x)
     if (!y)
         return rsi_refuse(module->rank, "forward of \"%s\" returned NULL", module->name);
     if (context->observe && *module->name)
-        context->observe(module->rank, module->name, ".output", y);
+        context->observe(module->rank, RSI_SEE_OUTPUT, module->name, y);
     return y;
 }
 

@@ -80,9 +80,9 @@ void rsi_observe_params(const rs_module *module, bool gradients)
         /* Gradients in the order in which backward makes them. */
         rs_tensor *param = rs_param_at(module, gradients ? count - 1 - i : i);
         if (!gradients)
-            context->observe(module->rank, param->name, "", param);
+            context->observe(module->rank, RSI_SEE_PARAMETER, param->name, param);
         else if (rs_has_grad(param))
-            context->observe(module->rank, param->name, ".grad", rs_grad(param));
+            context->observe(module->rank, RSI_SEE_GRADIENT, param->name, rs_grad(param));
     }
 }
 

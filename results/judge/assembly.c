@@ -57,8 +57,9 @@ void rsi_assembly_begin(rsi_assembly *assembly, rsi_span *spans, int count, rsi_
             return;
         }
         bool empty = piece->region.count == 0;
-        spans[i].begin = empty ? 0 : rsi_run_at(&piece->region, 0).global;
-        spans[i].end = empty ? 0 : rsi_run_at(&piece->region, piece->region.count - 1).global + 1;
+        spans[i].begin = empty ? 0 : rsi_segment_at(&piece->region, 0).global;
+        spans[i].end =
+            empty ? 0 : rsi_segment_at(&piece->region, piece->region.count - 1).global + 1;
     }
     qsort(spans, (size_t)count, sizeof *spans, by_term_then_place);
 }
@@ -86,7 +87,8 @@ static rsi_phrase element_text(const rsi_assembly *assembly, int64_t global)
 static const char *copy_in(const rsi_piece *piece, int64_t global)
 {
     int64_t local = rsi_elements_before(&piece->region, global);
-    bool held = local < piece->region.count && rsi_run_at(&piece->region, local).global == global;
+    bool held =
+        local < piece->region.count && rsi_segment_at(&piece->region, local).global == global;
     return held ? element_of(piece, local) : NULL;
 }
 
@@ -108,7 +110,7 @@ static void note_drift(rsi_assembly *assembly, const rsi_piece *piece, int64_t g
 }
 
 /* Lays a run into the window, where `at` is its first place. */
-static void lay_run(rsi_assembly *assembly, const rsi_piece *piece, rsi_run run, char *window,
+static void lay_run(rsi_assembly *assembly, const rsi_piece *piece, rsi_segment run, char *window,
                     int64_t at)
 {
     size_t width = (size_t)rs_dtype_size(piece->dtype), count = (size_t)run.count;
@@ -162,7 +164,7 @@ static int lay_term(rsi_assembly *assembly, int next, int term, char *window, in
         const rsi_region *region = &span->piece->region;
         int64_t end = rsi_elements_before(region, first + count);
         for (int64_t local = rsi_elements_before(region, first); local < end;) {
-            rsi_run run = rsi_run_at(region, local);
+            rsi_segment run = rsi_segment_at(region, local);
             run.count = rsi_min(run.count, end - local);
             lay_run(assembly, span->piece, run, window, run.global - first);
             local += run.count;

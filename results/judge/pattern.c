@@ -67,7 +67,7 @@ static void note_holders(survey *s, const rsi_assembly *found, const bool *wrong
             continue;
         int64_t end = rsi_elements_before(region, first + count);
         for (int64_t local = rsi_elements_before(region, first); local < end && !*holds;) {
-            rsi_run run = rsi_run_at(region, local);
+            rsi_segment run = rsi_segment_at(region, local);
             *holds = memchr(wrong + (run.global - first), true,
                             (size_t)rsi_min(run.count, end - local)) != NULL;
             local += run.count;

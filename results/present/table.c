@@ -123,16 +123,6 @@ json_t *rsi_json_row(rsi_db *db, sqlite3_stmt *rows)
     return first;
 }
 
-char *rsi_json_dump(const json_t *value, size_t flags)
-{
-    size_t size = json_dumpb(value, NULL, 0, flags);
-    char *text = size ? calloc(size + 1, 1) : NULL;
-    if (text && json_dumpb(value, text, size, flags) == size)
-        return text;
-    free(text);
-    return NULL;
-}
-
 void rsi_print_json(rsi_db *db, FILE *out, json_t *value)
 {
     char *text = db->problem->status ? NULL : rsi_json_dump(value, 0);

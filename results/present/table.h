@@ -6,6 +6,7 @@
 #include <stdio.h>
 
 #include "database.h"
+#include "json_text.h"
 
 typedef enum { RSI_AS_TEXT, RSI_AS_CSV, RSI_AS_JSON } rsi_table_format;
 
@@ -54,9 +55,6 @@ int64_t rsi_integer_in(const json_t *object, const char *key);
 /* Set a member or append an element, taking the value over. A failure is the database's problem. */
 void rsi_json_put(rsi_db *db, json_t *object, const char *key, json_t *value);
 void rsi_json_add(rsi_db *db, json_t *array, json_t *value);
-
-/* For free(); NULL when out of memory. Unlike json_dumps, which may then drop part of a key. */
-char *rsi_json_dump(const json_t *value, size_t flags);
 
 /* Prints `value` on one line and releases it. */
 void rsi_print_json(rsi_db *db, FILE *out, json_t *value);

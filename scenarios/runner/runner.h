@@ -9,7 +9,7 @@
 #include "safetensors.h"
 #include "session.h"
 
-enum { RSI_MAX_DECLARED = 6 };
+enum { RSI_MAX_DECLARED = 6, RSI_NAME_ROOM = 96 };
 
 typedef struct {
     const char *name, *settings;
@@ -83,6 +83,7 @@ typedef struct {
     rsi_lane *lane; /* NULL in the prepare function */
     int loop_depth; /* of scopes, outside the step loop */
     bool in_step;
+    char *not_loaded; /* if set, RSI_NAME_ROOM bytes for the first name that the file lacks */
 } rsi_seat;
 
 /* Sets the rank up for the scenario's code. False when out of memory. */

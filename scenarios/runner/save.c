@@ -71,9 +71,11 @@ void rsi_save_records(rsi_job *job, rsi_db *db, int64_t run, const rsi_piece **p
     json_t *scalar;
     if (s.entries) {
         json_array_foreach (scalars, i, scalar)
-            s.entries[s.count++] = (rsi_stored){
-                json_string_value(json_array_get(scalar, 1)), RS_F64, RS_SHAPE(rsi_max(steps, 1)),
-                .bytes = rsi_max(steps, 1) * (int64_t)sizeof(double)};
+            s.entries[s.count++] =
+                (rsi_stored){json_string_value(json_array_get(scalar, 1)),
+                             RS_F64,
+                             {1, {rsi_max(steps, 1)}},
+                             .bytes = rsi_max(steps, 1) * (int64_t)sizeof(double)};
     }
     if (!s.entries || !rsi_visit_tensors(pieces, count, subject, list_tensor, &s))
         rsi_out_of_memory(db->problem);

@@ -8,8 +8,8 @@
 static rsi_seat *seat_of(rs_rank *r, const char *op)
 {
     const rsi_context *context = rsi_context_of(r);
-    return context && context->runner ? context->runner
-                                      : rsi_refuse(r, "%s: this rank runs no scenario", op);
+    return context && context->user ? context->user
+                                    : rsi_refuse(r, "%s: this rank runs no scenario", op);
 }
 
 /* Options stay readable after an error, so that code which divides by one need not check first. */
@@ -78,14 +78,35 @@ const uint8_t *rs_file(rs_rank *r, const char *name, int64_t *size)
     return (const uint8_t *)file.bytes;
 }
 
+static rsi_loaded claim(const rsi_seat *seat, const char *name)
+{
+    const rsi_stored *stored = rsi_safetensors_claim(seat->plan->loaded, name);
+    if (!stored)
+        return (rsi_loaded){0};
+    rsi_loaded found = {rsi_safetensors_path(seat->plan->loaded),
+                        stored->dtype,
+                        {stored->shape.ndim},
+                        stored->data};
+    memcpy(found.shape.dims, stored->shape.dims, sizeof found.shape.dims);
+    return found;
+}
+
+static rsi_loaded find_loaded(rs_rank *r, const char *name)
+{
+    const rsi_seat *seat = rsi_context_of(r)->user;
+    rsi_loaded found = claim(seat, name);
+    if (!found.data && seat->not_loaded && !*seat->not_loaded)
+        rsi_copy_tail(seat->not_loaded, RSI_NAME_ROOM, name);
+    return found;
+}
+
 rs_tensor *rs_loaded(rs_rank *r, const char *name)
 {
     const rsi_seat *seat = seat_of(r, "loaded");
-    const rsi_stored *stored =
-        seat && name ? rsi_safetensors_claim(seat->plan->loaded, name) : NULL;
-    rs_tensor *copy = stored ? rs_empty(r, stored->dtype, stored->shape) : NULL;
+    rsi_loaded found = seat && name ? claim(seat, name) : (rsi_loaded){0};
+    rs_tensor *copy = found.data ? rs_empty(r, found.dtype, found.shape) : NULL;
     if (copy)
-        memcpy(rsi_write(copy, "loaded"), stored->data, (size_t)stored->bytes);
+        memcpy(rsi_write(copy, "loaded"), found.data, (size_t)rsi_bytes_of(copy));
     return copy;
 }
 
@@ -102,7 +123,7 @@ bool rs_next_step(rs_rank *r)
     if (!lane)
         return false;
     rsi_context *context = rsi_context_of(r);
-    rsi_seat *seat = context->runner;
+    rsi_seat *seat = context->user;
     if (seat->in_step) {
         rsi_unwind_scopes(context, seat->loop_depth);
         rs_span_end(r);
@@ -153,7 +174,7 @@ static void record(rs_rank *r, const char *name, const char *suffix, rs_tensor *
     }
     /* A file written by --save holds results too, and is welcome to --load. */
     if (lane->step <= 1)
-        rsi_safetensors_claim(x->storage->context->loaded, name);
+        claim(x->storage->context->user, name);
 
     rsi_piece piece = {name, .origin = origin, .dtype = x->dtype,
                        .region =
@@ -189,9 +210,11 @@ void rs_record_params(rs_rank *r, rs_module *module)
         rs_record(r, rs_name_of(rs_param_at(module, i)), rs_param_at(module, i));
 }
 
-static void observe(rs_rank *r, const char *name, const char *suffix, rs_tensor *x)
+static void observe(rs_rank *r, rsi_observation what, const char *name, rs_tensor *x)
 {
-    record(r, name, suffix, x, strcmp(suffix, ".output") == 0 ? RSI_GLIMPSED : RSI_OBSERVED);
+    static const char *const suffixes[] = {
+        [RSI_SEE_OUTPUT] = ".output", [RSI_SEE_GRADIENT] = ".grad", [RSI_SEE_PARAMETER] = ""};
+    record(r, name, suffixes[what], x, what == RSI_SEE_OUTPUT ? RSI_GLIMPSED : RSI_OBSERVED);
 }
 
 static void fail(rs_rank *r, rs_status status, const char *format, va_list args)
@@ -204,7 +227,7 @@ static void fail(rs_rank *r, rs_status status, const char *format, va_list args)
 bool rs_check(rs_rank *r, bool condition, const char *format, ...)
 {
     const rsi_context *context = rsi_context_of(r);
-    const rsi_seat *seat = context ? context->runner : NULL;
+    const rsi_seat *seat = context ? context->user : NULL;
     if (seat && seat->lane)
         seat->lane->checks++;
     va_list args;
@@ -228,11 +251,11 @@ bool rsi_take_seat(rs_rank *rank, rsi_seat *seat)
     rsi_context *context = rsi_context_of(rank);
     if (!context)
         return false;
-    context->runner = seat;
+    context->user = seat;
     context->seed = (uint64_t)rsi_integer_of(seat->options, "seed");
     context->steps = seat->plan->job.steps;
     context->dtype = (rs_dtype)rsi_integer_of(seat->options, "dtype");
-    context->loaded = seat->plan->loaded;
+    context->find_loaded = find_loaded;
     return true;
 }
 
@@ -250,7 +273,7 @@ void rsi_run_lane(rsi_lane *lane)
     context->nudge_seed = (uint64_t)lane->variant;
     context->observe = lane->job->terms.verifying ? observe : NULL;
     if (lane->variant == lane->job->terms.subject && rs_rank_index(lane->rank) == 0)
-        context->not_loaded = (char *)plan->not_loaded;
+        seat.not_loaded = (char *)plan->not_loaded;
 
     plan->scenario.variants[declared].body(lane->rank);
 
@@ -258,5 +281,5 @@ void rsi_run_lane(rsi_lane *lane)
         lane->peak_memory[kind] = rs_memory_peak(lane->rank, (rs_memory_kind)kind);
     lane->measured_memory = true;
     rsi_unwind_scopes(context, -1);
-    context->runner = NULL;
+    context->user = NULL;
 }

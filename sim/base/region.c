@@ -10,7 +10,7 @@ rsi_region rsi_whole_region(const int64_t *dims, int ndim)
     return region;
 }
 
-rsi_run rsi_run_at(const rsi_region *region, int64_t local)
+rsi_segment rsi_segment_at(const rsi_region *region, int64_t local)
 {
     int64_t in_box = region->first + local, rest = in_box;
     int64_t global = 0, stride = 1, length = 1;
@@ -22,7 +22,7 @@ rsi_run rsi_run_at(const rsi_region *region, int64_t local)
         length *= contiguous ? region->extent[dim] : 1;
         contiguous &= region->extent[dim] == region->global[dim];
     }
-    return (rsi_run){local, global, rsi_min(length - in_box % length, region->count - local)};
+    return (rsi_segment){local, global, rsi_min(length - in_box % length, region->count - local)};
 }
 
 int64_t rsi_elements_before(const rsi_region *region, int64_t global)

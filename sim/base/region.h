@@ -22,12 +22,12 @@ typedef struct {
 /* Elements that are consecutive both in the buffer and in the global tensor. */
 typedef struct {
     int64_t local, global, count;
-} rsi_run;
+} rsi_segment;
 
 rsi_region rsi_whole_region(const int64_t *dims, int ndim);
 
-/* The longest run that starts at this element of the buffer. */
-rsi_run rsi_run_at(const rsi_region *region, int64_t local);
+/* The longest segment that starts at this element of the buffer. */
+rsi_segment rsi_segment_at(const rsi_region *region, int64_t local);
 
 /* How many of the buffer's elements come before this index of the global tensor. */
 int64_t rsi_elements_before(const rsi_region *region, int64_t global);

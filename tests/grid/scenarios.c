@@ -40,7 +40,7 @@ Test(scenarios, sizes_and_options_that_cannot_work_are_refused_before_a_run_begi
     write_file("short.txt", "abc", 3);
     write_file("empty.txt", "", 0);
     const int64_t ids[] = {0, 7};
-    rsi_stored tokens = {"tokens", RS_I64, RS_SHAPE(1, 1, 2), .bytes = sizeof ids};
+    rsi_stored tokens = {"tokens", RS_I64, {3, {1, 1, 2}}, .bytes = sizeof ids};
     FILE *out = fopen("tokens.safetensors", "wb");
     cr_assert(out && rsi_safetensors_write_header(out, &tokens, 1, &(rsi_problem){0}));
     cr_assert(fwrite(ids, sizeof ids, 1, out) == 1 && fclose(out) == 0);

@@ -68,7 +68,7 @@ Test(scenarios, a_view_that_is_not_the_expected_one_fails)
 static void write_input(float last)
 {
     const float values[] = {1, 2, 3, 4, 5, 6, 7, last};
-    rsi_stored input = {"input", RS_F32, RS_SHAPE(2, 2, 2), .bytes = sizeof values};
+    rsi_stored input = {"input", RS_F32, {3, {2, 2, 2}}, .bytes = sizeof values};
     rsi_problem problem = {0};
     enter_scratch();
     FILE *out = fopen("in.safetensors", "wb");

@@ -1,6 +1,5 @@
 suites += {
   'ops': files(
     'autograd.c', 'collective.c', 'depth_parallel.c', 'errors.c', 'generator.c', 'lifetimes.c',
-    'math.c', 'modules.c', 'products.c', 'safetensors.c',
-  ),
+    'math.c', 'modules.c', 'products.c',  ),
 }

@@ -1,7 +1,7 @@
 suites += {
   'results': files(
     'compare.c', 'exports.c', 'fixtures.c', 'listing.c', 'manual.c', 'merge.c', 'reliability.c',
-    'replay.c',
+    'records/safetensors.c', 'replay.c',
   ),
 }
 

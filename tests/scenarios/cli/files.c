@@ -10,7 +10,8 @@ static void write_tensor(const char *path, const char *name, rs_dtype dtype, rs_
                          const double *values, int64_t count)
 {
     enter_scratch();
-    rsi_stored entry = {name, dtype, shape, .bytes = count * rs_dtype_size(dtype)};
+    rsi_stored entry = {name, dtype, {shape.ndim}, .bytes = count * rs_dtype_size(dtype)};
+    memcpy(entry.shape.dims, shape.dims, sizeof shape.dims);
     void *bytes = malloc((size_t)entry.bytes);
     FILE *out = fopen(path, "wb");
     cr_assert(bytes && out && rsi_safetensors_write_header(out, &entry, 1, &(rsi_problem){0}));

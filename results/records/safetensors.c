@@ -2,11 +2,12 @@
 
 #include <endian.h>
 #include <errno.h>
-#include <jansson.h>
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "tensor.h"
+#include "arithmetic.h"
+#include "json_text.h"
 
 enum { LENGTH_BYTES = 8, MOST_HEADER_BYTES = 16 << 20 };
 
@@ -35,9 +36,9 @@ static bool read_dtype(const char *code, rs_dtype *dtype)
     return false;
 }
 
-static bool read_shape(const json_t *list, rs_shape *shape)
+static bool read_shape(const json_t *list, rsi_stored_shape *shape)
 {
-    if (!json_is_array(list) || json_array_size(list) > RS_MAX_DIMS)
+    if (!json_is_array(list) || json_array_size(list) > RSI_MAX_DIMS)
         return false;
     shape->ndim = (int)json_array_size(list);
     for (int i = 0; i < shape->ndim; i++) {
@@ -71,7 +72,8 @@ static const char *read_entry(rsi_stored *tensor, json_t *entry, const char *bod
         rsi_product(tensor->shape.dims, tensor->shape.ndim) * rs_dtype_size(tensor->dtype);
     if (begin < 0 || end < begin || end - begin != tensor->bytes)
         *fault = rsi_format("is %s %s, which is %" PRId64 " bytes, but has offsets %lld to %lld",
-                            code, rsi_shape_text(tensor->shape).text, tensor->bytes, begin, end);
+                            code, rsi_dims_text(tensor->shape.dims, tensor->shape.ndim).text,
+                            tensor->bytes, begin, end);
     else if (end > body_size)
         *fault = rsi_format("ends %lld bytes past the end of the file, which is truncated",
                             end - body_size);
@@ -219,17 +221,12 @@ bool rsi_safetensors_write_header(FILE *out, const rsi_stored *tensors, int64_t 
     bool built = header != NULL;
     for (int64_t i = 0, offset = 0; built && i < count; offset += tensors[i++].bytes)
         built = json_object_set_new(header, tensors[i].name, entry_for(&tensors[i], offset)) == 0;
-    /* Into a buffer of our own, because json_dumps can return damaged text when memory runs out. */
-    size_t size = built ? json_dumpb(header, NULL, 0, JSON_COMPACT) : 0;
-    char *text = size ? calloc(size + 1, 1) : NULL;
-    built = text && json_dumpb(header, text, size, JSON_COMPACT) == size;
+    char *text = built ? rsi_json_dump(header, JSON_COMPACT) : NULL;
     json_decref(header);
-    if (!built) {
-        free(text);
+    if (!text)
         return rsi_out_of_memory(problem);
-    }
 
-    int padded = (int)rsi_round_up((int64_t)size, LENGTH_BYTES); /* aligns the data */
+    int padded = (int)rsi_round_up((int64_t)strlen(text), LENGTH_BYTES); /* aligns the data */
     uint64_t length = htole64((uint64_t)padded);
     fwrite(&length, sizeof length, 1, out);
     fprintf(out, "%-*s", padded, text);

@@ -2,7 +2,8 @@
 
 #include <stdlib.h>
 
-#include "in_ranks.h"
+#include "arithmetic.h"
+#include "support.h"
 
 SUITE(safetensors);
 
@@ -12,27 +13,28 @@ Test(safetensors, every_dtype_survives_a_round_trip_and_no_truncation_does)
     rsi_stored written[RS_U8 + 3] = {[RS_U8 + 1] = {"scalar \"é\"", RS_F32, {0}, data, 4},
                                      [RS_U8 + 2] = {"empty", RS_F32, {2, {0, 3}}, data, 0}};
     for (rs_dtype t = RS_F64; t <= RS_U8; t++)
-        written[t] = (rsi_stored){rs_dtype_name(t), t, RS_SHAPE(2, 3), data, 6 * rs_dtype_size(t)};
+        written[t] = (rsi_stored){rs_dtype_name(t), t, {2, {2, 3}}, data, 6 * rs_dtype_size(t)};
     char *bytes;
     size_t size;
     rsi_problem problem = {0};
     FILE *out = open_memstream(&bytes, &size);
-    cr_assert(rsi_safetensors_write_header(out, written, COUNT(written), &problem));
+    cr_assert(rsi_safetensors_write_header(out, written, RSI_COUNT(written), &problem));
     cr_assert_eq(ftell(out) % 8, 0);
-    for (int i = 0; i < COUNT(written); i++)
+    for (int i = 0; i < RSI_COUNT(written); i++)
         fwrite(data, 1, (size_t)written[i].bytes, out);
     fclose(out);
 
     rsi_safetensors *file = rsi_safetensors_parse("f", bytes, (int64_t)size, &problem);
     cr_assert_not_null(file, "%s", problem.text);
-    for (const rsi_stored *w = written; w < written + COUNT(written); w++) {
+    for (const rsi_stored *w = written; w < written + RSI_COUNT(written); w++) {
         const rsi_stored *got = rsi_safetensors_claim(file, w->name);
         cr_assert(got && got->claimed && got->dtype == w->dtype && got->bytes == w->bytes);
         cr_assert_eq(got->shape.ndim, w->shape.ndim);
         cr_assert_arr_eq(got->shape.dims, w->shape.dims, sizeof w->shape.dims);
         cr_assert_arr_eq(got->data, data, (size_t)w->bytes);
     }
-    cr_assert(!rsi_safetensors_claim(file, "absent") && !rsi_safetensors_at(file, COUNT(written)));
+    cr_assert(!rsi_safetensors_claim(file, "absent") &&
+              !rsi_safetensors_at(file, RSI_COUNT(written)));
     rsi_safetensors_free(file);
 
     for (int64_t length = 0; length < (int64_t)size; length++) {
@@ -96,7 +98,7 @@ Test(safetensors, each_kind_of_malformed_file_is_named)
         {TWO("b", "[2,6]"), 6, "tensor b overlaps another"},
         {TWO("b", "[5,9]"), 9, "tensor b follows bytes that no tensor owns"},
     };
-    for (int i = 0; i < COUNT(files); i++) {
+    for (int i = 0; i < RSI_COUNT(files); i++) {
         rsi_problem problem = problem_with(files[i].header, files[i].data_bytes);
         assert_contains(problem.text, files[i].message);
     }

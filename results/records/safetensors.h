@@ -2,18 +2,23 @@
 #ifndef RSI_SAFETENSORS_H
 #define RSI_SAFETENSORS_H
 
-#include <ranksim/tensor.h>
 #include <stdatomic.h>
 #include <stdio.h>
 
 #include "problem.h"
+#include "region.h"
 
 typedef struct rsi_safetensors rsi_safetensors;
 
 typedef struct {
+    int ndim;
+    int64_t dims[RSI_MAX_DIMS];
+} rsi_stored_shape;
+
+typedef struct {
     const char *name;
     rs_dtype dtype;
-    rs_shape shape;
+    rsi_stored_shape shape;
     const char *data; /* not necessarily aligned */
     int64_t bytes;
     atomic_bool claimed;

@@ -1,0 +1,10 @@
+/* JSON as text, for everything that writes it. */
+#ifndef RSI_JSON_TEXT_H
+#define RSI_JSON_TEXT_H
+
+#include <jansson.h>
+
+/* For free(); NULL when out of memory. Unlike json_dumps, which may then drop part of a key. */
+char *rsi_json_dump(const json_t *value, size_t flags);
+
+#endif
