@@ -35,33 +35,5 @@ runner = static_library(
   gnu_symbol_visibility: 'hidden',
 )
 
-# Each is a file that would also build as a program of its own. They see the public headers only.
-builtin_names = ['conv3d', 'collective', 'matmul', 'linear', 'view', 'data_parallel', 'model_wrapper',
-  'optimizer', 'gpt']
-
 subdir('bugs')
-foreach name : bug_names
-  builtin_names += 'bugs/' + name
-endforeach
-
-builtin_sources = []
-declarations = []
-entries = []
-foreach name : builtin_names
-  id = name.replace('bugs/', 'bug_')
-  builtin_sources += files(name + '.c')
-  declarations += 'extern const rs_scenario_entry rs_scenario_@0@;'.format(id)
-  entries += '&rs_scenario_' + id
-endforeach
-
-builtins = static_library(
-  'builtins',
-  builtin_sources,
-  c_args: '-DRS_NO_MAIN',
-  include_directories: public_headers,
-)
-program_main = configure_file(
-  input: 'main.c.in',
-  output: 'main.c',
-  configuration: {'DECLARATIONS': '\n'.join(declarations), 'ENTRIES': ', '.join(entries)},
-)
+subdir('builtin')

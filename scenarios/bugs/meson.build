@@ -4,3 +4,10 @@ bug_names = [
   'dirty_grad_buffer', 'uneven_shard_mean', 'stale_gathered_weight', 'bucket_reused_in_flight',
   'bf16_gradient_sum', 'missing_log_key', 'bucket_order', 'crossed_pipeline_messages',
 ]
+
+bug_ids = []
+bug_sources = []
+foreach name : bug_names
+  bug_ids += 'bug_' + name
+  bug_sources += files(name + '.c')
+endforeach

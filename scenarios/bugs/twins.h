@@ -5,7 +5,7 @@
 
 #include <stdio.h>
 
-#include "../preparing.h"
+#include "../builtin/preparing.h"
 
 enum { LAYERS = 3 };
 

@@ -4,7 +4,6 @@ suites += {
     'optimizer.c',
     'pipeline.c',
     'reuse.c',
-    'scenarios.c',
     'transformer.c',
   ),
 }

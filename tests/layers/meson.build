@@ -1,3 +1,3 @@
 suites += {
-  'layers': files('fp8.c', 'layouts.c', 'linear.c', 'scenarios.c', 'views.c'),
+  'layers': files('fp8.c', 'layouts.c', 'linear.c', 'views.c'),
 }

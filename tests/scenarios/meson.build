@@ -1,2 +1,4 @@
 subdir('batch')
+subdir('bugs')
+subdir('builtin')
 subdir('cli')

@@ -10,4 +10,4 @@ test_arguments += '-DFLAWED_PROGRAM="@0@"'.format(flawed.full_path())
 
 # A suite lists only sources, so an empty one makes it wait for the program.
 flawed_built = custom_target(output: 'flawed_built.h', command: 'true', capture: true, depends: flawed)
-suites += {'verify': [files('bugs.c', 'verdicts.c'), flawed_built]}
+suites += {'verify': [files('verdicts.c'), flawed_built]}

@@ -1,16 +1,18 @@
 /* The scenarios gpt and optimizer, through the program. */
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "in_ranks.h"
+#include "arithmetic.h"
 #include "safetensors.h"
+#include "support.h"
 #include "text.h"
 
-SUITE(scenarios);
+SUITE(optimizer_gpt);
 
 #define TINY "--layers 2 --hidden 8 --heads 2 --seq 4"
 
-Test(scenarios, sizes_and_options_that_cannot_work_are_refused_before_a_run_begins)
+Test(optimizer_gpt, sizes_and_options_that_cannot_work_are_refused_before_a_run_begins)
 {
     const char *cases[][2] = {
         {"gpt --ranks 6 --tp 2 --pp 2", "--ranks 6 is not a multiple of --tp times --pp, 4"},
@@ -44,7 +46,7 @@ Test(scenarios, sizes_and_options_that_cannot_work_are_refused_before_a_run_begi
     FILE *out = fopen("tokens.safetensors", "wb");
     cr_assert(out && rsi_safetensors_write_header(out, &tokens, 1, &(rsi_problem){0}));
     cr_assert(fwrite(ids, sizeof ids, 1, out) == 1 && fclose(out) == 0);
-    for (int i = 0; i < COUNT(cases); i++)
+    for (int i = 0; i < RSI_COUNT(cases); i++)
         assert_refused(ranksim("run %s", cases[i][0]), 2, cases[i][1]);
     cr_assert_neq(shell("test -e ranksim.db").status, 0);
     ranksim_ok("run gpt --ranks 2 --tp 2 --batch 1 " TINY " --seq 3 --text \"$SOURCE/dev\"");
@@ -68,7 +70,7 @@ static void run_random_options(dice *d, int tp, int dp, int pp)
                cuts_sequence ? "--sequence-parallel" : "", optimizers[roll(d, 0, 2)]);
     const char *switches[] = {"--tie-embeddings", "--dropout 0.2",      "--overlap-grad-reduce",
                               "--bucket-size 40", "--weight-decay 0.1", "--preset-moments"};
-    for (int i = 0; i < COUNT(switches); i++)
+    for (int i = 0; i < RSI_COUNT(switches); i++)
         rsi_append(options, sizeof options, " %s", maybe(d, switches[i]));
     ranksim_ok("run gpt --dtype f64 --strict --steps 2 --clip 0.001 --ranks %d --tp %d --pp %d "
                "--virtual-stages %d --layers %d --heads %d --hidden %d --vocab %d --micro-batch %d "
@@ -77,7 +79,7 @@ static void run_random_options(dice *d, int tp, int dp, int pp)
                micro_batch, dp * micro_batch * micro_batches, options);
 }
 
-Test(scenarios, every_grid_of_up_to_16_ranks_equals_one_rank_in_f64)
+Test(optimizer_gpt, every_grid_of_up_to_16_ranks_equals_one_rank_in_f64)
 {
     dice d = {6};
     for (int tp = 1; tp <= 16; tp++)
@@ -89,14 +91,14 @@ Test(scenarios, every_grid_of_up_to_16_ranks_equals_one_rank_in_f64)
     cr_assert_str_eq(sql("select max(max_abs) < 1e-11 from errors"), "1");
 }
 
-Test(scenarios, a_tied_embedding_may_span_the_chunks_of_one_stage)
+Test(optimizer_gpt, a_tied_embedding_may_span_the_chunks_of_one_stage)
 {
     ranksim_ok(
         "run gpt --dtype f64 --strict --ranks 2 --virtual-stages 2 --tie-embeddings --batch 6 " TINY
         " --distributed-optimizer --overlap-grad-reduce --overlap-param-gather --bucket-size 1");
 }
 
-Test(scenarios, a_stage_holds_only_its_own_layers)
+Test(optimizer_gpt, a_stage_holds_only_its_own_layers)
 {
     /* A layer has (12 * 64 + 7 * 8) / 2 + 6 * 8 parameters on a rank, and a word table 16 * 8. */
     ranksim_ok("run optimizer --ranks 4 --tp 2 --pp 2 --steps 1 --vocab 32 " TINY);
@@ -105,7 +107,7 @@ Test(scenarios, a_stage_holds_only_its_own_layers)
         "620\n620\n604\n604");
 }
 
-Test(scenarios, deterministic_reuse_trains_a_gpt_to_the_same_bits)
+Test(optimizer_gpt, deterministic_reuse_trains_a_gpt_to_the_same_bits)
 {
     for (int reuse = 0; reuse < 2; reuse++)
         ranksim_ok("run gpt --dtype bf16 --ranks 6 --tp 2 --batch 6 --distributed-optimizer "
@@ -114,7 +116,7 @@ Test(scenarios, deterministic_reuse_trains_a_gpt_to_the_same_bits)
     cr_assert_str_eq(sql("select count(distinct digest) from runs"), "1");
 }
 
-Test(scenarios, a_bf16_gpt_on_8_ranks_learns_more_than_byte_frequencies)
+Test(optimizer_gpt, a_bf16_gpt_on_8_ranks_learns_more_than_byte_frequencies)
 {
     const char text[] = "abcdefghabcdefghabcdefghabcdefgh";
     write_file("text", text, sizeof text - 1);
@@ -123,7 +125,7 @@ Test(scenarios, a_bf16_gpt_on_8_ranks_learns_more_than_byte_frequencies)
     cr_assert_lt(strtod(sql("select max(loss) from losses where step = 60"), NULL), log(8) / 2);
 }
 
-Test(scenarios, bounds_allow_for_underflow_and_for_runs_that_part)
+Test(optimizer_gpt, bounds_allow_for_underflow_and_for_runs_that_part)
 {
     ranksim_ok(
         "run gpt --dtype f16 --ranks 4 --batch 512 --micro-batch 128 --vocab 2048 --steps 1 " TINY);
@@ -133,7 +135,7 @@ Test(scenarios, bounds_allow_for_underflow_and_for_runs_that_part)
     cr_assert_str_eq(sql("select max(rel_l2) > 0.01 from errors where run = 2"), "1");
 }
 
-Test(scenarios, a_long_run_still_holds_its_first_gradients_to_a_tight_bound)
+Test(optimizer_gpt, a_long_run_still_holds_its_first_gradients_to_a_tight_bound)
 {
     ranksim_ok("run gpt --dtype f64 --ranks 2 --batch 2 --lr 0.01 --steps 40 " TINY);
     cr_assert_str_eq(sql("select max(step) from errors where tensor like '%%.grad'"), "3");
@@ -142,10 +144,10 @@ Test(scenarios, a_long_run_still_holds_its_first_gradients_to_a_tight_bound)
         "1");
 }
 
-Test(scenarios, random_configurations_raise_no_alarm)
+Test(optimizer_gpt, random_configurations_raise_no_alarm)
 {
     const char *names[] = {"optimizer", "gpt"};
-    for (int i = 0; i < COUNT(names); i++) {
+    for (int i = 0; i < RSI_COUNT(names); i++) {
         result got = shell("$RANKSIM fuzz %s --cases 12 --max-ranks 6 --list | sed -n "
                            "'s/^.*ranksim verify //p' | xargs -L 1 $RANKSIM run",
                            names[i]);

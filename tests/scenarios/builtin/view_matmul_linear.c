@@ -1,12 +1,14 @@
 /* The scenarios view, matmul and linear, through the program. */
+#include <math.h>
 #include <stdio.h>
 
+#include "arithmetic.h"
 #include "safetensors.h"
-#include "traced_calls.h"
+#include "support.h"
 
-SUITE(scenarios);
+SUITE(view_matmul_linear);
 
-Test(scenarios, sizes_and_options_that_cannot_work_are_refused_before_a_run_begins)
+Test(view_matmul_linear, sizes_and_options_that_cannot_work_are_refused_before_a_run_begins)
 {
     const char *cases[][2] = {
         {"linear --ranks 4 --out 10", "--out 10 is not a multiple of --ranks, 4; the nearest that "
@@ -31,12 +33,12 @@ Test(scenarios, sizes_and_options_that_cannot_work_are_refused_before_a_run_begi
         {"view --shard-dim 2", "not one of the 2 dimensions"},
         {"view --ranks 2 --rule dtensor --shape 5x4 --to 20", "needs 2 ranks to divide 5"},
     };
-    for (int i = 0; i < COUNT(cases); i++)
+    for (int i = 0; i < RSI_COUNT(cases); i++)
         assert_refused(ranksim("run %s", cases[i][0]), 2, cases[i][1]);
     cr_assert_neq(shell("test -e ranksim.db").status, 0);
 }
 
-Test(scenarios, other_dimensions_are_free)
+Test(view_matmul_linear, other_dimensions_are_free)
 {
     ranksim_ok("run linear --ranks 3 --fused --bias --seq 5 --batch 1 --in 7 --out 6");
     ranksim_ok("run linear --ranks 3 --fused --bias --seq 5 --batch 1 --in 6 --out 7 --style row");
@@ -45,20 +47,20 @@ Test(scenarios, other_dimensions_are_free)
     ranksim_ok("run view --ranks 7 --shape 5x4 --to 5x2x2 --reshard --expect sharded");
 }
 
-Test(scenarios, bounds_allow_for_underflow)
+Test(view_matmul_linear, bounds_allow_for_underflow)
 {
     ranksim_ok("run matmul --dtype f16 --std 1e-4 --op all-reduce --seq 8 --out 8");
     ranksim_ok("run linear --dtype f16 --std 1e-7 --style row --seq 4 --in 16 --out 16");
     ranksim_ok("run linear --dtype f16 --std 1e-7 --style column --seq 4 --in 16 --out 16");
 }
 
-Test(scenarios, the_loss_bound_allows_for_an_error_that_all_tokens_share)
+Test(view_matmul_linear, the_loss_bound_allows_for_an_error_that_all_tokens_share)
 {
     ranksim_ok("run linear --data positive --fp8 e4m3 --fp8-recipe blockwise --seq 512 --in 8 "
                "--out 8 --seed 4");
 }
 
-Test(scenarios, a_view_that_is_not_the_expected_one_fails)
+Test(view_matmul_linear, a_view_that_is_not_the_expected_one_fails)
 {
     cr_assert_eq(ranksim("run view --ranks 2 --to -1 --expect sharded").status, 1);
     ranksim_ok("run view --ranks 2 --to -1 --expect sharded --rule dtensor");
@@ -76,14 +78,14 @@ static void write_input(float last)
     cr_assert(fwrite(values, sizeof values, 1, out) == 1 && fclose(out) == 0);
 }
 
-Test(scenarios, a_nan_never_passes_matmul)
+Test(view_matmul_linear, a_nan_never_passes_matmul)
 {
     const char *options[] = {"--op all-gather", "--op reduce-scatter --fp8 e4m3",
                              "--op all-reduce --dtype bf16 --fused --criterion l0",
                              "--no-reference"};
     for (int faulty = 0; faulty < 2; faulty++) {
         write_input(faulty ? NAN : 8);
-        for (int i = 0; i < COUNT(options); i++) {
+        for (int i = 0; i < RSI_COUNT(options); i++) {
             result got =
                 ranksim("run matmul --ranks 2 --seq 2 --in 2 --load in.safetensors %s", options[i]);
             cr_assert_eq(got.status, faulty, "%s: %s%s", options[i], got.out, got.err);
@@ -91,10 +93,10 @@ Test(scenarios, a_nan_never_passes_matmul)
     }
 }
 
-Test(scenarios, random_configurations_raise_no_alarm)
+Test(view_matmul_linear, random_configurations_raise_no_alarm)
 {
     const char *names[] = {"view", "matmul", "linear"};
-    for (int i = 0; i < COUNT(names); i++) {
+    for (int i = 0; i < RSI_COUNT(names); i++) {
         result got = shell("$RANKSIM fuzz %s --cases 12 --max-ranks 5 --list >cases && test -s "
                            "cases && sed -n 's/^.*ranksim verify //p' cases | while read -r c; do "
                            "$RANKSIM run $c && $RANKSIM verify $c || exit; done",

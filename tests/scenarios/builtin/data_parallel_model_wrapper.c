@@ -1,11 +1,11 @@
 /* The scenarios data-parallel and model-wrapper, through the program. */
 #include "support.h"
 
-SUITE(training_scenarios);
+SUITE(data_parallel_model_wrapper);
 
 #define SMALL "data-parallel --shape 2x2x4x4 --channels 3x2 --kernel 2 "
 
-Test(training_scenarios, every_option_together_verifies_under_every_wrapper)
+Test(data_parallel_model_wrapper, every_option_together_verifies_under_every_wrapper)
 {
     const char *const wrappers[] = {"ddp --bucket-bytes 9 --find-unused", "separate", "fsdp",
                                     "fsdp --sharding grad-op", "fsdp --sharding hybrid"};
@@ -15,7 +15,7 @@ Test(training_scenarios, every_option_together_verifies_under_every_wrapper)
                    wrappers[i]);
 }
 
-Test(training_scenarios, an_overflow_is_a_recorded_skipped_step)
+Test(data_parallel_model_wrapper, an_overflow_is_a_recorded_skipped_step)
 {
     ranksim_ok("run " SMALL "--wrapper fsdp --amp f16 --loss-scale 1073741824 --steps 24");
     const char *value = "SELECT CAST(value AS INT) FROM scalars WHERE variant = 'parallel'";
@@ -24,20 +24,20 @@ Test(training_scenarios, an_overflow_is_a_recorded_skipped_step)
     cr_assert_str_eq(sql("%s AND name = 'loss_scale' AND step = 2", value), "268435456");
 }
 
-Test(training_scenarios, a_run_whose_every_update_is_skipped_passes)
+Test(data_parallel_model_wrapper, a_run_whose_every_update_is_skipped_passes)
 {
     ranksim_ok("run " SMALL "--amp f16 --loss-scale 1e12 --steps 2");
     ranksim_ok("verify " SMALL "--amp f16 --loss-scale 1e12 --steps 2");
 }
 
 /* One rank's bias gradient happens to round almost exactly here. */
-Test(training_scenarios, verify_expects_the_rounding_of_amp_and_not_of_f32)
+Test(data_parallel_model_wrapper, verify_expects_the_rounding_of_amp_and_not_of_f32)
 {
     ranksim_ok("verify data-parallel --steps 1 --seed 4219 --ranks 5 --shape 3x1x3x3 --channels "
                "2x2 --kernel 1x2 --clip 0.05 --amp bf16");
 }
 
-Test(training_scenarios, peak_memory_is_stored_by_rank_and_shown)
+Test(data_parallel_model_wrapper, peak_memory_is_stored_by_rank_and_shown)
 {
     /* Layers of 27 and 26 floats, in shards of 7. */
     ranksim_ok("run " SMALL "--wrapper fsdp --optimizer adam --steps 2");
@@ -49,7 +49,7 @@ Test(training_scenarios, peak_memory_is_stored_by_rank_and_shown)
     assert_contains(shown, "activations");
 }
 
-Test(training_scenarios, options_that_do_not_go_together_are_refused)
+Test(data_parallel_model_wrapper, options_that_do_not_go_together_are_refused)
 {
     const char *const cases[][2] = {
         {"data-parallel --shape 4x3x16", "four sizes"},

@@ -1,0 +1,31 @@
+# In the order of `ranksim list`.
+builtin_names = [
+  'conv3d', 'collective', 'matmul', 'linear', 'view', 'data_parallel', 'model_wrapper', 'optimizer',
+  'gpt',
+]
+
+builtin_sources = []
+foreach name : builtin_names
+  builtin_sources += files(name + '.c')
+endforeach
+
+# Like a user's scenarios, these and the bugs see only the library's public headers.
+builtins = static_library(
+  'builtins',
+  builtin_sources,
+  bug_sources,
+  c_args: '-DRS_NO_MAIN',
+  include_directories: public_headers,
+)
+
+declarations = []
+entries = []
+foreach id : builtin_names + bug_ids
+  declarations += 'extern const rs_scenario_entry rs_scenario_@0@;'.format(id)
+  entries += '&rs_scenario_' + id
+endforeach
+program_main = configure_file(
+  input: '../main.c.in',
+  output: 'main.c',
+  configuration: {'DECLARATIONS': '\n'.join(declarations), 'ENTRIES': ', '.join(entries)},
+)

@@ -1,0 +1,1 @@
+suites += {'bugs': files('bugs.c')}

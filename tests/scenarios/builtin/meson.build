@@ -1,0 +1,3 @@
+suites += {
+  'builtin': files('data_parallel_model_wrapper.c', 'optimizer_gpt.c', 'view_matmul_linear.c'),
+}
