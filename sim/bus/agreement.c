@@ -1,9 +1,10 @@
-/* Whether the calls of one meeting are the same call. */
-#include <inttypes.h>
-#include <stdlib.h>
-#include <string.h>
+#include "agreement.h"
 
-#include "internal.h"
+#include <inttypes.h>
+
+#include "blocks.h"
+#include "communicator.h"
+#include "rank_state.h"
 
 static bool differ(rsi_phrase *difference, const char *what)
 {
@@ -17,7 +18,7 @@ static bool blocks_agree(const rsi_call *a, const rsi_call *b, rsi_phrase *diffe
         return a->is.count == b->is.count || differ(difference, "counts");
     if (a->rows != b->rows)
         return differ(difference, "numbers of rows");
-    const rsi_comm *comm = a->meeting->comm;
+    const rsi_comm *comm = a->match->comm;
     for (int i = 0; i < comm->size; i++) {
         int64_t mine = rsi_block_size(a, a->offsets, i), theirs = rsi_block_size(b, b->offsets, i);
         if (mine != theirs) {
@@ -31,19 +32,19 @@ static bool blocks_agree(const rsi_call *a, const rsi_call *b, rsi_phrase *diffe
     return true;
 }
 
-static bool exchanges_agree(const rsi_meeting *meeting, rsi_phrase *difference)
+static bool exchanges_agree(const rsi_match *match, rsi_phrase *difference)
 {
-    for (int from = 0; from < meeting->size; from++) {
-        const rsi_call *sender = &meeting->calls[from];
-        for (int to = 0; sender->meeting && to < meeting->size; to++) {
-            const rsi_call *receiver = &meeting->calls[to];
+    for (int from = 0; from < match->size; from++) {
+        const rsi_call *sender = &match->calls[from];
+        for (int to = 0; sender->match && to < match->size; to++) {
+            const rsi_call *receiver = &match->calls[to];
             int64_t sent = rsi_block_size(sender, sender->offsets, to);
             int64_t expected = rsi_block_size(receiver, receiver->receive_offsets, from);
-            if (receiver->meeting && sent != expected) {
+            if (receiver->match && sent != expected) {
                 *difference = rsi_format("the counts differ: rank %d sends %" PRId64
                                          " elements to rank %d, which expects %" PRId64,
-                                         rsi_party(meeting, from)->index, sent,
-                                         rsi_party(meeting, to)->index, expected);
+                                         rsi_member(match, from)->index, sent,
+                                         rsi_member(match, to)->index, expected);
                 return false;
             }
         }
@@ -67,14 +68,14 @@ static bool pair_agrees(const rsi_call *a, const rsi_call *b, rsi_phrase *differ
     return blocks_agree(a, b, difference);
 }
 
-bool rsi_calls_agree(const rsi_meeting *meeting, rsi_phrase *difference)
+bool rsi_calls_agree(const rsi_match *match, rsi_phrase *difference)
 {
     const rsi_call *first = NULL;
     uint64_t label = 0;
     bool labels_agree = true, uneven = false;
-    for (int i = 0; i < meeting->size; i++) {
-        const rsi_call *call = &meeting->calls[i];
-        if (!call->meeting)
+    for (int i = 0; i < match->size; i++) {
+        const rsi_call *call = &match->calls[i];
+        if (!call->match)
             continue;
         first = first ? first : call;
         if (!pair_agrees(first, call, difference))
@@ -86,46 +87,5 @@ bool rsi_calls_agree(const rsi_meeting *meeting, rsi_phrase *difference)
     }
     if (!labels_agree)
         return differ(difference, "labels");
-    return !(uneven && first->is.kind == RSI_ALL_TO_ALL) || exchanges_agree(meeting, difference);
-}
-
-/* A root often has a branch of its own, and the two ends of a message always do. */
-static const char *site_to_compare(const rsi_call *call)
-{
-    const rsi_kind_traits *kind = &rsi_kinds[call->is.kind];
-    bool exempt = kind->message || (kind->rooted && call->is.group->index == call->is.root);
-    return exempt || !*call->is.notes.site ? NULL : call->is.notes.site;
-}
-
-static bool sites_agree(const rsi_meeting *meeting)
-{
-    const char *first = NULL;
-    for (int i = 0; i < meeting->size; i++) {
-        const char *site = site_to_compare(&meeting->calls[i]);
-        first = first ? first : site;
-        if (site && strcmp(site, first) != 0)
-            return false;
-    }
-    return true;
-}
-
-void rsi_check_sites(rs_world *world, const rsi_meeting *meeting)
-{
-    if (sites_agree(meeting))
-        return;
-    /* Of several such meetings, keep one that does not depend on the schedule. */
-    const rsi_call *lead = &meeting->calls[0];
-    int64_t key = lead->issued * RS_MAX_RANKS + lead->is.group->rank->index;
-    if (world->site_warning && key >= world->site_warning_key)
-        return;
-
-    rsi_report report;
-    if (rsi_report_begin(&report)) {
-        fprintf(report.out, "the members of group %s reach one collective from different places",
-                meeting->comm->name);
-        rsi_list_calls(report.out, meeting);
-    }
-    free(world->site_warning);
-    world->site_warning = rsi_report_end(&report, world);
-    world->site_warning_key = key;
+    return !(uneven && first->is.kind == RSI_ALL_TO_ALL) || exchanges_agree(match, difference);
 }

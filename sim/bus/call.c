@@ -1,94 +1,136 @@
 /* A call's life on its own rank: post, wait, deliver. A blocking call is a post and a wait. */
+#include "call.h"
+
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "internal.h"
+#include "agreement.h"
+#include "bus_state.h"
+#include "call_sites.h"
+#include "communicator.h"
+#include "layer.h"
+#include "match.h"
+#include "nccl_order.h"
+#include "scheduler.h"
+#include "staging.h"
+#include "trace.h"
+#include "traffic.h"
+#include "transfer.h"
+#include "world_hooks.h"
+#include "world_state.h"
 
 enum { MOST_UNWAITED = 1 << 16, SPENT_WORKS_KEPT = 64 };
 
-static void complete(rs_rank *rank, rsi_meeting *meeting)
+/* Belongs to its rank's thread. Spent handles are kept, so that a second wait is an error and no
+ * crash. */
+struct rs_work {
+    rs_rank *rank;
+    rsi_call *call; /* NULL once waited for */
+    bool for_batch;
+    void (*ended)(void *arg);
+    void *ended_arg;
+    TAILQ_ENTRY(rs_work) link;
+};
+
+void rsi_free_call_buffers(rsi_call *call)
+{
+    rs_free(call->staging);
+    rs_free(call->offsets);
+    rs_free(call->receive_offsets);
+    call->staging = call->offsets = call->receive_offsets = NULL;
+}
+
+static void complete(rs_rank *rank, rsi_match *match)
 {
     rs_world *world = rank->world;
-    meeting->state = RSI_TRANSFERRING; /* from here on, no member leaves */
+    match->state = RSI_TRANSFERRING; /* from here on, no member leaves */
     rsi_unlock(world);
     rsi_phrase difference;
-    bool agreed = rsi_calls_agree(meeting, &difference);
+    bool agreed = rsi_calls_agree(match, &difference);
     if (agreed)
-        rsi_transfer(rank, meeting);
+        rsi_transfer(rank, match);
     rsi_lock(world);
 
-    meeting->state = agreed ? RSI_COMPLETE : RSI_MISMATCHED;
-    meeting->completed_at = agreed && world->events_per_rank ? rsi_transfer_end(meeting) : 0;
-    world->doomed |= !agreed;
+    match->state = agreed ? RSI_COMPLETE : RSI_MISMATCHED;
+    match->completed_at = agreed && world->events_per_rank ? rsi_transfer_end(match) : 0;
+    world->failing |= !agreed;
     if (agreed)
-        rsi_check_sites(world, meeting);
-    for (int i = 0; i < meeting->size && (agreed || world->status); i++) {
-        rs_rank *member = meeting->calls[i].is.group->rank;
-        if (member->phase == RSI_BLOCKED && member->awaited == &meeting->calls[i])
+        rsi_check_sites(world, match);
+    for (int i = 0; i < match->size && (agreed || world->status); i++) {
+        rs_rank *member = match->calls[i].is.group->rank;
+        if (member->phase == RSI_BLOCKED && rsi_endpoint_of(member)->awaited == &match->calls[i])
             rsi_make_ready(member);
     }
 }
 
-/* Locked. Returns the call's place in its meeting, or NULL if the world has stopped. */
+/* Locked. Returns the call as its match holds it, or NULL if the world has stopped. */
 static rsi_call *post(rsi_call *request)
 {
     rs_rank *rank = request->is.group->rank;
+    rsi_endpoint *endpoint = rsi_endpoint_of(rank);
     rs_world *world = rank->world;
     rsi_maybe_yield(rank);
-    rsi_call *call = world->status ? NULL : rsi_join_meeting(request);
+    rsi_call *call = world->status ? NULL : rsi_join_match(request);
     if (!call) {
         rsi_stop_world(world, RS_ERR_SYSTEM, "out of memory");
         rsi_free_call_buffers(request);
         return NULL;
     }
-    rank->history[rank->issued++ % RSI_HISTORY] = call->is;
-    TAILQ_INSERT_TAIL(&rank->open_calls, call, open_link);
+    endpoint->history[endpoint->issued++ % RSI_HISTORY] = call->is;
+    TAILQ_INSERT_TAIL(&endpoint->open_calls, call, open_link);
     rsi_count_traffic(call);
-    rsi_stream_append(call);
-    if (call->meeting->arrived == call->meeting->size)
-        complete(rank, call->meeting);
+    rsi_nccl_enqueue(call);
+    if (call->match->arrived == call->match->size)
+        complete(rank, call->match);
     return call;
 }
 
 /* Locked. False if the world stopped first. */
-static bool await_meeting(rsi_call *call)
+static bool await_match(rsi_call *call)
 {
     rs_rank *rank = call->is.group->rank;
-    if (call->meeting->state != RSI_COMPLETE && !rank->world->status) {
-        rank->awaited = call;
+    rsi_endpoint *endpoint = rsi_endpoint_of(rank);
+    if (call->match->state != RSI_COMPLETE && !rank->world->status) {
+        endpoint->awaited = call;
         rsi_suspend(rank, RSI_BLOCKED);
-        rank->awaited = NULL;
+        endpoint->awaited = NULL;
     }
     bool completed = !rank->world->status;
     rsi_trace_wait(call, completed);
     return completed;
 }
 
+bool rsi_in_transfer(const rs_rank *rank)
+{
+    return rsi_endpoint_of(rank)->awaited->match->state == RSI_TRANSFERRING;
+}
+
 static void close_call(rsi_call *call)
 {
-    TAILQ_REMOVE(&call->is.group->rank->open_calls, call, open_link);
+    TAILQ_REMOVE(&rsi_endpoint_of(call->is.group->rank)->open_calls, call, open_link);
     rsi_free_call_buffers(call);
-    rsi_release_meeting(call->meeting);
+    rsi_release_match(call->match);
 }
 
 static rs_work *new_work(rs_rank *rank)
 {
-    if (rank->unwaited == MOST_UNWAITED) {
+    rsi_endpoint *endpoint = rsi_endpoint_of(rank);
+    if (endpoint->unwaited == MOST_UNWAITED) {
         rsi_fail(rank, RS_ERR_UNWAITED, "%d async calls have not been waited for; the first is %s",
-                 MOST_UNWAITED, rsi_work_text(TAILQ_FIRST(&rank->works)).text);
+                 MOST_UNWAITED, rsi_work_text(TAILQ_FIRST(&endpoint->works)).text);
         return NULL;
     }
-    rs_work *work = TAILQ_FIRST(&rank->spent_works);
-    if (rank->spent > SPENT_WORKS_KEPT) {
-        TAILQ_REMOVE(&rank->spent_works, work, link);
-        rank->spent--;
+    rs_work *work = TAILQ_FIRST(&endpoint->spent_works);
+    if (endpoint->spent > SPENT_WORKS_KEPT) {
+        TAILQ_REMOVE(&endpoint->spent_works, work, link);
+        endpoint->spent--;
     } else {
         work = rsi_calloc(rank, 1, sizeof *work);
     }
     if (work) {
         *work = (rs_work){.rank = rank};
-        TAILQ_INSERT_TAIL(&rank->works, work, link);
-        rank->unwaited++;
+        TAILQ_INSERT_TAIL(&endpoint->works, work, link);
+        endpoint->unwaited++;
     }
     return work;
 }
@@ -96,10 +138,11 @@ static rs_work *new_work(rs_rank *rank)
 static void end_work(rs_work *work)
 {
     rs_rank *rank = work->rank;
-    TAILQ_REMOVE(&rank->works, work, link);
-    TAILQ_INSERT_TAIL(&rank->spent_works, work, link);
-    rank->unwaited--;
-    rank->spent++;
+    rsi_endpoint *endpoint = rsi_endpoint_of(rank);
+    TAILQ_REMOVE(&endpoint->works, work, link);
+    TAILQ_INSERT_TAIL(&endpoint->spent_works, work, link);
+    endpoint->unwaited--;
+    endpoint->spent++;
     work->call = NULL;
     if (work->ended)
         work->ended(work->ended_arg);
@@ -130,24 +173,25 @@ static rs_status issue_async(rsi_call *request, rs_work **handle)
 rs_status rsi_issue(rsi_call *call, rs_work **work)
 {
     rs_rank *rank = call->is.group->rank;
-    if (rank->phase == RSI_GONE) { /* it has no permit to give up, and no one would wake it */
+    rsi_endpoint *endpoint = rsi_endpoint_of(rank);
+    if (rank->phase == RSI_DETACHED) { /* it has no permit to give up, and no one would wake it */
         rsi_free_call_buffers(call);
         return RS_ERR_INVALID;
     }
-    call->is.notes = rank->next;
+    call->is.notes = endpoint->next;
     call->is.step = rsi_rank_step(rank);
-    call->issued = rank->issued;
-    call->batch = rank->batch_depth > 0 ? rank->batch : rank->issued;
+    call->issued = endpoint->issued;
+    call->batch = endpoint->batch_depth > 0 ? endpoint->batch : endpoint->issued;
     call->posted_at = rsi_clock(rank);
-    rank->next = (rsi_notes){0};
-    if (work || rank->batch_depth > 0)
+    endpoint->next = (rsi_notes){0};
+    if (work || endpoint->batch_depth > 0)
         return issue_async(call, work);
 
     call->source = call->in;
     call->target = call->out;
     rsi_lock(rank->world);
     rsi_call *posted = post(call);
-    if (posted && await_meeting(posted))
+    if (posted && await_match(posted))
         close_call(posted);
     rsi_unlock(rank->world);
     rsi_skip_clock(rank);
@@ -166,7 +210,7 @@ rs_status rs_wait(rs_work *work)
     if (!rs_rank_status(rank)) {
         rsi_clock(rank);
         rsi_lock(rank->world);
-        bool completed = await_meeting(call);
+        bool completed = await_match(call);
         rsi_unlock(rank->world);
         if (completed) {
             rsi_deliver(call);
@@ -182,18 +226,22 @@ rs_status rs_wait(rs_work *work)
 
 rs_status rs_batch_begin(rs_rank *rank)
 {
-    if (rank && rank->batch_depth++ == 0)
-        rank->batch = rank->issued;
+    if (!rank)
+        return RS_ERR_INVALID;
+    rsi_endpoint *endpoint = rsi_endpoint_of(rank);
+    if (endpoint->batch_depth++ == 0)
+        endpoint->batch = endpoint->issued;
     return rs_rank_status(rank);
 }
 
 rs_status rs_batch_end(rs_rank *rank)
 {
-    if (!rank || rank->batch_depth == 0)
+    rsi_endpoint *endpoint = rank ? rsi_endpoint_of(rank) : NULL;
+    if (!endpoint || endpoint->batch_depth == 0)
         return rsi_fail(rank, RS_ERR_INVALID, "batch_end: no batch has begun");
-    if (--rank->batch_depth > 0)
+    if (--endpoint->batch_depth > 0)
         return rs_rank_status(rank);
-    for (rs_work *work = TAILQ_FIRST(&rank->works), *next; work; work = next) {
+    for (rs_work *work = TAILQ_FIRST(&endpoint->works), *next; work; work = next) {
         next = TAILQ_NEXT(work, link);
         if (work->for_batch)
             rs_wait(work);
@@ -203,21 +251,31 @@ rs_status rs_batch_end(rs_rank *rank)
 
 bool rsi_in_batch(const rs_rank *rank)
 {
-    return rank->batch_depth > 0;
+    return rsi_endpoint_of(rank)->batch_depth > 0;
 }
 
 void rsi_abandon_works(rs_rank *rank)
 {
-    rs_work *first = TAILQ_FIRST(&rank->works);
+    rsi_endpoint *endpoint = rsi_endpoint_of(rank);
+    rs_work *first = TAILQ_FIRST(&endpoint->works);
     if (first) {
-        rsi_phrase more = rsi_format(" and %" PRId64 " more", rank->unwaited - 1);
+        rsi_phrase more = rsi_format(" and %" PRId64 " more", endpoint->unwaited - 1);
         rsi_fail(rank, RS_ERR_UNWAITED, "never %s %s%s",
                  first->for_batch ? "ended the batch with" : "waited for",
                  rsi_placed_call_text(&first->call->is, true).text,
-                 rank->unwaited > 1 ? more.text : "");
+                 endpoint->unwaited > 1 ? more.text : "");
     }
-    while (!TAILQ_EMPTY(&rank->works))
-        end_work(TAILQ_FIRST(&rank->works));
+    while (!TAILQ_EMPTY(&endpoint->works))
+        end_work(TAILQ_FIRST(&endpoint->works));
+}
+
+void rsi_free_spent_works(rs_rank *rank)
+{
+    for (rs_work *work = TAILQ_FIRST(&rsi_endpoint_of(rank)->spent_works), *next; work;
+         work = next) {
+        next = TAILQ_NEXT(work, link);
+        free(work);
+    }
 }
 
 void rsi_work_on_end(rs_work *work, void (*ended)(void *arg), void *arg)

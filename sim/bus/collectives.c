@@ -1,23 +1,12 @@
 /* The bus's entry points. Each fills one request, which is checked and issued by one path. */
 #include <inttypes.h>
-#include <stdlib.h>
 
-#include "internal.h"
-
-const rsi_kind_traits rsi_kinds[RSI_KINDS] = {
-    [RSI_BARRIER] = {"barrier"},
-    [RSI_BROADCAST] = {"broadcast", .moves_data = true, .rooted = true},
-    [RSI_REDUCE] = {"reduce", .moves_data = true, .reduces = true, .rooted = true},
-    [RSI_ALL_REDUCE] = {"all_reduce", .moves_data = true, .reduces = true},
-    [RSI_ALL_GATHER] = {"all_gather", .moves_data = true},
-    [RSI_GATHER] = {"gather", .moves_data = true, .rooted = true},
-    [RSI_SCATTER] = {"scatter", .moves_data = true, .rooted = true},
-    [RSI_REDUCE_SCATTER] = {"reduce_scatter", .moves_data = true, .reduces = true},
-    [RSI_ALL_TO_ALL] = {"all_to_all", .moves_data = true},
-    [RSI_SPLIT] = {"split"},
-    [RSI_SEND] = {"send", .moves_data = true, .message = true},
-    [RSI_RECV] = {"recv", .moves_data = true, .message = true},
-};
+#include "arithmetic.h"
+#include "blocks.h"
+#include "bus_state.h"
+#include "communicator.h"
+#include "layer.h"
+#include "world_state.h"
 
 typedef struct {
     rsi_kind kind;
@@ -160,7 +149,7 @@ static rs_status submit(rs_group *group, const request *asked, rs_work **work)
     if (!check_arguments(&call) && !set_counts(&call, asked) && !set_buffers(&call))
         return rsi_issue(&call, work);
     rsi_free_call_buffers(&call);
-    group->rank->next = (rsi_notes){0};
+    rsi_endpoint_of(group->rank)->next = (rsi_notes){0};
     return rs_rank_status(group->rank);
 }
 

@@ -1,32 +1,38 @@
 /* Matching: collectives by (group, sequence number), messages by (group, source, destination, tag)
- * in order. Nothing here depends on who arrives first. */
+ * in order. Nothing here depends on who arrives first, and for that reason the bus has no receive
+ * from any source, no wait for any work and no poll. A send of any size waits for its receive, so
+ * a program that relies on a library buffering small messages hangs here. */
+#include "match.h"
+
 #include <stdlib.h>
 
-#include "internal.h"
+#include "bus_state.h"
+#include "communicator.h"
+#include "world_state.h"
 
 enum { SENDER, RECEIVER };
 
-static rsi_meeting *open_meeting(const rs_group *group, int size, struct rsi_meeting_queue *queue)
+static rsi_match *open_match(const rs_group *group, int size, struct rsi_match_queue *queue)
 {
-    rsi_meeting *meeting = calloc(1, sizeof *meeting + (size_t)size * sizeof(rsi_call));
-    if (!meeting)
+    rsi_match *match = calloc(1, sizeof *match + (size_t)size * sizeof(rsi_call));
+    if (!match)
         return NULL;
-    meeting->comm = group->comm;
-    meeting->size = size;
-    TAILQ_INSERT_TAIL(queue, meeting, queue_link);
-    LIST_INSERT_HEAD(&group->rank->world->meetings, meeting, world_link);
-    return meeting;
+    match->comm = group->comm;
+    match->size = size;
+    TAILQ_INSERT_TAIL(queue, match, queue_link);
+    LIST_INSERT_HEAD(&group->rank->world->bus->matches, match, world_link);
+    return match;
 }
 
-static rsi_call *take_place(rsi_meeting *meeting, int place, const rsi_call *request,
-                            struct rsi_meeting_queue *queue)
+static rsi_call *take_position(rsi_match *match, int position, const rsi_call *request,
+                               struct rsi_match_queue *queue)
 {
-    rsi_call *call = &meeting->calls[place];
+    rsi_call *call = &match->calls[position];
     *call = *request;
-    call->meeting = meeting;
-    meeting->references++;
-    if (++meeting->arrived == meeting->size)
-        TAILQ_REMOVE(queue, meeting, queue_link);
+    call->match = match;
+    match->references++;
+    if (++match->arrived == match->size)
+        TAILQ_REMOVE(queue, match, queue_link);
     return call;
 }
 
@@ -34,17 +40,17 @@ static rsi_call *join_collective(const rsi_call *request)
 {
     rs_group *group = request->is.group;
     rsi_comm *comm = group->comm;
-    if (!group->next_meeting) {
-        rsi_meeting *opened = open_meeting(group, comm->size, &comm->gathering);
+    if (!group->next_match) {
+        rsi_match *opened = open_match(group, comm->size, &comm->pending);
         if (!opened)
             return NULL;
         for (int i = 0; i < comm->size; i++)
-            if (!comm->members[i].next_meeting)
-                comm->members[i].next_meeting = opened;
+            if (!comm->members[i].next_match)
+                comm->members[i].next_match = opened;
     }
-    rsi_meeting *meeting = group->next_meeting;
-    group->next_meeting = TAILQ_NEXT(meeting, queue_link);
-    rsi_call *call = take_place(meeting, group->index, request, &comm->gathering);
+    rsi_match *match = group->next_match;
+    group->next_match = TAILQ_NEXT(match, queue_link);
+    rsi_call *call = take_position(match, group->index, request, &comm->pending);
     call->is.number = ++group->collectives;
     return call;
 }
@@ -52,53 +58,45 @@ static rsi_call *join_collective(const rsi_call *request)
 static rsi_call *join_message(const rsi_call *request)
 {
     rs_group *group = request->is.group, *peer = &group->comm->members[request->is.root];
-    int place = request->is.kind == RSI_SEND ? SENDER : RECEIVER;
-    struct rsi_meeting_queue *inbox = place == SENDER ? &peer->inbox : &group->inbox;
+    int position = request->is.kind == RSI_SEND ? SENDER : RECEIVER;
+    struct rsi_match_queue *inbox = position == SENDER ? &peer->inbox : &group->inbox;
 
-    rsi_meeting *meeting;
-    TAILQ_FOREACH (meeting, inbox, queue_link) {
-        const rsi_call *other = &meeting->calls[1 - place];
-        if (other->meeting && other->is.group == peer && other->is.root == group->index &&
+    rsi_match *match;
+    TAILQ_FOREACH (match, inbox, queue_link) {
+        const rsi_call *other = &match->calls[1 - position];
+        if (other->match && other->is.group == peer && other->is.root == group->index &&
             other->is.tag == request->is.tag)
             break;
     }
-    meeting = meeting ? meeting : open_meeting(group, 2, inbox);
-    if (!meeting)
+    match = match ? match : open_match(group, 2, inbox);
+    if (!match)
         return NULL;
-    meeting->message_ends[place] = group;
-    meeting->message_ends[1 - place] = peer;
-    return take_place(meeting, place, request, inbox);
+    match->message_ends[position] = group;
+    match->message_ends[1 - position] = peer;
+    return take_position(match, position, request, inbox);
 }
 
-rsi_call *rsi_join_meeting(const rsi_call *call)
+rsi_call *rsi_join_match(const rsi_call *call)
 {
     return rsi_kinds[call->is.kind].message ? join_message(call) : join_collective(call);
 }
 
-rs_rank *rsi_party(const rsi_meeting *meeting, int place)
+rs_rank *rsi_member(const rsi_match *match, int position)
 {
-    return meeting->message_ends[SENDER] ? meeting->message_ends[place]->rank
-                                         : meeting->comm->members[place].rank;
+    return match->message_ends[SENDER] ? match->message_ends[position]->rank
+                                       : match->comm->members[position].rank;
 }
 
-void rsi_free_call_buffers(rsi_call *call)
+void rsi_free_match(rsi_match *match)
 {
-    rs_free(call->staging);
-    rs_free(call->offsets);
-    rs_free(call->receive_offsets);
-    call->staging = call->offsets = call->receive_offsets = NULL;
+    for (int i = 0; i < match->size; i++)
+        rsi_free_call_buffers(&match->calls[i]);
+    LIST_REMOVE(match, world_link);
+    free(match);
 }
 
-void rsi_free_meeting(rsi_meeting *meeting)
+void rsi_release_match(rsi_match *match)
 {
-    for (int i = 0; i < meeting->size; i++)
-        rsi_free_call_buffers(&meeting->calls[i]);
-    LIST_REMOVE(meeting, world_link);
-    free(meeting);
-}
-
-void rsi_release_meeting(rsi_meeting *meeting)
-{
-    if (--meeting->references == 0)
-        rsi_free_meeting(meeting);
+    if (--match->references == 0)
+        rsi_free_match(match);
 }

@@ -1,8 +1,11 @@
 /* Named meshes. Each rank works out its own groups, so making one communicates nothing. */
+#include "mesh.h"
+
 #include <stdlib.h>
 #include <string.h>
 
-#include "internal.h"
+#include "bus_state.h"
+#include "layer.h"
 
 struct rs_mesh {
     rs_mesh *next;
@@ -40,7 +43,7 @@ static int find_dimension(const rs_mesh *mesh, const char *name)
 
 static rs_status set_sizes(rs_mesh *mesh, const int *sizes)
 {
-    rs_rank *rank = mesh->parent->rank;
+    rs_rank *rank = rs_group_owner(mesh->parent);
     int total = rs_group_size(mesh->parent), remaining = total, open = -1;
     rsi_phrase given = {""};
     bool fits = true;
@@ -70,7 +73,7 @@ rs_mesh *rs_mesh_new(rs_group *parent, const char *names, const int *sizes)
 {
     if (!parent)
         return NULL;
-    rs_rank *rank = parent->rank;
+    rs_rank *rank = rs_group_owner(parent);
     if (!sizes) {
         rsi_fail(rank, RS_ERR_INVALID, "mesh: the sizes are NULL");
         return NULL;
@@ -78,13 +81,15 @@ rs_mesh *rs_mesh_new(rs_group *parent, const char *names, const int *sizes)
     rs_mesh *mesh = rsi_calloc(rank, 1, sizeof *mesh + (sizeof(rs_group *) << RS_MAX_MESH_DIMS));
     if (!mesh)
         return NULL;
-    mesh->next = rank->meshes;
-    rank->meshes = mesh;
+    rsi_endpoint *endpoint = rsi_endpoint_of(rank);
+    mesh->next = endpoint->meshes;
+    endpoint->meshes = mesh;
     mesh->parent = parent;
     mesh->ndim = split_names(rank, names, mesh->all_names, mesh->names);
     return mesh->ndim < 0 || set_sizes(mesh, sizes) ? NULL : mesh;
 }
 
+/* The rank at (p, d, t) is t + tp * (d + dp * p). */
 rs_mesh *rs_mesh_megatron(rs_group *parent, int tp, int pp)
 {
     return rs_mesh_new(parent, "pp,dp,tp", (const int[]){pp, -1, tp});
@@ -110,7 +115,7 @@ static rs_group *group_along(rs_mesh *mesh, unsigned dims)
 {
     if (mesh->groups[dims])
         return mesh->groups[dims];
-    rs_rank *rank = mesh->parent->rank;
+    rs_rank *rank = rs_group_owner(mesh->parent);
     char name[RSI_NAME_SIZE] = "";
     int count = 1;
     for (int dim = 0; dim < mesh->ndim; dim++) {
@@ -135,12 +140,12 @@ rs_group *rs_mesh_group(rs_mesh *mesh, const char *names)
         return NULL;
     char copy[RSI_NAME_SIZE];
     const char *wanted[RS_MAX_MESH_DIMS];
-    int count = split_names(mesh->parent->rank, names, copy, wanted);
+    int count = split_names(rs_group_owner(mesh->parent), names, copy, wanted);
     unsigned dims = 0;
     for (int i = 0; i < count; i++) {
         int dim = find_dimension(mesh, wanted[i]);
         if (dim < 0) {
-            rsi_fail(mesh->parent->rank, RS_ERR_INVALID, "mesh: no dimension is named %s",
+            rsi_fail(rs_group_owner(mesh->parent), RS_ERR_INVALID, "mesh: no dimension is named %s",
                      wanted[i]);
             return NULL;
         }
@@ -159,14 +164,14 @@ rs_group *rs_mesh_axis(rs_mesh *mesh, int dim)
     if (mesh && dim >= 0 && dim < mesh->ndim)
         return group_along(mesh, 1U << dim);
     if (mesh)
-        rsi_fail(mesh->parent->rank, RS_ERR_INVALID, "mesh: dimension %d is not in 0..%d", dim,
-                 mesh->ndim - 1);
+        rsi_fail(rs_group_owner(mesh->parent), RS_ERR_INVALID, "mesh: dimension %d is not in 0..%d",
+                 dim, mesh->ndim - 1);
     return NULL;
 }
 
-void rsi_free_meshes(rs_rank *rank)
+void rsi_free_meshes(rs_mesh *first)
 {
-    for (rs_mesh *mesh = rank->meshes, *next; mesh; mesh = next) {
+    for (rs_mesh *mesh = first, *next; mesh; mesh = next) {
         next = mesh->next;
         free(mesh);
     }

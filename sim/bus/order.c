@@ -1,10 +1,16 @@
+/* gloo's order agrees with real gloo bit for bit on f32 and bf16 all-reduce sums. The ring and the
+ * tree are models of NCCL that were not compared with hardware. NCCL has no single bit pattern,
+ * since its rings, channels and protocol depend on the machine; the models have one channel. */
 #include "order.h"
+
+#include "arithmetic.h"
+#include "blocks.h"
 
 enum { MIB = 1 << 20 };
 
 /* gloo walks down the ring and ends at the chunk's own rank. Chunks are whole segments of at most
  * 1 MiB, at least two of them; reduce and all-reduce size them differently. A reduce-scatter is an
- * all-reduce inside. */
+ * all-reduce inside, as in its flat-tensor form. */
 static rsi_route gloo_route(const rsi_call *call, int size, int64_t total, int64_t element)
 {
     int64_t width = rs_dtype_size(call->is.dtype), chunk;
@@ -41,7 +47,7 @@ static rsi_route ring_route(const rsi_call *call, int size, int64_t total, int64
 
 rsi_route rsi_route_of(const rsi_call *call, rs_order order, int64_t element)
 {
-    int size = call->meeting->size;
+    int size = rs_group_size(call->is.group);
     int64_t total = call->in_bytes / rs_dtype_size(call->is.dtype), half = rsi_ceil_div(total, 2);
     if (order == RS_ORDER_RANK)
         return (rsi_route){total, 0, 0, 1};

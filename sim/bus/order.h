@@ -2,7 +2,7 @@
 #ifndef RSI_ORDER_H
 #define RSI_ORDER_H
 
-#include "internal.h"
+#include "call.h"
 
 /* How the elements up to `end` are reduced. */
 typedef struct {

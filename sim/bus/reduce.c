@@ -1,10 +1,15 @@
 /* Reductions. Each element is reduced once, along the route that order.c gives it, and the result
  * is copied, which is why all members get the same bits. */
+#include "reduce.h"
+
 #include <math.h>
 #include <string.h>
 
+#include "arithmetic.h"
+#include "blocks.h"
 #include "order.h"
 #include "vectorize.h"
+#include "world_state.h"
 
 enum { BLOCK = 1024, TASK_BYTES = 1 << 20 };
 
@@ -16,7 +21,7 @@ typedef union {
 } block;
 
 typedef struct {
-    const rsi_meeting *meeting;
+    const rsi_match *match;
     const rsi_call *call;
     rs_order order;
     rs_dtype dtype, wide; /* of the elements and of the accumulator */
@@ -65,6 +70,7 @@ static int64_t combine_integers(int64_t a, int64_t b, rs_op op)
     }
 }
 
+/* gloo, and NCCL's ring and tree, round to the element type after every term. */
 static void round_to_dtype(const reduction *job, block *values, int64_t count)
 {
     block narrow;
@@ -89,7 +95,7 @@ static void hop(const reduction *job, block *total, const void *term, int64_t co
 
 static const void *source_of(const reduction *job, int member, int64_t at)
 {
-    return job->meeting->calls[member].source + at * job->width;
+    return job->match->calls[member].source + at * job->width;
 }
 
 static void load_term(const reduction *job, block *term, int member, int64_t at, int64_t count)
@@ -109,7 +115,7 @@ static void load_term(const reduction *job, block *term, int member, int64_t at,
 static void reduce_chain(const reduction *job, block *total, rsi_route route, int64_t at,
                          int64_t count)
 {
-    int size = job->meeting->size, member = route.first;
+    int size = job->match->size, member = route.first;
     bool as_stored = job->dtype == job->wide && !job->prescales;
     block term;
     load_term(job, total, member, at, count);
@@ -124,7 +130,7 @@ static void reduce_chain(const reduction *job, block *total, rsi_route route, in
 static void reduce_subtree(const reduction *job, block *total, int tree, int node, int64_t at,
                            int64_t count)
 {
-    int size = job->meeting->size, children[2];
+    int size = job->match->size, children[2];
     int child_count = rsi_tree_children(node, size, children);
     load_term(job, total, rsi_tree_member(tree, node, size), at, count);
     for (int i = 0; i < child_count; i++) {
@@ -136,7 +142,7 @@ static void reduce_subtree(const reduction *job, block *total, int tree, int nod
 
 static void divide_by_size(const reduction *job, block *total, int64_t count)
 {
-    int size = job->meeting->size;
+    int size = job->match->size;
     for (int64_t i = 0; i < count; i++) {
         if (job->wide == RS_F32)
             total->f32[i] /= (float)size;
@@ -147,10 +153,10 @@ static void divide_by_size(const reduction *job, block *total, int64_t count)
     }
 }
 
-static void hand_out(const reduction *job, const void *result, int64_t at, int64_t count)
+static void write_result(const reduction *job, const void *result, int64_t at, int64_t count)
 {
-    const rsi_call *calls = job->meeting->calls;
-    int first = 0, last = job->meeting->size - 1;
+    const rsi_call *calls = job->match->calls;
+    int first = 0, last = job->match->size - 1;
     if (job->call->is.kind == RSI_REDUCE)
         first = last = job->call->is.root;
     if (job->call->is.kind == RSI_REDUCE_SCATTER) {
@@ -183,18 +189,18 @@ static void reduce_range(void *arg, int64_t task, void *scratch)
             divide_by_size(job, &total, count);
         if (job->dtype != job->wide)
             rs_convert(&narrow, job->dtype, &total, job->wide, count);
-        hand_out(job, job->dtype != job->wide ? &narrow : &total, at, count);
+        write_result(job, job->dtype != job->wide ? &narrow : &total, at, count);
     }
 }
 
-void rsi_reduce(rs_rank *rank, const rsi_meeting *meeting)
+void rsi_reduce(rs_rank *rank, const rsi_match *match)
 {
     const rs_world *world = rank->world;
-    const rsi_call *call = &meeting->calls[0];
+    const rsi_call *call = &match->calls[0];
     rs_dtype dtype = call->is.dtype;
     bool is_float = rs_dtype_is_float(dtype), each_hop = world->rounding == RS_ROUND_HOP;
     reduction job = {
-        .meeting = meeting,
+        .match = match,
         .call = call,
         .order = is_float ? world->order : RS_ORDER_RANK,
         .dtype = dtype,
@@ -205,12 +211,12 @@ void rsi_reduce(rs_rank *rank, const rsi_meeting *meeting)
         .total = call->in_bytes / rs_dtype_size(dtype),
         .round_each_hop = is_float && each_hop,
     };
-    job.per_task = rsi_round_up(rsi_ceil_div(TASK_BYTES, job.width * meeting->size), BLOCK);
+    job.per_task = rsi_round_up(rsi_ceil_div(TASK_BYTES, job.width * match->size), BLOCK);
 
     job.prescales = call->is.op == RS_AVG && job.round_each_hop &&
                     (job.order == RS_ORDER_RING || job.order == RS_ORDER_TREE);
-    if (job.prescales) {
-        double share = 1.0 / meeting->size, rounded;
+    if (job.prescales) { /* the share is rounded too: in bf16, 1/3 is 0.2% too large */
+        double share = 1.0 / match->size, rounded;
         rs_convert(&rounded, dtype, &share, RS_F64, 1);
         rs_convert(&job.share, RS_F64, &rounded, dtype, 1);
     }

@@ -1,9 +1,14 @@
 /* An async call works on copies. Its caller's output is spoiled until the wait and both buffers are
- * checksummed, so that a missing or late wait fails every time and not now and then. */
+ * checksummed, so that a missing or late wait fails every time and not now and then. A write
+ * that leaves the same bytes is missed, and so is a read of an integer output. */
+#include "staging.h"
+
 #include <string.h>
 #include <xxhash.h>
 
-#include "internal.h"
+#include "arithmetic.h"
+#include "blocks.h"
+#include "layer.h"
 
 static uint64_t checksum(const void *data, int64_t bytes)
 {
@@ -12,7 +17,7 @@ static uint64_t checksum(const void *data, int64_t bytes)
 
 rs_status rsi_stage(rsi_call *call)
 {
-    rs_rank *rank = call->is.group->rank;
+    rs_rank *rank = rs_group_owner(call->is.group);
     bool reduces = rsi_kinds[call->is.kind].reduces;
     bool in_place = reduces && call->in_bytes == call->out_bytes;
     int64_t target_at = in_place ? 0 : rsi_round_up(call->in_bytes, 64);
@@ -47,7 +52,7 @@ rs_status rsi_deliver(rsi_call *call)
     else if (!same && checksum(call->in, call->in_bytes) != call->in_hash)
         written = "input";
     if (written)
-        return rsi_fail(call->is.group->rank, RS_ERR_RACE,
+        return rsi_fail(rs_group_owner(call->is.group), RS_ERR_RACE,
                         "write before wait: the %s of %s changed while the call was in flight",
                         written, rsi_placed_call_text(&call->is, true).text);
     if (call->out_bytes)

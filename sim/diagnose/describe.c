@@ -1,45 +1,11 @@
-/* The wording of diagnoses: calls, and ranks folded into ranges. */
-#include <inttypes.h>
+#include "describe.h"
+
 #include <stdlib.h>
 #include <string.h>
 #include <xxhash.h>
 
-#include "internal.h"
-
-rsi_phrase rsi_call_text(const rsi_signature *call, bool with_peer)
-{
-    const rsi_kind_traits *kind = &rsi_kinds[call->kind];
-    rsi_phrase phrase = rsi_format("%s", kind->name);
-    char *text = phrase.text;
-    size_t size = sizeof phrase.text;
-    int other = rs_group_member(call->group, call->root);
-
-    if (!kind->message)
-        rsi_append(text, size, " #%" PRId64, call->number);
-    else if (with_peer)
-        rsi_append(text, size, " %s rank %d", call->kind == RSI_SEND ? "to" : "from", other);
-    if (*call->notes.label)
-        rsi_append(text, size, " \"%s\"", call->notes.label);
-    if (!kind->moves_data)
-        return phrase;
-
-    rsi_append(text, size, " (%" PRId64 " %s%s", call->count, rs_dtype_name(call->dtype),
-               call->uneven ? " in all" : "");
-    if (kind->reduces)
-        rsi_append(text, size, ", %s", rsi_op_name(call->op));
-    if (kind->rooted)
-        rsi_append(text, size, ", root %d", call->root);
-    if (call->tag)
-        rsi_append(text, size, ", tag %d", call->tag);
-    rsi_append(text, size, ")");
-    return phrase;
-}
-
-rsi_phrase rsi_placed_call_text(const rsi_signature *call, bool with_peer)
-{
-    return rsi_format("%s of group %s%s%s", rsi_call_text(call, with_peer).text,
-                      call->group->comm->name, *call->notes.site ? " at " : "", call->notes.site);
-}
+#include "scheduler.h"
+#include "world_state.h"
 
 bool rsi_report_begin(rsi_report *report)
 {
@@ -77,15 +43,15 @@ static bool hash_lines(const rs_world *world, rsi_describer *describe, const voi
     return distinct <= FEW;
 }
 
-/* Flags the members that a meeting lacks. Neighbours mostly wait in the same one. */
-static void flag_absent(const rsi_meeting *meeting, const rsi_meeting **last, bool *absent)
+/* Flags the members that a match lacks. Neighbours mostly wait in the same one. */
+static void flag_absent(const rsi_match *match, const rsi_match **last, bool *absent)
 {
-    if (meeting == *last)
+    if (match == *last)
         return;
-    *last = meeting;
-    for (int i = 0; i < meeting->size; i++)
-        if (!meeting->calls[i].meeting)
-            absent[rsi_party(meeting, i)->index] = true;
+    *last = match;
+    for (int i = 0; i < match->size; i++)
+        if (!match->calls[i].match)
+            absent[rsi_member(match, i)->index] = true;
 }
 
 void rsi_fold(FILE *out, const rs_world *world, const char *separator, rsi_describer *describe,
@@ -106,7 +72,7 @@ void rsi_fold(FILE *out, const rs_world *world, const char *separator, rsi_descr
         bool rest = lines == MOST_LINES;
         int count = 0;
         rsi_line line;
-        const rsi_meeting *last = NULL;
+        const rsi_match *last = NULL;
         memset(absent, 0, (size_t)size);
         for (int i = 0; i < size; i++) {
             chosen[i] = rest ? keys[i] != 0 : keys[i] == key;
@@ -114,9 +80,9 @@ void rsi_fold(FILE *out, const rs_world *world, const char *separator, rsi_descr
                 continue;
             keys[i] = 0;
             count++;
-            line.lacking = NULL;
-            if (describe(&world->ranks[i], arg, false, &line) && line.lacking)
-                flag_absent(line.lacking, &last, absent);
+            line.incomplete = NULL;
+            if (describe(&world->ranks[i], arg, false, &line) && line.incomplete)
+                flag_absent(line.incomplete, &last, absent);
         }
         describe(&world->ranks[first], arg, detailed || count == 1, &line);
         fprintf(out, "%s%s: %s", lines++ ? separator : "", rsi_ranks_text(chosen, size).text,
@@ -135,26 +101,12 @@ static bool describe_call(const rs_rank *rank, const void *arg, bool detailed, r
     return call != NULL;
 }
 
-void rsi_list_calls(FILE *out, const rsi_meeting *meeting)
+void rsi_list_calls(FILE *out, const rsi_match *match)
 {
     const rsi_call *by_rank[RS_MAX_RANKS] = {0};
-    for (int i = 0; i < meeting->size; i++)
-        if (meeting->calls[i].meeting)
-            by_rank[rsi_party(meeting, i)->index] = &meeting->calls[i];
+    for (int i = 0; i < match->size; i++)
+        if (match->calls[i].match)
+            by_rank[rsi_member(match, i)->index] = &match->calls[i];
     fputs("\n  ", out);
-    rsi_fold(out, rsi_party(meeting, 0)->world, "\n  ", describe_call, by_rank);
-}
-
-/* Floyd's tortoise and hare. */
-const rs_rank *rsi_find_cycle(const rs_rank *from, rsi_blocker *blocker)
-{
-    const rs_rank *slow = from, *fast = from;
-    do {
-        fast = blocker(fast);
-        fast = fast ? blocker(fast) : NULL;
-        if (!fast)
-            return NULL;
-        slow = blocker(slow);
-    } while (slow != fast);
-    return slow;
+    rsi_fold(out, rsi_member(match, 0)->world, "\n  ", describe_call, by_rank);
 }

@@ -1,90 +1,125 @@
 /* Would this program also finish on NCCL? The bus, like gloo, lets async calls overtake each other.
- * NCCL is modelled beside it as one in-order stream a rank, in which a call, or a batch, passes
- * only when it is at the head on every member. Calls left in a cycle at the end are a warning. */
-#include "internal.h"
+ * NCCL is modelled beside it as one in-order queue a rank, in which a call, or a batch, passes
+ * only when it is at the head on every member. Calls left in a cycle at the end are a warning:
+ * crossed calls on two groups do this, as does a send and receive pair outside a batch. */
+#include "nccl_order.h"
+
+#include <stdlib.h>
+
+#include "cycle.h"
+#include "describe.h"
+#include "world_hooks.h"
+#include "world_state.h"
+
+typedef struct rsi_nccl_queue {
+    rsi_call *head, *tail;
+    rsi_call *unreached; /* the first call after the head's batch */
+    int64_t length;
+    bool stuck, due; /* due: it may be able to advance */
+    struct rsi_nccl_queue *next_due;
+} call_queue;
+
+bool rsi_create_nccl_queues(rs_world *world)
+{
+    world->nccl_queues = calloc((size_t)world->size, sizeof(call_queue));
+    return world->nccl_queues != NULL;
+}
+
+void rsi_free_nccl_queues(rs_world *world)
+{
+    free(world->nccl_queues);
+}
+
+static call_queue *queue_of(const rs_rank *rank)
+{
+    return &rank->world->nccl_queues[rank->index];
+}
 
 static bool has_passed(const rsi_call *call)
 {
-    return call->meeting->reached == call->meeting->size;
+    return call->match->nccl_reached == call->match->size;
 }
 
-static void make_due(rs_rank *rank, rs_rank **due)
+static void make_due(call_queue *queue, call_queue **due)
 {
-    if (!rank->stream.due) {
-        rank->stream.due = true;
-        rank->stream.next_due = *due;
-        *due = rank;
+    if (!queue->due) {
+        queue->due = true;
+        queue->next_due = *due;
+        *due = queue;
     }
 }
 
-static void advance(rs_rank *rank, rs_rank **due)
+static void advance(call_queue *queue, call_queue **due)
 {
-    for (rsi_call *head = rank->stream.head; head; head = rank->stream.head) {
-        for (rsi_call *call = rank->stream.unreached; call && call->batch == head->batch;
-             call = rank->stream.unreached) {
-            rank->stream.unreached = call->next_in_stream;
-            rsi_meeting *meeting = call->meeting;
-            call->reached = true;
-            if (++meeting->reached == meeting->size)
-                for (int i = 0; i < meeting->size; i++)
-                    make_due(rsi_party(meeting, i), due);
+    for (rsi_call *head = queue->head; head; head = queue->head) {
+        for (rsi_call *call = queue->unreached; call && call->batch == head->batch;
+             call = queue->unreached) {
+            queue->unreached = call->nccl.next;
+            rsi_match *match = call->match;
+            call->nccl.reached = true;
+            if (++match->nccl_reached == match->size)
+                for (int i = 0; i < match->size; i++)
+                    make_due(queue_of(rsi_member(match, i)), due);
         }
         if (!has_passed(head))
             return;
-        rank->stream.head = head->next_in_stream;
-        rank->stream.length--;
-        rsi_release_meeting(head->meeting);
+        queue->head = head->nccl.next;
+        queue->length--;
+        rsi_release_match(head->match);
     }
 }
 
 /* A member whose own call is, or will be, queued behind another, for a call in this rank's head
  * batch. */
-static const rs_rank *stream_blocker(const rs_rank *rank)
+static const rs_rank *queue_blocker(const rs_rank *rank)
 {
-    for (const rsi_call *call = rank->stream.head; call && call->reached;
-         call = call->next_in_stream)
-        for (int i = 0; i < call->meeting->size; i++)
-            if (!call->meeting->calls[i].reached && rsi_party(call->meeting, i)->stream.unreached)
-                return rsi_party(call->meeting, i);
+    for (const rsi_call *call = queue_of(rank)->head; call && call->nccl.reached;
+         call = call->nccl.next)
+        for (int i = 0; i < call->match->size; i++)
+            if (!call->match->calls[i].nccl.reached &&
+                queue_of(rsi_member(call->match, i))->unreached)
+                return rsi_member(call->match, i);
     return NULL;
 }
 
-void rsi_stream_append(rsi_call *call)
+void rsi_nccl_enqueue(rsi_call *call)
 {
     enum { CHECK_EVERY = 256 };
-    rs_rank *rank = call->is.group->rank;
-    if (rank->stream.stuck)
+    rs_rank *rank = rs_group_owner(call->is.group);
+    call_queue *queue = queue_of(rank);
+    if (queue->stuck)
         return;
-    call->meeting->references++;
-    *(rank->stream.head ? &rank->stream.tail->next_in_stream : &rank->stream.head) = call;
-    rank->stream.tail = call;
-    rank->stream.unreached = rank->stream.unreached ? rank->stream.unreached : call;
-    rank->stream.length++;
+    call->match->references++;
+    *(queue->head ? &queue->tail->nccl.next : &queue->head) = call;
+    queue->tail = call;
+    queue->unreached = queue->unreached ? queue->unreached : call;
+    queue->length++;
 
-    rs_rank *due = NULL;
-    make_due(rank, &due);
+    call_queue *due = NULL;
+    make_due(queue, &due);
     while (due) {
-        rs_rank *next = due;
-        due = next->stream.next_due;
-        next->stream.due = false;
+        call_queue *next = due;
+        due = next->next_due;
+        next->due = false;
         advance(next, &due);
     }
 
-    /* A stream that will never move again need not remember more, so memory stays bounded. */
-    if (rank->stream.unreached && rank->stream.length % CHECK_EVERY == 0)
-        rank->stream.stuck = rsi_find_cycle(rank, stream_blocker) != NULL;
+    /* A queue that will never move again need not remember more, so memory stays bounded. */
+    if (queue->unreached && queue->length % CHECK_EVERY == 0)
+        queue->stuck = rsi_find_cycle(rank, queue_blocker) != NULL;
 }
 
 static bool describe_head(const rs_rank *rank, const void *arg, bool detailed, rsi_line *line)
 {
-    const rsi_call *head = rank->stream.head;
+    const call_queue *queue = queue_of(rank);
+    const rsi_call *head = queue->head;
     if (!head)
         return false;
     snprintf(line->text, sizeof line->text, "would stay in %s",
              rsi_placed_call_text(&head->is, detailed).text);
-    if (rank->stream.unreached)
+    if (queue->unreached)
         rsi_append(line->text, sizeof line->text, ", ahead of %s",
-                   rsi_placed_call_text(&rank->stream.unreached->is, detailed).text);
+                   rsi_placed_call_text(&queue->unreached->is, detailed).text);
     return true;
 }
 
@@ -92,7 +127,7 @@ void rsi_warn_of_order(rs_world *world)
 {
     bool stuck = false;
     for (int i = 0; i < world->size; i++)
-        stuck |= world->ranks[i].stream.head != NULL;
+        stuck |= world->nccl_queues[i].head != NULL;
     if (!stuck || world->status)
         return;
 
@@ -103,5 +138,5 @@ void rsi_warn_of_order(rs_world *world)
               report.out);
         rsi_fold(report.out, world, "\n  ", describe_head, NULL);
     }
-    world->order_warning = rsi_report_end(&report, world);
+    world->order_warning.text = rsi_report_end(&report, world);
 }

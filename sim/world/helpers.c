@@ -1,16 +1,47 @@
-/* rs_parallel_for: permits that no rank wants go to helper threads, which share a rank's loop. */
+/* rs_parallel_for: permits that no rank wants go to helper threads, which share a rank's loop.
+ * Callers cut their work into tasks by shape alone, so help changes no bits. */
+#include "helpers.h"
+
+#include <stdlib.h>
 #include <string.h>
+#include <sys/queue.h>
 
-#include "internal.h"
+#include "layer.h"
+#include "pool.h"
+#include "scheduler.h"
+#include "world_state.h"
 
-struct rsi_loop {
+typedef struct rsi_loop {
     void (*task)(void *arg, int64_t index, void *scratch);
     void *arg;
     int64_t count, scratch_bytes;
     atomic_int_fast64_t next;
     int helpers;
     LIST_ENTRY(rsi_loop) link;
+} rsi_loop;
+
+typedef struct {
+    rs_world *world;
+    pthread_t thread;
+    sem_t permit;
+    rsi_loop *loop; /* NULL when idle */
+} rsi_helper;
+
+/* Guarded by the world's lock. */
+struct rsi_helpers {
+    rsi_helper threads[RS_MAX_JOBS];
+    int count;
+    LIST_HEAD(, rsi_loop) loops;
+    pthread_cond_t left_loop;
 };
+
+rsi_helpers *rsi_helpers_new(void)
+{
+    rsi_helpers *helpers = calloc(1, sizeof *helpers);
+    if (helpers)
+        pthread_cond_init(&helpers->left_loop, NULL);
+    return helpers;
+}
 
 static void run_tasks(rs_world *world, rsi_loop *loop, bool yield_to_ranks)
 {
@@ -41,7 +72,7 @@ static void *helper_main(void *arg)
         helper->loop->helpers--;
         helper->loop = NULL;
         world->running--;
-        pthread_cond_broadcast(&world->helped);
+        pthread_cond_broadcast(&world->helpers->left_loop);
         rsi_unlock(world);
     }
     return NULL;
@@ -49,11 +80,12 @@ static void *helper_main(void *arg)
 
 static rsi_helper *idle_helper(rs_world *world)
 {
-    for (int i = 0; i < world->helper_count; i++)
-        if (!world->helpers[i].loop)
-            return &world->helpers[i];
+    rsi_helpers *helpers = world->helpers;
+    for (int i = 0; i < helpers->count; i++)
+        if (!helpers->threads[i].loop)
+            return &helpers->threads[i];
 
-    rsi_helper *helper = &world->helpers[world->helper_count];
+    rsi_helper *helper = &helpers->threads[helpers->count];
     helper->world = world;
     sem_init(&helper->permit, 0, 0);
     int error = pthread_create(&helper->thread, NULL, helper_main, helper);
@@ -63,14 +95,14 @@ static rsi_helper *idle_helper(rs_world *world)
                        rsi_format("cannot create a helper thread: %s", strerror(error)).text);
         return NULL;
     }
-    world->helper_count++;
+    helpers->count++;
     return helper;
 }
 
-sem_t *rsi_recruit_helper(rs_world *world)
+sem_t *rsi_assign_helper(rs_world *world)
 {
     rsi_loop *loop;
-    LIST_FOREACH (loop, &world->loops, link) {
+    LIST_FOREACH (loop, &world->helpers->loops, link) {
         if (world->status || loop->next + loop->helpers + 1 >= loop->count)
             continue;
         rsi_helper *helper = idle_helper(world);
@@ -83,13 +115,17 @@ sem_t *rsi_recruit_helper(rs_world *world)
     return NULL;
 }
 
-void rsi_dismiss_helpers(rs_world *world)
+void rsi_free_helpers(rsi_helpers *helpers)
 {
-    for (int i = 0; i < world->helper_count; i++) {
-        sem_post(&world->helpers[i].permit);
-        pthread_join(world->helpers[i].thread, NULL);
-        sem_destroy(&world->helpers[i].permit);
+    if (!helpers)
+        return;
+    for (int i = 0; i < helpers->count; i++) {
+        sem_post(&helpers->threads[i].permit);
+        pthread_join(helpers->threads[i].thread, NULL);
+        sem_destroy(&helpers->threads[i].permit);
     }
+    pthread_cond_destroy(&helpers->left_loop);
+    free(helpers);
 }
 
 rs_status rs_parallel_for(rs_rank *rank, int64_t count, int64_t scratch_bytes,
@@ -105,7 +141,7 @@ rs_status rs_parallel_for(rs_rank *rank, int64_t count, int64_t scratch_bytes,
     bool shared = count > 1 && world->jobs > 1;
     if (shared) {
         rsi_lock(world);
-        LIST_INSERT_HEAD(&world->loops, &loop, link);
+        LIST_INSERT_HEAD(&world->helpers->loops, &loop, link);
         rsi_unlock(world);
     }
     run_tasks(world, &loop, false);
@@ -113,7 +149,7 @@ rs_status rs_parallel_for(rs_rank *rank, int64_t count, int64_t scratch_bytes,
         rsi_lock(world);
         LIST_REMOVE(&loop, link);
         while (loop.helpers > 0)
-            pthread_cond_wait(&world->helped, &world->lock);
+            pthread_cond_wait(&world->helpers->left_loop, &world->lock);
         rsi_unlock(world);
     }
     return rs_rank_status(rank);

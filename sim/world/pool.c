@@ -1,10 +1,16 @@
 /* Memory for buffers and tensors. Fresh pages cost many times what reused ones do, so large blocks
  * are kept when freed. A limit turns "too large" into an error before the kernel kills us. */
+#include "pool.h"
+
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <sys/queue.h>
 #include <unistd.h>
 
-#include "internal.h"
+#include "arithmetic.h"
+#include "layer.h"
+#include "world_state.h"
 
 enum { ALIGNMENT = 64, KEPT_FROM = 64 << 10, HUGE_PAGE = 2 << 20, MOST_KEPT = 4096 };
 

@@ -1,10 +1,13 @@
-/* A rank's sticky error, and the little else that it keeps for its own thread. */
+/* A rank's sticky error, and the little else that it keeps for its own thread. Every call
+ * after the first error does nothing, so rank code needs no checks and unwinding no longjmp. */
 #include <stdarg.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <xxhash.h>
 
-#include "internal.h"
+#include "layer.h"
+#include "scheduler.h"
+#include "world_state.h"
 
 int rs_rank_index(const rs_rank *rank)
 {
@@ -87,19 +90,4 @@ void rsi_rank_set_state(rs_rank *rank, void *state, void (*release)(void *state)
 void *rsi_rank_state(const rs_rank *rank)
 {
     return rank->state;
-}
-
-void rs_label(rs_rank *rank, const char *label)
-{
-    if (!rank)
-        return;
-    label = label ? label : "";
-    rsi_copy_tail(rank->next.label, sizeof rank->next.label, label);
-    rank->next.label_hash = *label ? XXH3_64bits(label, strlen(label)) | 1 : 0;
-}
-
-void rs_call_site(rs_rank *rank, const char *site)
-{
-    if (rank)
-        rsi_copy_tail(rank->next.site, sizeof rank->next.site, site ? site : "");
 }

@@ -3,11 +3,16 @@
  * Calls match by sequence and never by arrival, so the state in which no rank can run is the same
  * under every schedule. Failures are judged only in that state, which is why a diagnosis needs no
  * timer and always reads the same. */
+#include "scheduler.h"
+
 #include <Random123/threefry.h>
 #include <errno.h>
+#include <stdio.h>
 #include <time.h>
 
-#include "internal.h"
+#include "helpers.h"
+#include "world_hooks.h"
+#include "world_state.h"
 
 static uint64_t shuffle_draw(rs_world *world)
 {
@@ -66,13 +71,13 @@ void rsi_stop_world(rs_world *world, rs_status status, const char *message)
     for (int i = 0; i < world->size; i++) {
         rs_rank *rank = &world->ranks[i];
         /* A transfer under way uses the rank's buffers; it readies the rank when it ends. */
-        if (rank->phase == RSI_BLOCKED && rank->awaited->meeting->state != RSI_TRANSFERRING)
+        if (rank->phase == RSI_BLOCKED && !rsi_in_transfer(rank))
             rsi_make_ready(rank);
     }
 }
 
 /* No rank runs and none is ready: the end, a pause, or a failure. */
-static void settle(rs_world *world)
+static void handle_idle(rs_world *world)
 {
     int parked = 0, behind = 0;
     for (int i = 0; i < world->size; i++) {
@@ -80,14 +85,14 @@ static void settle(rs_world *world)
         parked += rank->phase == RSI_PARKED;
         behind += rank->phase == RSI_BLOCKED && rank->finished_step < world->pause_step;
     }
-    if (parked == 0 || world->doomed)
+    if (parked == 0 || world->failing)
         rsi_diagnose(world);
-    else if (behind > 0)
+    else if (behind > 0) /* a pause is no barrier: it must neither cause a hang nor hide one */
         unpark(world, INT64_MAX);
     else
         set_phase(world, RSI_WORLD_PAUSED);
 
-    if (world->gone == world->size) {
+    if (world->detached == world->size) {
         rsi_warn_of_order(world);
         set_phase(world, RSI_WORLD_DONE);
     }
@@ -103,9 +108,9 @@ void rsi_unlock(rs_world *world)
     sem_t *permits[RS_MAX_JOBS];
     int count = 0;
     if (world->phase == RSI_WORLD_RUNNING && world->running == 0 && world->ready_count == 0)
-        settle(world);
+        handle_idle(world);
     while (world->phase == RSI_WORLD_RUNNING && world->running < world->jobs) {
-        sem_t *permit = world->ready_count ? &take_ready(world)->permit : rsi_recruit_helper(world);
+        sem_t *permit = world->ready_count ? &take_ready(world)->permit : rsi_assign_helper(world);
         if (!permit)
             break;
         permits[count++] = permit;

@@ -3,7 +3,12 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "internal.h"
+#include "arithmetic.h"
+#include "helpers.h"
+#include "scheduler.h"
+#include "text.h"
+#include "world_hooks.h"
+#include "world_state.h"
 
 enum { STACK_BYTES = 1 << 20 };
 
@@ -39,14 +44,9 @@ static bool add_ranks(rs_world *world, int size)
         rank->index = i;
         rank->finished_step = -1;
         sem_init(&rank->permit, 0, 0);
-        TAILQ_INIT(&rank->open_calls);
-        TAILQ_INIT(&rank->unclaimed);
-        TAILQ_INIT(&rank->works);
-        TAILQ_INIT(&rank->spent_works);
         rsi_make_ready(rank);
     }
-    world->everyone = rsi_comm_new(world, "world", world->ready, size);
-    return world->everyone != NULL;
+    return true;
 }
 
 rs_world *rs_world_new(int size)
@@ -56,7 +56,6 @@ rs_world *rs_world_new(int size)
         return NULL;
     pthread_mutex_init(&world->lock, NULL);
     pthread_cond_init(&world->changed, NULL);
-    pthread_cond_init(&world->helped, NULL);
     world->jobs = (int)rsi_min(usable_cores(), RS_MAX_JOBS);
     world->stack_bytes = STACK_BYTES;
     world->order = RS_ORDER_RING;
@@ -69,7 +68,9 @@ rs_world *rs_world_new(int size)
         return world;
     }
     world->pool = world->own_pool = rsi_pool_new(0);
-    if (!world->pool || !add_ranks(world, size)) {
+    world->helpers = rsi_helpers_new();
+    bool has_ranks = world->pool && world->helpers && add_ranks(world, size);
+    if (!has_ranks || !rsi_create_bus(world) || !rsi_create_nccl_queues(world)) {
         rs_world_free(world);
         return NULL;
     }
@@ -89,12 +90,7 @@ static void free_rank(rs_rank *rank)
 {
     if (rank->release_state)
         rank->release_state(rank->state);
-    for (rs_work *work = TAILQ_FIRST(&rank->spent_works), *next; work; work = next) {
-        next = TAILQ_NEXT(work, link);
-        free(work);
-    }
-    rsi_free_meshes(rank);
-    free(rank->tracer.events);
+    rsi_free_trace(rank);
     sem_destroy(&rank->permit);
 }
 
@@ -104,25 +100,18 @@ void rs_world_free(rs_world *world)
         return;
     rs_world_interrupt(world);
     join_ranks(world);
-    rsi_dismiss_helpers(world);
+    rsi_free_helpers(world->helpers);
 
     for (int i = 0; i < world->size; i++)
         free_rank(&world->ranks[i]);
-    for (rsi_meeting *meeting = LIST_FIRST(&world->meetings), *next; meeting; meeting = next) {
-        next = LIST_NEXT(meeting, world_link);
-        rsi_free_meeting(meeting);
-    }
-    for (rsi_comm *comm = SLIST_FIRST(&world->comms), *next; comm; comm = next) {
-        next = SLIST_NEXT(comm, world_link);
-        free(comm);
-    }
+    rsi_free_nccl_queues(world);
+    rsi_free_bus(world);
     rsi_pool_free(world->own_pool);
-    pthread_cond_destroy(&world->helped);
     pthread_cond_destroy(&world->changed);
     pthread_mutex_destroy(&world->lock);
     free(world->report);
-    free(world->order_warning);
-    free(world->site_warning);
+    free(world->order_warning.text);
+    free(world->site_warning.text);
     free(world->ready);
     free(world->ranks);
     free(world);
@@ -212,15 +201,15 @@ rs_rank *rs_world_attach(rs_world *world, int index)
 
 void rs_rank_detach(rs_rank *rank)
 {
-    if (!rank || rank->phase == RSI_GONE)
+    if (!rank || rank->phase == RSI_DETACHED)
         return;
     rs_world *world = rank->world;
     rsi_abandon_works(rank);
     rsi_close_spans(rank);
     rsi_lock(world);
-    world->doomed |= rank->status != RS_OK;
-    rank->phase = RSI_GONE;
-    world->gone++;
+    world->failing |= rank->status != RS_OK;
+    rank->phase = RSI_DETACHED;
+    world->detached++;
     world->running--;
     rsi_unlock(world);
 }
@@ -262,8 +251,8 @@ rs_status rsi_world_start(rs_world *world, void (*body)(rs_rank *rank, void *arg
     /* No permit has been given yet, so the ready list is still in rank order. */
     rsi_lock(world);
     for (int i = created; i < world->size; i++)
-        world->ranks[i].phase = RSI_GONE;
-    world->gone = world->size - created;
+        world->ranks[i].phase = RSI_DETACHED;
+    world->detached = world->size - created;
     world->ready_count = created;
     rsi_stop_world(world, RS_ERR_SYSTEM,
                    rsi_format("cannot create the thread of rank %d of %d: %s", created, world->size,
@@ -309,11 +298,11 @@ const char *rs_world_warning(const rs_world *world, int index)
 {
     if (!world)
         return NULL;
-    index += !world->order_warning;
-    return index == 0 ? world->order_warning : index == 1 ? world->site_warning : NULL;
+    index += !world->order_warning.text;
+    return index == 0 ? world->order_warning.text : index == 1 ? world->site_warning.text : NULL;
 }
 
 const char *rsi_world_warning_class(const rs_world *world, int index)
 {
-    return index == 0 && world->order_warning ? "order" : "call-site";
+    return index == 0 && world->order_warning.text ? "order" : "call-site";
 }

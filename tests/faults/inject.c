@@ -3,12 +3,16 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <jansson.h>
+#include <pthread.h>
 #include <search.h>
 #include <sqlite3.h>
+#include <stdatomic.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 
-#include "internal.h"
+#include "call.h"
+#include "layer.h"
 
 static fault plan = {FAULT_KINDS};
 static atomic_int_fast64_t calls;
@@ -115,7 +119,7 @@ WRAP(rs_status, rsi_issue, rsi_call *call, rs_work **work)
     if (!fails(COLLECTIVE))
         return __real_rsi_issue(call, work);
     rsi_free_call_buffers(call);
-    return rsi_fail(call->is.group->rank, RS_ERR_SYSTEM, "the collective failed");
+    return rsi_fail(rs_group_owner(call->is.group), RS_ERR_SYSTEM, "the collective failed");
 }
 
 // NOLINTEND(bugprone-reserved-identifier,bugprone-macro-parentheses)

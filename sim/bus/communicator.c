@@ -1,9 +1,16 @@
 /* Groups from rank lists and from splits. */
+#include "communicator.h"
+
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <xxhash.h>
 
-#include "internal.h"
+#include "bus_state.h"
+#include "layer.h"
+#include "match.h"
+#include "scheduler.h"
+#include "world_state.h"
 
 rsi_comm *rsi_comm_new(rs_world *world, const char *name, const int *ranks, int count)
 {
@@ -12,21 +19,21 @@ rsi_comm *rsi_comm_new(rs_world *world, const char *name, const int *ranks, int 
         return NULL;
     snprintf(comm->name, sizeof comm->name, "%s", name);
     comm->size = count;
-    TAILQ_INIT(&comm->gathering);
+    TAILQ_INIT(&comm->pending);
     for (int i = 0; i < count; i++) {
         rs_group *member = &comm->members[i];
         member->comm = comm;
-        member->rank = &world->ranks[ranks[i]];
+        member->rank = &world->ranks[ranks ? ranks[i] : i];
         member->index = i;
         TAILQ_INIT(&member->inbox);
     }
-    SLIST_INSERT_HEAD(&world->comms, comm, world_link);
+    SLIST_INSERT_HEAD(&world->bus->comms, comm, world_link);
     return comm;
 }
 
 rs_group *rs_world_group(rs_rank *rank)
 {
-    return rank ? &rank->world->everyone->members[rank->index] : NULL;
+    return rank ? &rank->world->bus->world_comm->members[rank->index] : NULL;
 }
 
 static rs_status check_name(rs_rank *rank, const char *name)
@@ -67,7 +74,7 @@ rs_group *rs_group_new(rs_rank *rank, const char *name, const int *ranks, int co
     if (self < 0)
         return NULL;
     rs_world *world = rank->world;
-    rs_rank *first = &world->ranks[ranks[0]];
+    rsi_endpoint *first = &world->bus->endpoints[ranks[0]];
     uint64_t hash = XXH3_64bits(ranks, (size_t)count * sizeof *ranks);
 
     /* A member's k-th group of this name and list is every other member's k-th. */
@@ -133,16 +140,16 @@ static void form_groups(rs_rank *rank, split_request **sorted, int *ranks, int s
     }
 }
 
-void rsi_split_transfer(rs_rank *rank, rsi_meeting *meeting)
+void rsi_split_transfer(rs_rank *rank, rsi_match *match)
 {
-    size_t size = (size_t)meeting->size;
+    size_t size = (size_t)match->size;
     split_request **sorted = rsi_calloc(rank, size, sizeof(split_request *));
     int *ranks = rsi_calloc(rank, size, sizeof *ranks);
     if (sorted && ranks) {
         for (size_t i = 0; i < size; i++)
-            sorted[i] = (split_request *)meeting->calls[i].target;
+            sorted[i] = (split_request *)match->calls[i].target;
         qsort(sorted, size, sizeof(split_request *), by_color_then_key);
-        form_groups(rank, sorted, ranks, meeting->size);
+        form_groups(rank, sorted, ranks, match->size);
     }
     free(ranks);
     free(sorted);
@@ -152,7 +159,7 @@ rs_group *rs_group_split(rs_group *parent, const char *name, int color, int key)
 {
     if (!parent || check_name(parent->rank, name))
         return NULL;
-    if (parent->rank->batch_depth > 0) {
+    if (rsi_in_batch(parent->rank)) {
         rsi_fail(parent->rank, RS_ERR_INVALID, "split: a group cannot be split inside a batch");
         return NULL;
     }
@@ -185,9 +192,11 @@ rs_rank *rs_group_owner(const rs_group *group)
 
 const char *rsi_world_group_of_size(const rs_world *world, int size)
 {
+    if (!world->bus)
+        return NULL;
     const rsi_comm *comm, *found = NULL;
     /* The first by name, since the list's order is the schedule's. */
-    SLIST_FOREACH (comm, &world->comms, world_link)
+    SLIST_FOREACH (comm, &world->bus->comms, world_link)
         if (comm->size == size && (!found || strcmp(comm->name, found->name) < 0))
             found = comm;
     return found ? found->name : NULL;

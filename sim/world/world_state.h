@@ -1,0 +1,54 @@
+/* A world's settings, schedule and outcome. Its lock also guards the bus and the diagnoses. */
+#ifndef RSI_WORLD_STATE_H
+#define RSI_WORLD_STATE_H
+
+#include <stdatomic.h>
+
+#include "driver.h"
+#include "rank_state.h"
+
+typedef struct {
+    char *text;  /* NULL if there is none */
+    int64_t key; /* of several, the one with the lowest key is kept */
+} rsi_warning;
+
+struct rs_world {
+    /* Fixed once a rank has started. */
+    int size, jobs;
+    rs_order order;
+    rs_rounding rounding;
+    bool shuffled;
+    uint64_t shuffle_seed;
+    int64_t events_per_rank; /* 0 unless tracing */
+    size_t stack_bytes;
+    void (*body)(rs_rank *rank, void *arg);
+    void *body_arg;
+    rs_rank *ranks;
+    rsi_pool *pool, *own_pool;
+
+    /* Opaque parts. They are NULL in a world whose size was refused. */
+    struct rsi_helpers *helpers;
+    struct rsi_bus *bus;
+    struct rsi_nccl_queue *nccl_queues;
+
+    /* The schedule. */
+    pthread_mutex_t lock;
+    pthread_cond_t changed; /* the phase */
+    rsi_world_phase phase;
+    bool started;
+    int running, detached;
+    int *ready, ready_first; /* a ring of rank indices */
+    atomic_int ready_count;
+    int64_t pause_step;
+    uint64_t shuffle_draws;
+
+    /* The outcome. */
+    bool failing; /* a rank has failed, or the calls of a match disagree */
+    _Atomic rs_status status;
+    int64_t failed_step;
+    char brief[RSI_ERROR_SIZE]; /* the error, unless `report` has a longer one */
+    char *report;
+    rsi_warning order_warning, site_warning;
+};
+
+#endif
