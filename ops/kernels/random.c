@@ -7,6 +7,7 @@
 #include <string.h>
 #include <xxhash.h>
 
+#include "float_bits.h"
 #include "vectorize.h"
 
 enum { WORDS = 4, ROUNDS = 12, MOST_COUNTERS = RSI_RANDOM_BLOCK / WORDS + 1 };
@@ -60,13 +61,6 @@ void rsi_random_bits(const rsi_random_key *key, int64_t first, int64_t count, ui
     interleave(out, &drawn, first, count);
 }
 
-RSI_INLINE uint32_t bits_of(float value)
-{
-    uint32_t bits;
-    memcpy(&bits, &value, sizeof bits);
-    return bits;
-}
-
 RSI_INLINE float unit(uint32_t bits)
 {
     return (float)(int32_t)(bits >> 8) * 0x1p-24F;
@@ -75,7 +69,7 @@ RSI_INLINE float unit(uint32_t bits)
 RSI_VECTORIZED static void to_uniform(uint32_t *words, int count, float low, float width)
 {
     for (int i = 0; i < count; i++)
-        words[i] = bits_of(low + width * unit(words[i]));
+        words[i] = rsi_bits_of(low + width * unit(words[i]));
 }
 
 void rsi_random_uniform(const rsi_random_key *key, int64_t first, int64_t count, float low,
@@ -91,10 +85,9 @@ void rsi_random_uniform(const rsi_random_key *key, int64_t first, int64_t count,
 /* ln(u) for 0 < u <= 1: u is m * 2^e with m near 1, and ln(m) is 2 atanh((m - 1) / (m + 1)). */
 RSI_INLINE float logarithm(float u)
 {
-    int32_t exponent = (int32_t)(bits_of(u) - bits_of((float)M_SQRT1_2)) >> 23;
-    uint32_t mantissa_bits = bits_of(u) - ((uint32_t)exponent << 23);
-    float m;
-    memcpy(&m, &mantissa_bits, sizeof m);
+    int32_t exponent = (int32_t)(rsi_bits_of(u) - rsi_bits_of((float)M_SQRT1_2)) >> 23;
+    uint32_t mantissa_bits = rsi_bits_of(u) - ((uint32_t)exponent << 23);
+    float m = rsi_float_of(mantissa_bits);
     float s = (m - 1) / (m + 1), z = s * s;
     return (float)exponent * (float)M_LN2 +
            s * (2 + z * (2.0F / 3 + z * (2.0F / 5 + z * (2.0F / 7))));
@@ -117,8 +110,8 @@ RSI_VECTORIZED static void to_normal(uint32_t *restrict first, uint32_t *restric
         float sine = angle * (1 - z * (1.0F / 6 - z * (1.0F / 120 - z * (1.0F / 5040))));
         float cosine = 1 - z * (0.5F - z * (1.0F / 24 - z * (1.0F / 720 - z * (1.0F / 40320))));
         radius = turn & 2 ? -radius : radius;
-        first[i] = bits_of(mean + radius * (turn & 1 ? sine : cosine));
-        second[i] = bits_of(mean + radius * (turn & 1 ? cosine : sine));
+        first[i] = rsi_bits_of(mean + radius * (turn & 1 ? sine : cosine));
+        second[i] = rsi_bits_of(mean + radius * (turn & 1 ? cosine : sine));
     }
 }
 

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "arithmetic.h"
+#include "float_bits.h"
 #include "vectorize.h"
 
 static const struct {
@@ -50,20 +51,6 @@ rs_dtype rs_dtype_wide(rs_dtype dtype)
     return dtype == RS_F64 ? RS_F64 : RS_F32;
 }
 
-RSI_INLINE uint32_t bits_of(float value)
-{
-    uint32_t bits;
-    memcpy(&bits, &value, sizeof bits);
-    return bits;
-}
-
-RSI_INLINE float float_of(uint32_t bits)
-{
-    float value;
-    memcpy(&value, &bits, sizeof value);
-    return value;
-}
-
 enum { F32_INFINITY = 0x7F800000, F32_NAN = 0x7FC00000, F32_MAGNITUDE = 0x7FFFFFFF };
 
 /* A float with fewer exponent bits than f32. The codes are magnitudes, without the sign. */
@@ -79,12 +66,12 @@ static const small_float E5M2 = {8, 2, 15, 0x7B, 0x7C, 0x7F};
 RSI_INLINE uint32_t encode(float value, small_float f)
 {
     int shift = 23 - f.mantissa;
-    uint32_t sign = bits_of(value) >> 31 << (f.width - 1);
-    int32_t magnitude = (int32_t)(bits_of(value) & F32_MAGNITUDE);
+    uint32_t sign = rsi_bits_of(value) >> 31 << (f.width - 1);
+    int32_t magnitude = (int32_t)(rsi_bits_of(value) & F32_MAGNITUDE);
 
     /* Adding a number whose last place is the subnormal step makes the hardware round for us. */
     uint32_t anchor = (uint32_t)(128 - f.bias + shift) << 23;
-    int32_t subnormal = (int32_t)(bits_of(fabsf(value) + float_of(anchor)) - anchor);
+    int32_t subnormal = (int32_t)(rsi_bits_of(fabsf(value) + rsi_float_of(anchor)) - anchor);
 
     int32_t rebased = magnitude - ((127 - f.bias) << 23);
     int32_t normal = (rebased + (1 << (shift - 1)) - 1 + ((rebased >> shift) & 1)) >> shift;
@@ -98,18 +85,18 @@ RSI_INLINE float decode(uint32_t code, small_float f)
 {
     uint32_t sign = code >> (f.width - 1) << 31;
     int32_t magnitude = (int32_t)(code & ((1U << (f.width - 1)) - 1));
-    float subnormal_step = float_of((uint32_t)(128 - f.bias - f.mantissa) << 23);
+    float subnormal_step = rsi_float_of((uint32_t)(128 - f.bias - f.mantissa) << 23);
 
-    uint32_t subnormal = bits_of((float)magnitude * subnormal_step);
+    uint32_t subnormal = rsi_bits_of((float)magnitude * subnormal_step);
     uint32_t normal = (uint32_t)(magnitude << (23 - f.mantissa)) + ((127U - f.bias) << 23);
     uint32_t special = magnitude == f.overflow ? F32_INFINITY : F32_NAN;
     uint32_t finite = magnitude < 1 << f.mantissa ? subnormal : normal;
-    return float_of(sign | (magnitude > f.largest ? special : finite));
+    return rsi_float_of(sign | (magnitude > f.largest ? special : finite));
 }
 
 RSI_INLINE uint16_t encode_bf16(float value)
 {
-    uint32_t bits = bits_of(value);
+    uint32_t bits = rsi_bits_of(value);
     uint32_t rounded = bits + 0x7FFF + ((bits >> 16) & 1);
     return (uint16_t)(((int32_t)(bits & F32_MAGNITUDE) > F32_INFINITY ? F32_NAN : rounded) >> 16);
 }
@@ -124,7 +111,7 @@ RSI_VECTORIZED static void to_f32(float *restrict out, const void *restrict in, 
 {
     switch (from) {
     case RS_F64: EACH(out[i] = (float)((const double *)in)[i]);
-    case RS_BF16: EACH(out[i] = float_of((uint32_t)((const uint16_t *)in)[i] << 16));
+    case RS_BF16: EACH(out[i] = rsi_float_of((uint32_t)((const uint16_t *)in)[i] << 16));
     case RS_F16: EACH(out[i] = decode(((const uint16_t *)in)[i], F16));
     case RS_E4M3: EACH(out[i] = decode(((const uint8_t *)in)[i], E4M3));
     default: EACH(out[i] = decode(((const uint8_t *)in)[i], E5M2));
@@ -171,7 +158,7 @@ static float round_to_odd(double value)
     float near = (float)value;
     if ((double)near == value || isnan(value))
         return near;
-    return float_of((bits_of(near) - (fabs((double)near) > fabs(value))) | 1);
+    return rsi_float_of((rsi_bits_of(near) - (fabs((double)near) > fabs(value))) | 1);
 }
 
 static int64_t saturate(double value, rs_dtype to)
