@@ -1,7 +1,14 @@
+sim_tests = include_directories('.')
+test_headers += sim_tests
+
 suites += {
   'sim': files(
-    'casts.c', 'collectives.c', 'diagnoses.c', 'driver.c', 'groups.c', 'measurements.c',
-    'orders.c', 'trial.c', 'worlds.c',
+    'trial.c',
+    'base/casts.c',
+    'world/driver.c', 'world/worlds.c',
+    'bus/collectives.c', 'bus/groups.c', 'bus/orders.c', 'bus/traffic.c',
+    'diagnose/diagnosis_support.c', 'diagnose/hangs.c', 'diagnose/mismatches.c',
+    'diagnose/nccl_order.c', 'diagnose/rank_errors.c', 'diagnose/trace.c', 'diagnose/waits.c',
   ),
 }
 
@@ -10,8 +17,8 @@ test(
   'schedules',
   executable(
     'test-schedules',
-    files('schedules.c', 'trial.c'),
-    include_directories: sim_driver,
+    files('world/schedules.c', 'trial.c'),
+    include_directories: [sim_driver, sim_tests],
     link_with: sim,
     dependencies: [threads, math, xxhash],
   ),

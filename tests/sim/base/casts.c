@@ -34,7 +34,7 @@ static uint64_t digest(const void *codes, const float *values, int64_t width, in
 Test(casts, match_pytorch_on_every_narrow_input_and_on_f32_ties)
 {
     static float in[MOST_INPUTS], out[MOST_INPUTS], widened[MOST_INPUTS];
-    const char *expected = read_file(SOURCE_ROOT "/tests/sim/casts.txt", NULL);
+    const char *expected = read_file(SOURCE_ROOT "/tests/sim/base/casts.txt", NULL);
     for (rs_dtype from = RS_F32; from <= RS_E5M2; from++) {
         int64_t count = fill_inputs(in, from);
         for (rs_dtype to = RS_F32; to <= RS_E5M2; to++) {
