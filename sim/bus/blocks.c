@@ -1,15 +1,5 @@
 #include "blocks.h"
 
-int64_t rsi_block_start(const rsi_call *call, const int64_t *offsets, int index)
-{
-    return offsets ? offsets[index] : call->is.count * index;
-}
-
-int64_t rsi_block_size(const rsi_call *call, const int64_t *offsets, int index)
-{
-    return offsets ? offsets[index + 1] - offsets[index] : call->is.count;
-}
-
 bool rsi_buffers_overlap(const rsi_call *call)
 {
     int64_t distance = (int64_t)((uintptr_t)call->out - (uintptr_t)call->in);
