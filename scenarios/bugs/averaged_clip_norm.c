@@ -1,7 +1,10 @@
 /* Seen in DeepSpeed. Each rank owns a different expert, so the norm of all gradients is the root of
  * the sum of the ranks' squares. Clipping takes the mean of their norms instead, which is smaller,
  * and lets too large a step through. */
-#include "twins.h"
+#include <math.h>
+
+#include "bug_options.h"
+#include "small_model.h"
 
 static const double MAX_NORM = 0.01;
 
@@ -49,5 +52,5 @@ static void parallel(rs_rank *r)
 
 RS_SCENARIO(bug_averaged_clip_norm, s, "Clipping averages the norms of different parameters")
 {
-    declare_training(s, single, parallel);
+    declare_training_bug(s, single, parallel);
 }

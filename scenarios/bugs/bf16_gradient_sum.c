@@ -1,7 +1,9 @@
 /* Seen in PyTorch's FSDP. Gradients are reduced in the parameters' bf16, which has 8 significant
  * bits. Once a running sum is a few hundred times its terms, adding another hardly moves it. The
  * code is right, and good enough on 96 ranks; on 384 it is not. */
-#include "twins.h"
+#include "bug_options.h"
+#include "recording.h"
+#include "small_model.h"
 
 /* Early in training the ranks' gradients point the same way, as they do for these data. */
 static void train(rs_rank *r, rs_group *dp)
@@ -35,6 +37,6 @@ static void parallel(rs_rank *r)
 
 RS_SCENARIO(bug_bf16_gradient_sum, s, "Gradients of 384 ranks are summed in bf16")
 {
-    declare_twins(s, single, parallel);
+    declare_bug(s, single, parallel);
     rs_defaults(s, "ranks=384 dtype=bf16");
 }

@@ -1,7 +1,8 @@
 /* Seen in Megatron-LM. A bucket is reduced as soon as its gradients are ready, and ranks whose data
  * take them through the branches in another order are ready in another order. The buckets are of
  * one size, so NCCL would add one layer's gradient to the other's and say nothing. */
-#include "twins.h"
+#include "bug_options.h"
+#include "small_model.h"
 
 enum { BRANCHES = 2 };
 
@@ -39,5 +40,5 @@ static void train(rs_rank *r)
 
 RS_SCENARIO(bug_bucket_order, s, "Ranks reduce equal-sized buckets in different orders")
 {
-    declare_training(s, train, train);
+    declare_training_bug(s, train, train);
 }

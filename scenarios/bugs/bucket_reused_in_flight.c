@@ -1,7 +1,8 @@
 /* Seen in DeepSpeed. Gradients are copied into two buffers in turn, so that one fills while the
  * other is reduced. The third bucket goes into the first buffer without waiting for its reduction,
  * which on a cluster has usually, but not always, ended. */
-#include "twins.h"
+#include "bug_options.h"
+#include "small_model.h"
 
 enum { BUFFERS = 2 };
 
@@ -48,5 +49,5 @@ static void parallel(rs_rank *r)
 
 RS_SCENARIO(bug_bucket_reused_in_flight, s, "A bucket is refilled while its reduction is in flight")
 {
-    declare_training(s, plain_sgd, parallel);
+    declare_training_bug(s, plain_sgd, parallel);
 }

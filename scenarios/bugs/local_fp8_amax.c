@@ -1,7 +1,9 @@
 /* Seen in Megatron-LM. A tensor has one FP8 scale, which comes from its largest magnitude on any
  * rank. The maxima are reduced over the data-parallel group only, so the tensor-parallel ranks
  * quantise their parts of one tensor with different scales. */
-#include "twins.h"
+#include "bug_options.h"
+#include "option_checks.h"
+#include "small_model.h"
 
 enum { TP = 2 };
 
@@ -42,12 +44,12 @@ static void prepare(rs_scenario *s, rs_rank *r)
     require_multiple(r, "ranks", "the tensor-parallel size", TP);
     if (rs_default_dtype(r) == RS_F64)
         rs_fail(r, "--dtype f64 cannot be combined with FP8");
-    prepare_twins(s, r);
+    prepare_bug(s, r);
 }
 
 RS_SCENARIO(bug_local_fp8_amax, s, "FP8 maxima are reduced over data but not tensor parallelism")
 {
-    declare_twins(s, single, parallel);
+    declare_bug(s, single, parallel);
     rs_low_precision(s, "FP8", RS_E4M3);
     rs_prepare(s, prepare);
 }

@@ -1,11 +1,12 @@
 /* Seen in Megatron-LM. Each rank holds part of the sequence, and multiplies its share of the loss
  * by the group's size to cancel an average of the gradients. But the gradients are summed, so the
  * factor stays. Adam divides it out again, and the loss curve looks right. */
-#include "twins.h"
+#include "bug_options.h"
+#include "small_model.h"
 
 static void single(rs_rank *r)
 {
-    train_alone(r, rs_adam(new_model(r), rs_real(r, "lr")));
+    train_on_one_rank(r, rs_adam(new_model(r), rs_real(r, "lr")));
 }
 
 static void parallel(rs_rank *r)
@@ -26,12 +27,12 @@ static void parallel(rs_rank *r)
 
 static void prepare(rs_scenario *s, rs_rank *r)
 {
-    compare_twins(s, r, true);
+    compare_bug(s, r, true);
 }
 
 RS_SCENARIO(bug_loss_scaled_twice, s, "The loss is multiplied by a group's size, and never divided")
 {
-    declare_training(s, single, parallel);
+    declare_training_bug(s, single, parallel);
     rs_defaults(s, "lr=0.001");
     rs_prepare(s, prepare);
 }

@@ -1,7 +1,8 @@
 /* Seen in Transformers. Each rank divides its loss by its own count of tokens, and DDP averages the
  * ranks. Where padding makes the counts differ, tokens get unequal weights. The error is smaller
  * than bf16's rounding, so no tolerance could find it there. */
-#include "twins.h"
+#include "bug_options.h"
+#include "small_model.h"
 
 enum { PADDED_ROWS = 2 };
 
@@ -42,7 +43,7 @@ static void parallel(rs_rank *r)
 RS_SCENARIO(bug_mean_of_means, s,
             "Each rank averages over its own tokens, though the counts differ")
 {
-    declare_training(s, single, parallel);
+    declare_training_bug(s, single, parallel);
     rs_defaults(s, "ranks=4 rows=64 dtype=bf16");
     rs_limits(s, "rows=3..4096");
 }

@@ -6,7 +6,7 @@ bug_names = [
 ]
 
 bug_ids = []
-bug_sources = []
+bug_sources = files('bug_options.c', 'small_model.c')
 foreach name : bug_names
   bug_ids += 'bug_' + name
   bug_sources += files(name + '.c')

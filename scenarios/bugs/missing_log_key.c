@@ -1,6 +1,7 @@
 /* Seen in MMDetection. For the log, each rank all-reduces every entry of its dictionary of losses.
  * A rank whose images hold no object has no box loss, so it makes one call fewer than the rest. */
-#include "twins.h"
+#include "bug_options.h"
+#include "small_model.h"
 
 /* The last --rows rows of the batch hold no object. */
 static rs_tensor *box_loss(rs_group *dp)
@@ -35,5 +36,5 @@ static void log_losses(rs_rank *r)
 
 RS_SCENARIO(bug_missing_log_key, s, "One all-reduce for each logged key, and one rank lacks a key")
 {
-    declare_twins(s, log_losses, log_losses);
+    declare_bug(s, log_losses, log_losses);
 }

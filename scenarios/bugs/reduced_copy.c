@@ -1,6 +1,9 @@
 /* Seen in Megatron-LM. A row-parallel layer calls all_reduce(y.contiguous()) and returns y. When y
  * is not contiguous, the sum lands in a temporary copy and each rank goes on with its own term. */
-#include "twins.h"
+#include <math.h>
+
+#include "bug_options.h"
+#include "small_model.h"
 
 static rs_tensor *row_forward(rs_module *self, rs_tensor *x)
 {
@@ -36,6 +39,6 @@ static void train(rs_rank *r)
 
 RS_SCENARIO(bug_reduced_copy, s, "A temporary copy is all-reduced and the original is used")
 {
-    declare_training(s, train, train);
-    rs_prepare(s, prepare_cut_weights);
+    declare_training_bug(s, train, train);
+    rs_prepare(s, prepare_sharded_weights);
 }

@@ -1,7 +1,9 @@
 /* Seen in Megatron-LM. A sharded optimizer gathers the updated weights, a bucket at a time, while
  * the next forward runs. Each layer waits for the oldest gather, on the belief that layers run in
  * the order of their buckets. One does not, and uses weights that have not arrived. */
-#include "twins.h"
+#include "bug_options.h"
+#include "recording.h"
+#include "small_model.h"
 
 static const int BUCKET_OF_LAYER[LAYERS] = {0, 2, 1};
 
@@ -17,7 +19,7 @@ static void parallel(rs_rank *r)
         rs_work *gathers[LAYERS] = {NULL};
         for (int b = 0; b < LAYERS && rs_step(r) > 1; b++) {
             rs_label(r, rs_name_of(buckets[b]));
-            gathers[b] = rs_all_gather_async(buckets[b], own_part(buckets[b], dp), dp);
+            gathers[b] = rs_all_gather_async(buckets[b], own_shard(buckets[b], dp), dp);
         }
         rs_tensor *x = own_rows(dp, "x");
         for (int i = 0; i < LAYERS; i++) {
@@ -28,11 +30,11 @@ static void parallel(rs_rank *r)
         rs_backward(loss);
 
         for (int b = 0; b < LAYERS; b++) {
-            rs_tensor *weight = buckets[b], *grad = own_part(rs_grad(weight), dp);
+            rs_tensor *weight = buckets[b], *grad = own_shard(rs_grad(weight), dp);
             rs_reduce_scatter(grad, rs_grad(weight), dp, RS_AVG);
             record_grad(weight, grad);
             rs_record(r, rs_name_of(weight),
-                      rs_add_(own_part(weight, dp), grad, -rs_real(r, "lr")));
+                      rs_add_(own_shard(weight, dp), grad, -rs_real(r, "lr")));
             rs_clear_grad(weight);
         }
         rs_record(r, "loss", rs_as_partial(loss, dp, RS_AVG));
@@ -41,7 +43,7 @@ static void parallel(rs_rank *r)
 
 RS_SCENARIO(bug_stale_gathered_weight, s, "A layer uses weights whose gather it has not waited for")
 {
-    declare_training(s, plain_sgd, parallel);
+    declare_training_bug(s, plain_sgd, parallel);
     rs_defaults(s, "steps=2");
-    rs_prepare(s, prepare_cut_weights);
+    rs_prepare(s, prepare_sharded_weights);
 }

@@ -1,6 +1,8 @@
 /* Seen in FunASR. With gradient accumulation, DDP should skip its all-reduce on every micro-batch
  * but the last. The test is off by one, so the first is averaged and the last stays local. */
-#include "twins.h"
+#include "bug_options.h"
+#include "option_checks.h"
+#include "small_model.h"
 
 enum { MICRO_BATCHES = 2 };
 
@@ -29,11 +31,11 @@ static void parallel(rs_rank *r)
 static void prepare(rs_scenario *s, rs_rank *r)
 {
     require_multiple(r, "rows", "the micro-batches", MICRO_BATCHES);
-    prepare_twins(s, r);
+    prepare_bug(s, r);
 }
 
 RS_SCENARIO(bug_sync_wrong_micro_batch, s, "Accumulation syncs the first micro-batch, not the last")
 {
-    declare_training(s, plain_sgd, parallel);
+    declare_training_bug(s, plain_sgd, parallel);
     rs_prepare(s, prepare);
 }

@@ -2,7 +2,10 @@
  * add their gradients. By then each stage's gradient buffer has been reduce-scattered in place, so
  * only a rank's own shard of it is reduced. The copies lie at different offsets in the two buffers:
  * what one rank has reduced its partner has not, and the sum mixes the two. */
-#include "twins.h"
+#include "bug_options.h"
+#include "option_checks.h"
+#include "recording.h"
+#include "small_model.h"
 
 enum { STAGES = 2, VOCAB = 36 };
 
@@ -80,7 +83,7 @@ static void parallel(rs_rank *r)
             last_stage(embedding, layer, rs_requires_grad(received), dp);
             rs_send(rs_grad(received), pp, 0);
         }
-        rs_reduce_scatter(own_part(buffer, dp), buffer, dp, RS_AVG);
+        rs_reduce_scatter(own_shard(buffer, dp), buffer, dp, RS_AVG);
         rs_all_reduce(rs_grad(embedding), pp, RS_SUM);
 
         /* What this rank's optimizer would read. */
@@ -95,12 +98,12 @@ static void parallel(rs_rank *r)
 static void prepare(rs_scenario *s, rs_rank *r)
 {
     require_multiple(r, "ranks", "the pipeline stages", STAGES);
-    prepare_twins(s, r);
+    prepare_bug(s, r);
 }
 
 RS_SCENARIO(bug_tied_embedding_offset, s, "Two copies of a tied weight lie at different offsets")
 {
-    declare_twins(s, single, parallel);
+    declare_bug(s, single, parallel);
     rs_defaults(s, "ranks=4");
     rs_limits(s, "ranks=4..");
     rs_prepare(s, prepare);

@@ -1,6 +1,7 @@
 /* Seen in PyTorch's DTensor. The mean of a sharded tensor is taken as the average of the shards'
  * means. That holds only if the shards are equal; three rows on two ranks are not. */
-#include "twins.h"
+#include "bounds.h"
+#include "bug_options.h"
 
 static rs_tensor *draw(rs_rank *r)
 {
@@ -36,7 +37,7 @@ static void prepare(rs_scenario *s, rs_rank *r)
 
 RS_SCENARIO(bug_uneven_shard_mean, s, "The means of unequal shards get equal weight")
 {
-    declare_fixed(s, single, parallel);
+    declare_variants(s, single, parallel);
     rs_param_int(s, "rows", 3, "rows of the whole tensor");
     rs_limits(s, "rows=1..4096");
     rs_fuzz_ranges(s, "rows=1..20");

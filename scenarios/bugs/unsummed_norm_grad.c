@@ -1,7 +1,8 @@
 /* Seen in Megatron-LM. Under sequence parallelism every rank holds a whole LayerNorm but applies it
  * to its own rows only, so its gradients are partial sums. Nobody adds them up, and the copies of
  * the LayerNorm part ways. */
-#include "twins.h"
+#include "bug_options.h"
+#include "small_model.h"
 
 static rs_module *block(rs_rank *r, rs_module *up, rs_module *down)
 {
@@ -13,7 +14,8 @@ static void single(rs_rank *r)
 {
     int64_t width = rs_int(r, "width"), hidden = width * rs_int(r, "ranks");
     rs_module *up = rs_nn_linear(r, "up", width, hidden);
-    train_alone(r, rs_sgd(block(r, up, rs_nn_linear(r, "down", hidden, width)), rs_real(r, "lr")));
+    train_on_one_rank(
+        r, rs_sgd(block(r, up, rs_nn_linear(r, "down", hidden, width)), rs_real(r, "lr")));
 }
 
 static void parallel(rs_rank *r)
@@ -38,5 +40,5 @@ static void parallel(rs_rank *r)
 
 RS_SCENARIO(bug_unsummed_norm_grad, s, "A LayerNorm's gradient is not summed over the sequence")
 {
-    declare_training(s, single, parallel);
+    declare_training_bug(s, single, parallel);
 }

@@ -1,6 +1,9 @@
 /* One collective on the bus, against the same result worked out on one rank. Row i of `input` is
  * rank i's buffer and row i of `output` what it gets, or zeros if it gets nothing. */
-#include "preparing.h"
+#include <math.h>
+
+#include "bounds.h"
+#include "option_checks.h"
 
 enum {
     ALL_REDUCE,

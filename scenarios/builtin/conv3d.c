@@ -1,7 +1,9 @@
-/* A chain of depth-parallel convolutions, trained by Adam to give all ones. */
+/* A chain of depth-parallel convolutions, trained by Adam to give all ones. It is modelled on
+ * MindSpeed's test of its layer, which asserts nothing; here every record is held to one rank's. */
+#include <math.h>
 #include <stdio.h>
 
-#include "preparing.h"
+#include "bounds.h"
 
 static rs_module *build(rs_rank *r, rs_group *group)
 {

@@ -1,7 +1,10 @@
 /* A chain of 2-D convolutions trained under DDP or FSDP, against one rank on the joined batch. */
+#include <math.h>
 #include <stdio.h>
 
-#include "preparing.h"
+#include "bounds.h"
+#include "option_checks.h"
+#include "recording.h"
 
 typedef struct {
     int64_t parts; /* of the batch, each with a forward of its own */
@@ -81,12 +84,8 @@ static bool scales_loss(rs_rank *r)
 
 static void record_gradients(void *model)
 {
-    for (int i = rs_param_count(model) - 1; i >= 0; i--) {
-        rs_tensor *param = rs_param_at(model, i);
-        char name[32];
-        snprintf(name, sizeof name, "%s.grad", rs_name_of(param));
-        rs_record(rs_rank_of(param), name, rs_grad(param));
-    }
+    for (int i = rs_param_count(model) - 1; i >= 0; i--)
+        record_grad(rs_param_at(model, i), rs_grad(rs_param_at(model, i)));
 }
 
 static rs_optim_wrapper *make_optimizer(rs_rank *r, rs_module *model, double scale_factor)
@@ -109,11 +108,6 @@ static rs_optim_wrapper *make_optimizer(rs_rank *r, rs_module *model, double sca
     return wrapper;
 }
 
-static void record_number(rs_rank *r, const char *name, double value)
-{
-    rs_record(r, name, rs_full(r, rs_dtype_wide(rs_default_dtype(r)), RS_SCALAR, value));
-}
-
 static void train(rs_rank *r, rs_module *model, int64_t parts)
 {
     rs_optim_wrapper *wrapper = make_optimizer(r, model, (double)parts);
@@ -134,8 +128,7 @@ static void train(rs_rank *r, rs_module *model, int64_t parts)
             record_number(r, "skipped", skipped);
             record_number(r, "loss_scale", rs_wrapper_loss_scale(wrapper) / (double)parts);
         }
-        for (int i = 0; i < rs_param_count(model); i++)
-            rs_record(r, rs_name_of(rs_param_at(model, i)), rs_param_at(model, i));
+        record_values(r, model);
         if (ema) {
             rs_ema_update(ema);
             rs_record_params(r, ema);
@@ -202,12 +195,14 @@ static void check_options(rs_rank *r)
 static void prepare(rs_scenario *s, rs_rank *r)
 {
     check_options(r);
+    /* Loss scaling has no f64 form, so verify judges it against the noise of f16. */
     if (!rs_chose(r, "amp", "off"))
         rs_low_precision(s, scales_loss(r) ? "loss scaling" : NULL, compute_dtype(r));
     if (scales_loss(r))
         rs_allow_nonfinite(s, "grad_norm");
     rs_shape shape = rs_sizes(r, "shape"), target = target_shape(r);
     double ranks = (double)rs_int(r, "ranks"), rows = (double)shape.dims[0];
+    /* Two for each rank, its term and its hop; two for each layer; one for each accumulation. */
     double roundings =
         2 * ranks + 2 * rs_sizes(r, "channels").ndim + (double)rs_int(r, "accumulate");
     double bound = rounding_bound(compute_dtype(r), roundings,

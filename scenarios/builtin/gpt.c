@@ -1,8 +1,14 @@
 /* A GPT trained under tensor, pipeline and data parallelism, against one rank on the whole batch.
  */
-#include "gpt_training.h"
+#include <math.h>
 
-enum { MOST_VIRTUAL_STAGES = 64 };
+#include "bounds.h"
+#include "gpt_model.h"
+#include "gpt_training.h"
+#include "option_checks.h"
+#include "recording.h"
+
+enum { MAX_VIRTUAL_STAGES = 64 };
 
 /* `count` samples of this step's batch, as [seq + 1, count]: random tokens, or stretches of the
  * text. */
@@ -31,7 +37,7 @@ static rs_tensor *shifted(rs_tensor *tokens, int64_t shift)
 }
 
 /* How far Adam may have moved a weight before this step, in units of its initial size. */
-static double travel(rs_rank *r, int64_t step)
+static double adam_distance(rs_rank *r, int64_t step)
 {
     return rs_real(r, "lr") * (double)(step - 1) / INITIAL_STD;
 }
@@ -40,39 +46,41 @@ static double travel(rs_rank *r, int64_t step)
  * at first lets their bound stay tight in a run of any length. */
 static void record_training(rs_rank *r, rs_module *module)
 {
-    (travel(r, rs_step(r)) <= 1 ? rs_record_params : record_values)(r, module);
+    (adam_distance(r, rs_step(r)) <= 1 ? rs_record_params : record_values)(r, module);
 }
 
-static gpt settings(rs_rank *r, rs_mesh *grid)
+static gpt gpt_from_options(rs_rank *r, rs_mesh *grid)
 {
-    return (gpt){r,
-                 grid,
-                 grid && rs_switch(r, "sequence-parallel"),
-                 rs_switch(r, "tie-embeddings"),
-                 rs_real(r, "dropout"),
-                 rs_int(r, "batch")};
+    return (gpt){
+        .r = r,
+        .grid = grid,
+        .sequence_parallel = grid && rs_switch(r, "sequence-parallel"),
+        .tied = rs_switch(r, "tie-embeddings"),
+        .dropout = rs_real(r, "dropout"),
+        .batch = rs_int(r, "batch"),
+    };
 }
 
 static void single(rs_rank *r)
 {
-    gpt g = settings(r, NULL);
-    plain_training t = plain_training_new(r, gpt_piece(&g, 0, 1));
+    gpt g = gpt_from_options(r, NULL);
+    plain_optimizer plain = plain_optimizer_new(r, gpt_chunk(&g, 0, 1));
     while (rs_next_step(r)) {
-        plain_zero_grad(&t);
+        plain_zero_grad(&plain);
         rs_tensor *tokens = draw_tokens(&g, g.batch);
-        rs_tensor *loss =
-            rs_mean(rs_cross_entropy(rs_forward(t.model, shifted(tokens, 0)), shifted(tokens, 1)));
+        rs_tensor *loss = rs_mean(
+            rs_cross_entropy(rs_forward(plain.model, shifted(tokens, 0)), shifted(tokens, 1)));
         rs_record(r, "loss", loss);
         rs_backward(loss);
-        plain_step(r, &t);
-        record_training(r, t.model);
+        plain_step(r, &plain);
+        record_training(r, plain.model);
     }
 }
 
 typedef struct {
     gpt g;
     int64_t micro_batch, micro_batches;
-    rs_module *last_piece; /* of the model, if this rank has it */
+    rs_module *last_chunk; /* of the model, if this rank has it */
 } stage;
 
 static rs_tensor *run_chunk(rs_module *chunk, rs_tensor *x, int64_t micro_batch, void *arg)
@@ -82,10 +90,10 @@ static rs_tensor *run_chunk(rs_module *chunk, rs_tensor *x, int64_t micro_batch,
     g->first_sample =
         (rs_group_index(rs_mesh_group(g->grid, "dp")) * s->micro_batches + micro_batch) *
         s->micro_batch;
-    rs_tensor *tokens = !x || chunk == s->last_piece ? draw_tokens(g, s->micro_batch) : NULL;
+    rs_tensor *tokens = !x || chunk == s->last_chunk ? draw_tokens(g, s->micro_batch) : NULL;
     rs_tensor *y = rs_forward(chunk, x ? x : shifted(tokens, 0));
-    return chunk == s->last_piece
-               ? rs_mean(rs_vocab_parallel_cross_entropy(y, shifted(tokens, 1), tp_of(g)))
+    return chunk == s->last_chunk
+               ? rs_mean(rs_vocab_parallel_cross_entropy(y, shifted(tokens, 1), gpt_tp_group(g)))
                : y;
 }
 
@@ -95,29 +103,34 @@ static void parallel(rs_rank *r)
     rs_group *pp = rs_mesh_group(grid, "pp");
     int stages = rs_group_size(pp), count = (int)rs_int(r, "virtual-stages");
     int64_t micro_batch = rs_int(r, "micro-batch");
-    stage s = {settings(r, grid), micro_batch, rs_int(r, "batch") / dp_size(r) / micro_batch};
+    stage s = {
+        .g = gpt_from_options(r, grid),
+        .micro_batch = micro_batch,
+        .micro_batches = rs_int(r, "batch") / dp_size(r) / micro_batch,
+    };
 
-    rs_module *chunks[MOST_VIRTUAL_STAGES] = {0};
+    rs_module *chunks[MAX_VIRTUAL_STAGES] = {0};
     for (int c = 0; c < count; c++)
-        chunks[c] = gpt_piece(&s.g, c * stages + rs_group_index(pp), (int64_t)count * stages);
-    s.last_piece = rs_group_index(pp) == stages - 1 ? chunks[count - 1] : NULL;
-    if (s.g.tied && s.g.words && stages > 1)
+        chunks[c] = gpt_chunk(&s.g, c * stages + rs_group_index(pp), (int64_t)count * stages);
+    s.last_chunk = rs_group_index(pp) == stages - 1 ? chunks[count - 1] : NULL;
+    if (s.g.tied && s.g.word_embedding && stages > 1)
         rs_grid_mark_tied(
-            s.g.words,
+            s.g.word_embedding,
             rs_group_new(r, "embedding",
                          (int[]){rs_group_member(pp, 0), rs_group_member(pp, stages - 1)}, 2));
     rs_optim *optim = grid_optimizer(r, chunks, count, grid);
-    rs_shape passed = RS_SHAPE(rs_int(r, "seq") / (s.g.sequence_parallel ? rs_int(r, "tp") : 1),
-                               micro_batch, rs_int(r, "hidden"));
+    rs_shape activation_shape =
+        RS_SHAPE(rs_int(r, "seq") / (s.g.sequence_parallel ? rs_int(r, "tp") : 1), micro_batch,
+                 rs_int(r, "hidden"));
 
     while (rs_next_step(r)) {
         rs_zero_grad(optim);
         rs_tensor *loss =
-            rs_pipeline_step(chunks, count, pp, s.micro_batches, passed, run_chunk, &s);
-        if (s.last_piece)
+            rs_pipeline_step(chunks, count, pp, s.micro_batches, activation_shape, run_chunk, &s);
+        if (s.last_chunk)
             rs_record(r, "loss", rs_as_partial(loss, rs_mesh_group(grid, "dp"), RS_AVG));
         rs_optim_step(optim);
-        record_norm(r, rs_grid_grad_norm(optim));
+        record_number(r, "grad_norm", rs_grid_grad_norm(optim));
         record_training(r, rs_optim_params(optim));
         /* A gather that is left to the next forward must not be forced here, or it would go
          * untested. */
@@ -163,7 +176,9 @@ static void compare_steps(rs_scenario *s, const char *pattern, double first, dou
 
 /* `first` is rounding alone, and holds while the weights are equal. Adam then moves a weight whose
  * gradient is within rounding of zero by up to lr either way, which gives `early`. From there the
- * gap may grow exponentially, in f64 too; the rate is the highest measured, with some room. */
+ * gap may grow exponentially, in f64 too; the rate is the highest measured, with some room.
+ * (At lr 0.01, a small GPT's gradients in f64 went from 3e-15 apart to 2e-2 in 1,000 steps.) So a
+ * long run checks its first step, its early gradients, and that both variants learn alike. */
 static void compare_with_single(rs_scenario *s, rs_rank *r)
 {
     const double adam_eps = 1e-8, growth_rate = 0.4, unbounded = 1e6;
@@ -173,9 +188,10 @@ static void compare_with_single(rs_scenario *s, rs_rank *r)
     /* Each layer rounds about a dozen times each way, and four of those are sums over tp. */
     double roundings = (double)((rs_int(r, "layers") + 1) * (24 + 8 * rs_int(r, "tp")));
     double first = rounding_bound(dtype, roundings, tokens + 4 * (double)rs_int(r, "hidden"));
-    double whole_way = travel(r, rs_int(r, "steps")), recorded_way = fmin(whole_way, 1);
-    double early = fmin(1000 * first, fmax(first, sqrt(first) * (0.5 + 2 * pow(recorded_way, 2))));
-    double growth = exp(growth_rate * (whole_way - recorded_way));
+    double distance = adam_distance(r, rs_int(r, "steps")), recorded_distance = fmin(distance, 1);
+    double early =
+        fmin(1000 * first, fmax(first, sqrt(first) * (0.5 + 2 * pow(recorded_distance, 2))));
+    double growth = exp(growth_rate * (distance - recorded_distance));
     double late = fmin(early * growth, unbounded);
 
     /* The mean of the tokens' gradients may cancel; each is about the size of a logit's weight. */
@@ -190,7 +206,7 @@ static void compare_with_single(rs_scenario *s, rs_rank *r)
     compare_steps(s, "grad_norm", first / 4 + summing, late / 4 + summing, 4 * gradient,
                   4 * underflow);
     compare_steps(s, "loss", first / 32 + summing, late / 8 + summing, 0, 0);
-    /* Runs that have parted still learn alike, up to a noise that grows with lr. */
+    /* Runs that have diverged still learn alike, up to a noise that grows with lr. */
     rs_compare_by(s, "parallel", "single", "loss", RS_MEAN_OVER_STEPS,
                   fmin(late / 32, 0.02 + 3 * lr) + summing, 0);
     rs_compare(s, "parallel", "single", "*.@(weight|bias)", first * sqrt(steps),

@@ -1,6 +1,9 @@
 /* A column- or row-parallel linear layer in each of its forms, against one plain layer. */
+#include <math.h>
+
+#include "bounds.h"
 #include "fp8_options.h"
-#include "preparing.h"
+#include "option_checks.h"
 
 enum { WHOLE = 3 }; /* in place of a dimension of [seq, batch, features] that the ranks cut */
 
@@ -51,7 +54,7 @@ static rs_tensor *plain_forward(rs_module *self, rs_tensor *x)
 
 static void single(rs_rank *r)
 {
-    rs_fp8 *fp8 = fp8_asked(r, NULL);
+    rs_fp8 *fp8 = fp8_from_options(r, NULL);
     rs_module *layer = rs_module_new(r, "", plain_forward, &fp8, sizeof(rs_fp8 *));
     rs_add_param(layer, "weight",
                  rs_empty(r, rs_default_dtype(r), RS_SHAPE(rs_int(r, "out"), rs_int(r, "in"))));
@@ -86,7 +89,7 @@ static void parallel(rs_rank *r)
                      flag(r, "gather-output", true, RS_GATHER_OUTPUT) |
                      flag(r, "input-is-parallel", false, RS_SPLIT_INPUT) |
                      (rs_chose(r, "form", "te") ? RS_KEEP_GATHERED : 0);
-    rs_fp8 *fp8 = fp8_asked(r, rs_world_group(r));
+    rs_fp8 *fp8 = fp8_from_options(r, rs_world_group(r));
     rs_module *layer = (column ? rs_nn_column_linear_with : rs_nn_row_linear_with)(
         r, "", rs_int(r, "in"), rs_int(r, "out"), rs_world_group(r), flags, fp8);
     if (rs_switch(r, "skip-bias-add") && rs_switch(r, "bias")) {
@@ -133,15 +136,17 @@ static void compare(rs_scenario *s, rs_rank *r, const char *variant, const char 
 {
     double tokens = (double)rs_int(r, "seq") * (double)rs_int(r, "batch"),
            in = (double)rs_int(r, "in"), out = (double)rs_int(r, "out");
+    /* Each rank rounds its product and its hop; the bias and the reference round once each. */
     double bound =
         operand_error + rounding_bound(rs_default_dtype(r), 2 * (double)rs_int(r, "ranks") + 2,
                                        fmax(tokens, fmax(in, out)));
+    /* A sum's typical size is the root of its number of terms, times the operands' sizes. */
     double x = typical_size(r, "input", 1), w = typical_size(r, "weight", rs_real(r, "std")),
            dy = typical_size(r, "output.grad", 1);
     double y = rounding_size(r, sqrt(in) * x * w + typical_size(r, "bias", rs_real(r, "std")));
     /* Every token has the weights' rounding error, so a gradient's mean adds it up in full. */
     double loss = y * sqrt(out) * (sqrt(tokens) * dy + tokens * mean_gradient(r));
-    rs_compare(s, variant, against, "*", 0, 0);
+    rs_compare(s, variant, against, "*", 0, 0); /* parameters and FP8 scales */
     rs_compare(s, variant, against, "output", bound, bound * y);
     rs_compare(s, variant, against, "loss", bound, bound * loss);
     rs_compare(s, variant, against, "input.grad", bound,
@@ -155,9 +160,11 @@ static void prepare(rs_scenario *s, rs_rank *r)
     static const struct {
         const char *name, *settings;
         bool te, fused;
-    } forms[] = {{"megatron", "form=megatron fused=off"},
-                 {"te", "form=te fused=off", true},
-                 {"te-fused", "form=te fused=on", true, true}};
+    } forms[] = {
+        {.name = "megatron", .settings = "form=megatron fused=off"},
+        {.name = "te", .settings = "form=te fused=off", .te = true},
+        {.name = "te-fused", .settings = "form=te fused=on", .te = true, .fused = true},
+    };
     bool megatron_only = check_options(r), te = rs_chose(r, "form", "te"),
          fused = rs_switch(r, "fused");
 
@@ -177,7 +184,7 @@ static void prepare(rs_scenario *s, rs_rank *r)
         rs_variant(s, forms[i].name, parallel, forms[i].settings);
         compare(s, r, forms[i].name, "single", operand_error);
         compare(s, r, forms[i].name, "parallel", 0);
-        if (rs_real(r, "allclose") > 0)
+        if (rs_real(r, "allclose") > 0) /* MindSpeed's own check */
             rs_compare_by(s, forms[i].name, "parallel", "@(output|weight.grad)", RS_EACH_ELEMENT,
                           rs_real(r, "allclose"), rs_real(r, "allclose"));
     }

@@ -1,7 +1,10 @@
 /* A product and a collective, plain or fused, against a golden result that is kept in f32 or f64.
  */
+#include <math.h>
+
+#include "bounds.h"
 #include "fp8_options.h"
-#include "preparing.h"
+#include "option_checks.h"
 
 enum { ALL_GATHER, REDUCE_SCATTER, ALL_REDUCE };
 
@@ -59,7 +62,7 @@ static void parallel(rs_rank *r)
     rs_group *world = rs_world_group(r);
     int self = rs_group_index(world);
     rs_tensor *x = draw(r, "input", "seq", self), *w = draw(r, "weight", "out", self);
-    rs_fp8 *fp8 = fp8_asked(r, world);
+    rs_fp8 *fp8 = fp8_from_options(r, world);
     while (rs_next_step(r))
         record_output(
             r,
@@ -74,9 +77,10 @@ static void prepare(rs_scenario *s, rs_rank *r)
         require_multiple(r, "seq", "--ranks", ranks);
     double summed = rs_choice(r, "op") == ALL_GATHER ? 1 : (double)ranks,
            terms = summed * (double)rs_int(r, "in");
+    /* Each rank in the sum rounds twice: its product and its hop. */
     double bound = rounding_bound(rs_default_dtype(r), 2 * summed, terms);
     rs_dtype operands = prepare_fp8(s, r);
-    if (operands != rs_default_dtype(r))
+    if (operands != rs_default_dtype(r)) /* the reference is not quantised */
         bound += rs_dtype_epsilon(operands);
     /* A sum's error scales with its terms even where they cancel. */
     double size = rounding_size(r, sqrt(terms) * typical_size(r, "input", rs_real(r, "std")) *
@@ -96,6 +100,7 @@ static void prepare(rs_scenario *s, rs_rank *r)
     if (operands == rs_dtype_wide(operands))
         rs_fail(r, "--criterion needs --dtype bf16 or f16, or --fp8: its golden result must be "
                    "more precise than the forms that it judges");
+    /* MindSpeed's criterion has no floor, so on an output of a few elements chance can fail it. */
     rs_compare_accuracy(s, "parallel", "unfused", "single", "output",
                         rs_chose(r, "criterion", "l1"));
 }

@@ -4,18 +4,22 @@ builtin_names = [
   'gpt',
 ]
 
-builtin_sources = []
+builtin_sources = files(
+  'bounds.c', 'fp8_options.c', 'gpt_model.c', 'gpt_training.c', 'option_checks.c', 'recording.c',
+)
 foreach name : builtin_names
   builtin_sources += files(name + '.c')
 endforeach
 
-# Like a user's scenarios, these and the bugs see only the library's public headers.
+# Like a user's scenarios, these and the bugs see only the library's public headers. They are
+# linked into the program and not into libranksim, so the names that they share need no prefix.
 builtins = static_library(
   'builtins',
   builtin_sources,
   bug_sources,
   c_args: '-DRS_NO_MAIN',
   include_directories: public_headers,
+  gnu_symbol_visibility: 'hidden',
 )
 
 declarations = []

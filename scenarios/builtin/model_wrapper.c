@@ -1,7 +1,10 @@
 /* The train, val and test steps of MMEngine's two test models under each wrapper, with the
  * assertions of its test_model_wrapper.py. That file never checks that anything is averaged; the
- * comparison with one rank on all ranks' inputs does. */
-#include "preparing.h"
+ * comparison with one rank on all ranks' inputs does. Also new is the check that each of two
+ * optimizers trains its own layer. */
+#include <math.h>
+
+#include "bounds.h"
 
 enum { CONV1, CONV2, EMA, ACT };
 

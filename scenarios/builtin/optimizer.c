@@ -1,6 +1,16 @@
 /* The GPT's parameters on the tp, dp and pp grid, stepped on random gradients, against one rank.
- * The loss is the sum of each parameter's product with its gradient, averaged over dp. */
+ * The loss is the sum of each parameter's product with its gradient, averaged over dp.
+ *
+ * In MindSpeed's test of reuse_fp32_param, every stage builds all the layers and the optimizer
+ * reads gradients of zero. Here a stage holds its own layers, and the gradients arrive. */
+#include <math.h>
+#include <stdio.h>
+
+#include "bounds.h"
+#include "gpt_model.h"
 #include "gpt_training.h"
+#include "option_checks.h"
+#include "recording.h"
 
 /* One dp rank's gradient for this rank's part of a parameter, out of [dp, ...global shape]. */
 static rs_tensor *draw_gradient(rs_rank *r, rs_tensor *param, int64_t dp_rank)
@@ -24,15 +34,15 @@ static void record_loss(rs_rank *r, double term)
 
 static void single(rs_rank *r)
 {
-    gpt g = {r};
-    plain_training t = plain_training_new(r, gpt_piece(&g, 0, 1));
+    gpt g = {.r = r};
+    plain_optimizer plain = plain_optimizer_new(r, gpt_chunk(&g, 0, 1));
     while (rs_next_step(r)) {
-        plain_zero_grad(&t);
+        plain_zero_grad(&plain);
         double loss = 0;
-        for (int i = 0; i < rs_param_count(t.model); i++) {
+        for (int i = 0; i < rs_param_count(plain.model); i++) {
             for (int64_t dp_rank = 0; dp_rank < dp_size(r); dp_rank++) {
                 rs_scope_begin(r);
-                rs_tensor *param = rs_param_at(t.model, i),
+                rs_tensor *param = rs_param_at(plain.model, i),
                           *grad = draw_gradient(r, param, dp_rank);
                 loss += rs_item(rs_dot(rs_detach(param), grad));
                 rs_add_(rs_grad(param), grad, 1 / (double)dp_size(r));
@@ -40,17 +50,18 @@ static void single(rs_rank *r)
             }
         }
         record_loss(r, loss);
-        plain_step(r, &t);
-        record_values(r, t.model);
+        plain_step(r, &plain);
+        record_values(r, plain.model);
     }
 }
 
 static void parallel(rs_rank *r)
 {
-    gpt g = {r, rs_mesh_megatron(rs_world_group(r), (int)rs_int(r, "tp"), (int)rs_int(r, "pp"))};
-    rs_module *stage = gpt_piece(&g, rs_group_index(rs_mesh_group(g.grid, "pp")), rs_int(r, "pp"));
-    rs_optim *optim = grid_optimizer(r, &stage, 1, g.grid);
-    int dp_rank = rs_group_index(rs_mesh_group(g.grid, "dp"));
+    rs_mesh *grid = rs_mesh_megatron(rs_world_group(r), (int)rs_int(r, "tp"), (int)rs_int(r, "pp"));
+    gpt g = {.r = r, .grid = grid};
+    rs_module *stage = gpt_chunk(&g, rs_group_index(rs_mesh_group(grid, "pp")), rs_int(r, "pp"));
+    rs_optim *optim = grid_optimizer(r, &stage, 1, grid);
+    int dp_rank = rs_group_index(rs_mesh_group(grid, "dp"));
 
     while (rs_next_step(r)) {
         rs_zero_grad(optim);
@@ -60,7 +71,7 @@ static void parallel(rs_rank *r)
             rs_tensor *param = rs_param_at(stage, i), *grad = draw_gradient(r, param, dp_rank);
             bool sharded = rs_global_dim(param, 0) * rs_global_dim(param, -1) >
                            rs_dim(param, 0) * rs_dim(param, -1);
-            if (sharded || rs_group_index(tp_of(&g)) == 0)
+            if (sharded || rs_group_index(gpt_tp_group(&g)) == 0)
                 loss += rs_item(rs_dot(rs_detach(param), grad));
             rs_backward_with(param, grad);
             rs_scope_end(r, NULL);
@@ -68,7 +79,7 @@ static void parallel(rs_rank *r)
         record_loss(r, loss);
         rs_optim_step(optim);
         rs_grid_sync(optim);
-        record_norm(r, rs_grid_grad_norm(optim));
+        record_number(r, "grad_norm", rs_grid_grad_norm(optim));
         record_values(r, stage);
     }
 }

@@ -1,8 +1,7 @@
 /* Reshaping a sharded tensor, forward and backward, against a plain reshape. */
+#include <ranksim.h>
 #include <stdio.h>
 #include <string.h>
-
-#include "preparing.h"
 
 static rs_tensor *draw_input(rs_rank *r)
 {
@@ -70,7 +69,7 @@ static void parallel(rs_rank *r)
 }
 
 /* Says the view's refusal again, with the options to change. */
-static void blame_shapes(rs_rank *r)
+static void reword_view_error(rs_rank *r)
 {
     const char *prefix = "view: ", *cause = strstr(rs_rank_error(r), prefix);
     char kept[256];
@@ -90,7 +89,7 @@ static void prepare(rs_scenario *s, rs_rank *r)
         rs_fail(r, "--shard-dim %d is not one of the %d dimensions of --shape", dim, shape.ndim);
     rs_dim_after_view(r, shape, dim, parts, rs_sizes(r, "to"), (rs_view_rule)rs_choice(r, "rule"));
     if (rs_rank_status(r))
-        blame_shapes(r);
+        reword_view_error(r);
 }
 
 RS_SCENARIO(view, s, "Reshaping a sharded tensor against a plain reshape")

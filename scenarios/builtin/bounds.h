@@ -1,0 +1,24 @@
+/* The tolerances of `run`, derived from the dtype and the sizes. `verify` uses none of them. */
+#ifndef RS_BUILTIN_BOUNDS_H
+#define RS_BUILTIN_BOUNDS_H
+
+#include <ranksim.h>
+
+/* The root mean square of a loaded tensor, or else that of the one that is drawn. */
+double typical_size(rs_rank *r, const char *name, double drawn);
+
+/* How far two correct results may lie apart, relative to the tensor's largest magnitude, if each
+ * has been rounded to `dtype` `roundings` times and has added up `terms` numbers in its compute
+ * type. */
+double rounding_bound(rs_dtype dtype, double roundings, double terms);
+
+/* The size that the rounding error of a result of this size scales with. */
+double rounding_size(rs_rank *r, double size);
+
+/* Declares the comparisons of two variants that train. `params` matches the parameters' names, and
+ * `bound` is the first step's rounding_bound. `gradient` is the size of a gradient's terms, where
+ * they may cancel, or else 0. */
+void compare_training(rs_scenario *s, rs_rank *r, const char *variant, const char *against,
+                      const char *params, double bound, double gradient, bool adam);
+
+#endif
