@@ -54,6 +54,11 @@ build own_layer
 expect 0 'equivalent up to rounding' ./own_layer verify
 expect 0 '8 passed' ./own_layer fuzz --cases 8
 
+for lesson in lesson_*.c; do
+    build "${lesson%.c}"
+    expect 0 'equivalent up to rounding' "./${lesson%.c}" verify
+done
+
 # The tutorial's mistakes, made by its own commands.
 eval "$(grep '^sed ' "$root/docs/tutorial.md")"
 build broken

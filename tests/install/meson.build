@@ -1,9 +1,3 @@
-# Built here too, so that the compiler's warnings and the linters see them.
-foreach name : ['tp_mlp', 'own_layer']
-  source = meson.project_source_root() / 'scenarios' / 'examples' / name + '.c'
-  executable(name, source, dependencies: ranksim_dep)
-endforeach
-
 # These build and check what a user gets, with the user's tools.
 test('symbols', find_program('symbols.sh'), args: libranksim, suite: 'external')
 test('headers', find_program('headers.sh'), suite: 'external', timeout: 300)
