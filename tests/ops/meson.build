@@ -1,5 +1,16 @@
 suites += {
   'ops': files(
-    'autograd.c', 'collective.c', 'depth_parallel.c', 'errors.c', 'generator.c', 'lifetimes.c',
-    'math.c', 'modules.c', 'products.c',  ),
+    'core/autograd.c', 'core/errors.c', 'core/generator.c', 'core/lifetimes.c',
+    'kernels/products.c',
+    'math/math.c', 'math/transformer.c',
+    'nn/fp8.c', 'nn/models.c', 'nn/modules.c', 'nn/optim_wrapper.c',
+  ),
+  'parallel': files(
+    'parallel/comm/collective.c',
+    'parallel/data/costs.c', 'parallel/data/ddp.c', 'parallel/data/equivalence.c',
+    'parallel/data/fsdp.c', 'parallel/data/grid_optim.c', 'parallel/data/reuse.c',
+    'parallel/dtensor/layouts.c', 'parallel/dtensor/views.c',
+    'parallel/pipeline/pipeline.c',
+    'parallel/tensor/depth_parallel.c', 'parallel/tensor/linear.c',
+  ),
 }

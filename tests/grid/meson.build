@@ -1,9 +1,0 @@
-suites += {
-  'grid': files(
-    
-    'optimizer.c',
-    'pipeline.c',
-    'reuse.c',
-    'transformer.c',
-  ),
-}

@@ -1,3 +1,0 @@
-suites += {
-  'layers': files('fp8.c', 'layouts.c', 'linear.c', 'views.c'),
-}
