@@ -1,5 +1,5 @@
 #!/bin/sh
-# Each public header compiles alone as strict C11, comes with ranksim.h and is in the tutorial.
+# Each public header compiles alone as strict C11, comes with ranksim.h and is in the manual.
 # shellcheck source=tests/install/common.sh
 . "$(dirname "$0")/common.sh"
 
@@ -15,8 +15,8 @@ for path in "$root"/*/include/*.h "$root"/*/include/ranksim/*.h; do
     printf '#include <%s>\n' "$header" "$header" >"$scratch/alone.c"
     quietly strict_cc -fsyntax-only "$scratch/alone.c"
     grep -qF "include/$header" "$scratch/reached" || fail "ranksim.h does not include $header"
-    grep -qF "| \`${header##*/}\` |" "$root/docs/tutorial.md" ||
-        fail "the table in docs/tutorial.md lacks $header"
+    grep -qF "| \`${header##*/}\` |" "$root/docs/library.md" ||
+        fail "the table in docs/library.md lacks $header"
 done
 
 # Macros are checked only where they are used.

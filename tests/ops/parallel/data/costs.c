@@ -1,4 +1,4 @@
-/* Measured memory and traffic against the closed forms of docs/data-parallel.md. */
+/* Measured memory and traffic against the closed forms of docs/techniques.md. */
 #include "driver.h"
 #include "nets.h"
 #include "text.h"
