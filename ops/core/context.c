@@ -1,4 +1,8 @@
-/* A rank's settings, scopes and memory counts. */
+/* A rank's settings, scopes and memory counts.
+ *
+ * Scopes own handles, and storage is reference-counted behind them. A step, a module's forward and
+ * a backward node each have a scope, so f(g(x)) does not leak, and yet FSDP can free a weight in
+ * mid-step. */
 #include "context.h"
 
 #include <stdlib.h>

@@ -58,6 +58,7 @@ rsi_fold3 rsi_around(rs_shape shape, int dim)
 static void release_tensor(void *object)
 {
     rs_tensor *x = object;
+    rsi_free_attachments(x->attachments);
     rsi_node_release(x->node);
     if (x->storage)
         rsi_storage_release(x->storage);

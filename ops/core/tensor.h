@@ -5,6 +5,7 @@
 #include <inttypes.h>
 #include <ranksim/autograd.h>
 
+#include "attachment.h"
 #include "context.h"
 #include "region.h"
 
@@ -40,14 +41,8 @@ struct rs_tensor {
     int64_t numel;
     rs_node *node; /* how it was computed, or where a leaf's gradient collects */
     rsi_placement placement;
-
-    /* Parameters only */
-    const char *name;
-    bool shared;                   /* more than one module holds it */
-    void (*before_use)(void *arg); /* called before the forward of a module that holds it */
-    void *before_use_arg;
-    bool partial_grad; /* see grid_optim.h for these two */
-    rs_group *tied_over;
+    const char *name;            /* a parameter's, or NULL */
+    rsi_attachment *attachments; /* of this handle alone */
 };
 
 static inline int64_t rsi_bytes_of(const rs_tensor *x)

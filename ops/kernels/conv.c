@@ -99,12 +99,13 @@ RSI_INLINE void pick(real *restrict line, const real *restrict row, int64_t coun
     FOR_COMMON_STRIDES(PICK)
 }
 
-RSI_INLINE void spread(real *restrict row, const real *restrict line, int64_t count, int64_t stride)
+RSI_INLINE void scatter_add(real *restrict row, const real *restrict line, int64_t count,
+                            int64_t stride)
 {
-#define SPREAD(step)                                                                               \
+#define SCATTER_ADD(step)                                                                          \
     for (int64_t i = 0; i < count; i++)                                                            \
     row[i * (step)] += line[i]
-    FOR_COMMON_STRIDES(SPREAD)
+    FOR_COMMON_STRIDES(SCATTER_ADD)
 }
 
 /* The patch of one input channel: a line for each tap, a column for each position of the tile. */
@@ -228,8 +229,8 @@ RSI_VECTORIZED static void fold_patch(const rsi_conv_geometry *g, real *plane, c
             for (int64_t row = 0; row < t.rows; row++) {
                 int64_t h = under(g, H, t.first_row + row, kh);
                 if (h >= 0)
-                    spread(plane + h * g->in[W] + r.input, line + row * g->out[W] + r.begin,
-                           r.end - r.begin, g->stride[W]);
+                    scatter_add(plane + h * g->in[W] + r.input, line + row * g->out[W] + r.begin,
+                                r.end - r.begin, g->stride[W]);
             }
         }
     }

@@ -1,4 +1,4 @@
-/* 3-D convolution. Each kernel does one independent piece, so that pieces can run side by side. */
+/* 3-D convolution. Each kernel does one independent task, so that tasks can run side by side. */
 #ifndef RSI_CONV_KERNELS_H
 #define RSI_CONV_KERNELS_H
 

@@ -1,5 +1,6 @@
 /* A file that includes this is written once and compiled twice, with `real` as float and as double.
- * It exports one table of kernels, named by RSI_PER_TYPE. */
+ * It exports one table of kernels, named by RSI_PER_TYPE. A 16-bit type is widened to float and
+ * rounded once at the end. The double form is how `verify` tells a bug from rounding. */
 #ifndef RSI_REAL_H
 #define RSI_REAL_H
 

@@ -1,10 +1,14 @@
 /* Adding half a bf16 step to a master's bits makes their upper half its rounding, and the lower
- * half then says how to get back. Ties go away from zero.
+ * half then says how to get back. Ties, one master in 131,072, go away from zero, which is one
+ * bf16 step from the plain optimizer's value.
  *
  * Rounding ties to even needs one more bit, since an even bf16 value then stands for 65,537
  * masters. The second moment is never negative, so its sign bit is free: it is set for a tie that
  * was rounded down. As a bit and not a comparison, that also holds for a moment of zero, and a
- * fresh moment means no tie. */
+ * fresh moment means no tie. MindSpeed tests v > 0, and gets both cases wrong.
+ *
+ * The residuals have an array of their own, so the buckets keep their layout. MindSpeed doubles the
+ * alignments, which can move the shards' boundaries. */
 #include "residual.h"
 
 #include "arithmetic.h"
@@ -25,7 +29,7 @@ RSI_VECTORIZED static void split(uint16_t *restrict high, uint16_t *restrict low
     for (int64_t i = 0; i < count; i++) {
         uint32_t master = (masters[i] & MAGNITUDE) > F32_INFINITY
                               ? F32_NAN
-                              : masters[i]; /* or a NaN could wrap to 0 */
+                              : masters[i]; /* or a NaN could wrap to 0, as in MindSpeed */
         uint32_t tie = second && (master & 0x1FFFF) == HALF_STEP,
                  shifted = master + HALF_STEP - tie;
         high[i] = (uint16_t)(shifted >> 16);

@@ -61,8 +61,8 @@ static const rsi_conv_kernels *kernels_for(const rs_tensor *x)
     return x->dtype == RS_F64 ? &rsi_conv_f64 : &rsi_conv_f32;
 }
 
-static bool run(const rs_tensor *like, rsi_conv_job *job, int64_t pieces,
-                void (*kernel)(void *, int64_t, void *))
+static bool run_tasks(const rs_tensor *like, rsi_conv_job *job, int64_t tasks,
+                      void (*kernel)(void *, int64_t, void *))
 {
     enum { WORTH_SHARING = 1 << 20 }; /* multiply-adds */
     const rsi_conv_geometry *g = &job->geometry;
@@ -72,9 +72,9 @@ static bool run(const rs_tensor *like, rsi_conv_job *job, int64_t pieces,
     double work = (double)(g->batch * g->out_channels) * (double)rsi_product(g->out, 3) *
                   (double)(g->in_channels * rsi_product(g->kernel, 3));
     if (work >= WORTH_SHARING)
-        return !rs_parallel_for(like->rank, pieces, scratch_bytes, kernel, job);
+        return !rs_parallel_for(like->rank, tasks, scratch_bytes, kernel, job);
     void *scratch = rs_alloc(like->rank, scratch_bytes);
-    for (int64_t i = 0; scratch && i < pieces; i++)
+    for (int64_t i = 0; scratch && i < tasks; i++)
         kernel(job, i, scratch);
     rs_free(scratch);
     return scratch != NULL;
@@ -91,14 +91,15 @@ static void conv_backward(rs_node *node, rs_tensor *dy)
         rs_tensor *dx = rs_empty(dy->rank, dy->dtype, rsi_input_shape(node, 0));
         job.x = rsi_writing(dx, "conv");
         job.weight = rsi_widened(rs_saved(node, 1), "conv");
-        run(dy, &job, g->batch * g->in_channels * g->in[0], kernels_for(dy)->input_grad_plane);
+        run_tasks(dy, &job, g->batch * g->in_channels * g->in[0],
+                  kernels_for(dy)->input_grad_plane);
         rs_add_grad(node, 0, dx);
     }
     if (rs_needs_grad(node, 1)) {
         rs_tensor *dw = rs_empty(dy->rank, wide, rsi_input_shape(node, 1));
         job.x = rsi_reading(rs_saved(node, 0), "conv");
         job.weight = rsi_write(dw, "conv");
-        run(dy, &job, g->in_channels, kernels_for(dy)->weight_grad_channel);
+        run_tasks(dy, &job, g->in_channels, kernels_for(dy)->weight_grad_channel);
         rs_add_grad(node, 1, dw);
     }
     if (rs_needs_grad(node, 2)) {
@@ -123,7 +124,7 @@ rs_tensor *rsi_run_conv(const rsi_conv_geometry *g, rs_tensor *x, rs_tensor *wei
     job.weight = rsi_widened(weight, "conv");
     job.bias = rsi_widened(bias, "conv");
     if (rsi_usable(y))
-        run(x, &job, g->batch * g->out[0], kernels_for(x)->output_plane);
+        run_tasks(x, &job, g->batch * g->out[0], kernels_for(x)->output_plane);
     rsi_infer_dim(y, 0, x, 0);
     y = rs_track(y, "conv", RS_TENSORS(x, weight, bias), conv_backward);
     return rs_scope_end(

@@ -1,9 +1,10 @@
-/* Pieces of the differentiable ops that layers reuse. */
+/* Parts of the differentiable ops that layers reuse. */
 #ifndef RSI_MATH_INTERNAL_H
 #define RSI_MATH_INTERNAL_H
 
 #include <ranksim/math.h>
 
+#include "blas.h"
 #include "conv.h"
 #include "map.h"
 
@@ -43,11 +44,19 @@ bool rsi_check_linear(const char *op, rs_tensor *x, rs_tensor *weight, rs_tensor
 /* Gives `y` the placement that x and weight imply for a linear layer's output. Returns `y`. */
 rs_tensor *rsi_place_linear_output(rs_tensor *y, const rs_tensor *x, const rs_tensor *weight);
 
-/* Holds OpenBLAS to one thread, and fails the rank if it is a build that threads cannot share. */
-bool rsi_prepare_blas(rs_rank *rank);
+/* rs_linear on checked operands, as a node named `op`. `backward` finds x, weight and bias as these
+ * inputs, and the first two also among what is saved. */
+enum { RSI_X, RSI_WEIGHT, RSI_BIAS };
+rs_tensor *rsi_linear(const char *op, rs_tensor *x, rs_tensor *weight, rs_tensor *bias,
+                      rs_backward_fn *backward);
 
-/* Such as "OpenBLAS 0.3.21 Zen": what decides the bits of a product. */
-rsi_phrase rsi_blas_text(void);
+/* rs_linear's own backward, and its products dy * weight and dy^T * x. */
+void rsi_linear_backward(rs_node *node, rs_tensor *dy);
+rs_tensor *rsi_linear_input_grad(const rs_tensor *dy, const rs_tensor *weight);
+rs_tensor *rsi_linear_weight_grad(const rs_tensor *dy, const rs_tensor *x);
+
+/* An empty tensor with x's shape but for the last dimension. */
+rs_tensor *rsi_with_columns(const rs_tensor *x, int64_t columns);
 
 /* Where a table's entries start in a vocabulary of `size`. */
 typedef struct {

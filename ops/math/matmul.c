@@ -1,29 +1,8 @@
 /* Matrix products and the linear op. */
-#include <cblas.h>
 #include <string.h>
 
 #include "gemm.h"
 #include "math_internal.h"
-
-bool rsi_prepare_blas(rs_rank *rank)
-{
-    if (openblas_get_parallel() == 0) {
-        rs_rank_fail(rank, RS_ERR_SYSTEM,
-                     "this OpenBLAS is the serial build, which gives wrong products when threads "
-                     "share it; install the pthread build");
-        return false;
-    }
-    if (openblas_get_num_threads() != 1)
-        openblas_set_num_threads(1);
-    return true;
-}
-
-rsi_phrase rsi_blas_text(void)
-{
-    const char *config = openblas_get_config(), *version = strchr(config, ' ');
-    int length = version ? (int)(version + 1 - config + (long)strcspn(version + 1, " ")) : 0;
-    return rsi_format("%.*s %s", length, config, openblas_get_corename());
-}
 
 static rsi_fold3 as_matrix(const rs_tensor *x)
 {
@@ -143,18 +122,43 @@ rs_tensor *rsi_place_linear_output(rs_tensor *y, const rs_tensor *x, const rs_te
     return y;
 }
 
-static void linear_backward(rs_node *node, rs_tensor *dy)
+rs_tensor *rsi_with_columns(const rs_tensor *x, int64_t columns)
 {
-    if (rs_needs_grad(node, 0))
-        rs_add_grad(
-            node, 0,
-            rsi_product_into(input_like(node, 0, dy), "NN", dy, rs_saved(node, 1), NULL, "linear"));
-    if (rs_needs_grad(node, 1))
-        rs_add_grad(
-            node, 1,
-            rsi_product_into(input_like(node, 1, dy), "TN", dy, rs_saved(node, 0), NULL, "linear"));
-    if (rs_needs_grad(node, 2))
-        rs_add_grad(node, 2, rsi_sum_rows(dy));
+    if (!x)
+        return NULL;
+    return rs_empty(x->rank, x->dtype, rsi_with_dim(x->shape, x->shape.ndim - 1, columns));
+}
+
+rs_tensor *rsi_linear_input_grad(const rs_tensor *dy, const rs_tensor *weight)
+{
+    rs_tensor *dx = rsi_with_columns(dy, rs_dim(weight, 1));
+    return rsi_product_into(dx, "NN", dy, weight, NULL, "linear");
+}
+
+rs_tensor *rsi_linear_weight_grad(const rs_tensor *dy, const rs_tensor *x)
+{
+    rs_shape shape = RS_SHAPE(rs_dim(dy, -1), rs_dim(x, -1));
+    rs_tensor *grad = rs_empty(rs_rank_of(dy), rs_dtype_of(dy), shape);
+    return rsi_product_into(grad, "TN", dy, x, NULL, "linear");
+}
+
+void rsi_linear_backward(rs_node *node, rs_tensor *dy)
+{
+    if (rs_needs_grad(node, RSI_X))
+        rs_add_grad(node, RSI_X, rsi_linear_input_grad(dy, rs_saved(node, RSI_WEIGHT)));
+    if (rs_needs_grad(node, RSI_WEIGHT))
+        rs_add_grad(node, RSI_WEIGHT, rsi_linear_weight_grad(dy, rs_saved(node, RSI_X)));
+    if (rs_needs_grad(node, RSI_BIAS))
+        rs_add_grad(node, RSI_BIAS, rsi_sum_rows(dy));
+}
+
+rs_tensor *rsi_linear(const char *op, rs_tensor *x, rs_tensor *weight, rs_tensor *bias,
+                      rs_backward_fn *backward)
+{
+    rs_tensor *y = rsi_with_columns(x, rs_dim(weight, 0));
+    y = rsi_product_into(y, "NT", x, weight, bias, "linear");
+    y = rs_track(rsi_place_linear_output(y, x, weight), op, RS_TENSORS(x, weight, bias), backward);
+    return rs_save_for_backward(y, RS_TENSORS(x, weight));
 }
 
 rs_tensor *rs_linear(rs_tensor *x, rs_tensor *weight, rs_tensor *bias)
@@ -162,10 +166,5 @@ rs_tensor *rs_linear(rs_tensor *x, rs_tensor *weight, rs_tensor *bias)
     x = rsi_autocast(x), weight = rsi_autocast(weight), bias = rsi_autocast(bias);
     if (!rsi_check_linear("linear", x, weight, bias))
         return NULL;
-    rs_shape shape = rsi_with_dim(x->shape, x->shape.ndim - 1, weight->shape.dims[0]);
-    rs_tensor *y =
-        rsi_product_into(rs_empty(x->rank, x->dtype, shape), "NT", x, weight, bias, "linear");
-    y = rs_track(rsi_place_linear_output(y, x, weight), "linear", RS_TENSORS(x, weight, bias),
-                 linear_backward);
-    return rs_save_for_backward(y, RS_TENSORS(x, weight));
+    return rsi_linear("linear", x, weight, bias, rsi_linear_backward);
 }

@@ -119,11 +119,11 @@ static rs_tensor *restride(const rs_tensor *x, rs_shape shape, const int64_t *st
     if (!in || !out)
         return NULL;
     int outer = shape.ndim;
-    int64_t run = 1, width = rs_dtype_size(x->dtype), index[RS_MAX_DIMS] = {0}, from = 0;
-    while (outer > 0 && (strides[outer - 1] == run || shape.dims[outer - 1] == 1))
-        run *= shape.dims[--outer];
-    for (int64_t at = 0; at < y->numel; at += run) {
-        memcpy(out + at * width, in + from * width, (size_t)(run * width));
+    int64_t stretch = 1, width = rs_dtype_size(x->dtype), index[RS_MAX_DIMS] = {0}, from = 0;
+    while (outer > 0 && (strides[outer - 1] == stretch || shape.dims[outer - 1] == 1))
+        stretch *= shape.dims[--outer];
+    for (int64_t at = 0; at < y->numel; at += stretch) {
+        memcpy(out + at * width, in + from * width, (size_t)(stretch * width));
         for (int dim = outer - 1; dim >= 0; dim--) {
             from += strides[dim];
             if (++index[dim] < shape.dims[dim])

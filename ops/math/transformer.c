@@ -1,4 +1,5 @@
-/* LayerNorm, dropout and attention. */
+/* LayerNorm, dropout and attention. Attention leaves out future positions, whose scores Megatron
+ * sets to -10000. */
 #include <ranksim/transformer.h>
 
 #include "math_internal.h"
@@ -65,6 +66,8 @@ static bool check_dropout(rs_tensor *x, const char *op, double p, const char *na
                        p));
 }
 
+/* A mask goes by each element's global index, so every layout draws the same one. Megatron gives
+ * each tp and pp rank a generator of its own, and its masks cannot be compared with one rank's. */
 static rsi_random_key mask_key(const rs_tensor *x, const char *name)
 {
     return rsi_random_key_for(~x->storage->context->seed, name ? name : "",

@@ -1,14 +1,25 @@
 /* Clipping by the norm of all gradients together. */
 #include <math.h>
+#include <ranksim/optim.h>
 
-#include "nn_internal.h"
+#include "clip.h"
+#include "math_internal.h"
+#include "module.h"
 
-bool rsi_holds_param(const rs_module *module, const rs_tensor *param)
+static const rsi_attachment_kind shard_group_kind = {sizeof(rs_group *)};
+
+void rsi_set_shard_group(rs_module *module, rs_group *group)
 {
-    for (int i = 0; i < rs_param_count(module); i++)
-        if (rs_param_at(module, i) == param)
-            return true;
-    return false;
+    rs_group **attached = rsi_attach(module->rank, &module->attachments, &shard_group_kind);
+    if (attached)
+        *attached = group;
+}
+
+/* NULL unless the module's parameters are shards. */
+static rs_group *shard_group_of(const rs_module *module)
+{
+    rs_group **attached = rsi_attached(module->attachments, &shard_group_kind);
+    return attached ? *attached : NULL;
 }
 
 static double squares_of(rs_tensor *param)
@@ -16,12 +27,12 @@ static double squares_of(rs_tensor *param)
     return rs_has_grad(param) ? rsi_sum_of_squares(rs_grad(param)) : 0;
 }
 
-static bool is_piece(const rs_module *module, const rs_tensor *param)
+static bool is_shard(const rs_module *module, const rs_tensor *param)
 {
-    if (module->shard_group)
+    if (shard_group_of(module))
         return rsi_holds_param(module, param);
     for (int i = 0; i < rs_child_count(module); i++)
-        if (is_piece(rs_child_at(module, i), param))
+        if (is_shard(rs_child_at(module, i), param))
             return true;
     return false;
 }
@@ -30,14 +41,15 @@ static bool is_piece(const rs_module *module, const rs_tensor *param)
  * clipping factors. */
 static double sharded_squares(const rs_module *module)
 {
+    rs_group *group = shard_group_of(module);
     double squares = 0;
-    for (int i = 0; !module->shard_group && i < rs_child_count(module); i++)
+    for (int i = 0; !group && i < rs_child_count(module); i++)
         squares += sharded_squares(rs_child_at(module, i));
-    for (int i = 0; module->shard_group && i < rs_param_count(module); i++)
+    for (int i = 0; group && i < rs_param_count(module); i++)
         squares += squares_of(rs_param_at(module, i));
-    if (rs_group_size(module->shard_group) > 1) {
+    if (rs_group_size(group) > 1) {
         rs_label(module->rank, "gradient norm");
-        rs_bus_all_reduce(module->shard_group, &squares, &squares, 1, RS_F64, RS_SUM, NULL);
+        rs_bus_all_reduce(group, &squares, &squares, 1, RS_F64, RS_SUM, NULL);
     }
     return squares;
 }
@@ -49,7 +61,7 @@ double rs_grad_norm(rs_module *module)
     rs_scope_begin(module->rank);
     double squares = sharded_squares(module);
     for (int i = 0; i < rs_param_count(module); i++)
-        if (!is_piece(module, rs_param_at(module, i)))
+        if (!is_shard(module, rs_param_at(module, i)))
             squares += squares_of(rs_param_at(module, i));
     rs_scope_end(module->rank, NULL);
     return rs_rank_status(module->rank) ? NAN : sqrt(squares);

@@ -1,7 +1,9 @@
-/* An exponential moving average of a module's parameters, whole or in pieces. */
+/* An exponential moving average of a module's parameters, whole or in shards. */
+#include <ranksim/math.h>
 #include <ranksim/training.h>
 
-#include "nn_internal.h"
+#include "map.h"
+#include "module.h"
 
 typedef struct {
     rs_module *source;

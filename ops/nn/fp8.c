@@ -1,4 +1,7 @@
-/* FP8 scaling recipes (Micikevicius et al. 2022; the OCP Microscaling formats). */
+/* FP8 scaling recipes (Micikevicius et al. 2022; the OCP Microscaling formats).
+ *
+ * An operand is divided by its scale, rounded to FP8 and multiplied back, and transfers stay in the
+ * input's dtype. That models FP8's rounding, and neither its speed nor any vendor kernel's bits. */
 #include "quantize.h"
 
 #include <float.h>
@@ -68,13 +71,16 @@ static float largest_of(rs_dtype dtype)
     return dtype == RS_E5M2 ? 57344 : 448;
 }
 
-/* A tensor of zeros, or one that has overflowed, says nothing about the scale. */
+/* A tensor of zeros, or one that has overflowed, says nothing about the scale. MindSpeed
+ * gives the first a scale of 0. */
 static double scale_for(double amax, rs_dtype dtype, double otherwise)
 {
     float scale = (float)amax / largest_of(dtype);
     return scale >= FLT_MIN && isfinite(scale) ? scale : otherwise;
 }
 
+/* Over the group, so that shards are rounded as the whole tensor would be. In MindSpeed the group
+ * never reaches the recipe. */
 static float amax_of(const rs_fp8 *fp8, rs_tensor *x)
 {
     rs_scope_begin(fp8->rank);
@@ -87,6 +93,8 @@ static float amax_of(const rs_fp8 *fp8, rs_tensor *x)
     return amax;
 }
 
+/* The history slides: with a length of 2, amaxes of 8, 1, 1, 1, 1 are scaled for 8, 8, 8, 1, 1.
+ * MindSpeed keeps the 8 for good. */
 static void renew_delayed_scale(rs_fp8 *fp8, rs_fp8_slot slot, rs_tensor *x)
 {
     slot_state *state = &fp8->slots[slot];
@@ -194,29 +202,24 @@ rs_tensor *rsi_operand(const rsi_quantizer *q, rs_fp8_slot slot, rsi_product_rol
     return rounded;
 }
 
-rs_tensor *rsi_with_columns(const rs_tensor *x, rs_dtype dtype, int64_t columns)
-{
-    return x ? rs_empty(x->rank, dtype, rsi_with_dim(x->shape, x->shape.ndim - 1, columns)) : NULL;
-}
-
-rs_tensor *rsi_linear_output(rsi_quantizer *q, rs_tensor *x, rs_tensor *weight, rs_tensor *bias)
+rs_tensor *rsi_quantized_output(rsi_quantizer *q, rs_tensor *x, rs_tensor *weight, rs_tensor *bias)
 {
     rsi_choose_scale(q, RS_FP8_INPUT, x);
     rsi_choose_scale(q, RS_FP8_WEIGHT, weight);
-    return rsi_product_into(rsi_with_columns(x, rs_dtype_of(x), rs_dim(weight, 0)), "NT",
+    return rsi_product_into(rsi_with_columns(x, rs_dim(weight, 0)), "NT",
                             rsi_operand(q, RS_FP8_INPUT, RSI_FOR_OUTPUT, x),
                             rsi_operand(q, RS_FP8_WEIGHT, RSI_FOR_OUTPUT, weight), bias, "linear");
 }
 
-rs_tensor *rsi_linear_input_grad(const rsi_quantizer *q, rs_tensor *dy, rs_tensor *weight)
+rs_tensor *rsi_quantized_input_grad(const rsi_quantizer *q, rs_tensor *dy, rs_tensor *weight)
 {
-    return rsi_product_into(rsi_with_columns(dy, rs_dtype_of(dy), rs_dim(weight, 1)), "NN",
+    return rsi_product_into(rsi_with_columns(dy, rs_dim(weight, 1)), "NN",
                             rsi_operand(q, RS_FP8_GRAD, RSI_FOR_INPUT_GRAD, dy),
                             rsi_operand(q, RS_FP8_WEIGHT, RSI_FOR_INPUT_GRAD, weight), NULL,
                             "linear");
 }
 
-rs_tensor *rsi_linear_weight_grad(const rsi_quantizer *q, rs_tensor *dy, rs_tensor *x)
+rs_tensor *rsi_quantized_weight_grad(const rsi_quantizer *q, rs_tensor *dy, rs_tensor *x)
 {
     return rsi_product_into(
         rs_empty(rs_rank_of(dy), rs_dtype_of(dy), RS_SHAPE(rs_dim(dy, -1), rs_dim(x, -1))), "TN",
@@ -229,9 +232,9 @@ static void fp8_linear_backward(rs_node *node, rs_tensor *dy)
     rsi_quantizer q = *(const rsi_quantizer *)rs_saved_state(node);
     rsi_choose_scale(&q, RS_FP8_GRAD, dy);
     if (rs_needs_grad(node, 0))
-        rs_add_grad(node, 0, rsi_linear_input_grad(&q, dy, rs_saved(node, 1)));
+        rs_add_grad(node, 0, rsi_quantized_input_grad(&q, dy, rs_saved(node, 1)));
     if (rs_needs_grad(node, 1))
-        rs_add_grad(node, 1, rsi_linear_weight_grad(&q, dy, rs_saved(node, 0)));
+        rs_add_grad(node, 1, rsi_quantized_weight_grad(&q, dy, rs_saved(node, 0)));
     if (rs_needs_grad(node, 2))
         rs_add_grad(node, 2, rsi_sum_rows(dy));
 }
@@ -243,7 +246,7 @@ rs_tensor *rs_fp8_linear(rs_tensor *x, rs_tensor *weight, rs_tensor *bias, rs_fp
         return NULL;
     rsi_quantizer q = {fp8};
     rs_scope_begin(x->rank);
-    rs_tensor *y = rsi_place_linear_output(rsi_linear_output(&q, x, weight, bias), x, weight);
+    rs_tensor *y = rsi_place_linear_output(rsi_quantized_output(&q, x, weight, bias), x, weight);
     y = rs_track(y, "fp8_linear", RS_TENSORS(x, weight, bias), fp8_linear_backward);
     return rs_scope_end(
         x->rank, rs_save_state(rs_save_for_backward(y, RS_TENSORS(x, weight)), &q, sizeof q));

@@ -1,8 +1,10 @@
 /* Plain layers: what a reference variant is made of. */
 #include <math.h>
+#include <ranksim/math.h>
 #include <ranksim/transformer.h>
 
-#include "nn_internal.h"
+#include "layer_params.h"
+#include "module.h"
 
 static rs_tensor *sequential_forward(rs_module *self, rs_tensor *x)
 {

@@ -1,8 +1,10 @@
 /* MMEngine's BaseModel: named batches and losses, and the three steps. */
+#include <ranksim/math.h>
 #include <ranksim/training.h>
 #include <string.h>
 
-#include "nn_internal.h"
+#include "model.h"
+#include "module.h"
 
 enum { MOST_ENTRIES = 64 };
 
@@ -106,32 +108,49 @@ rs_dict *rs_parse_losses(rs_dict *losses)
     return log;
 }
 
-struct rsi_model {
+typedef struct {
     rs_model_fn *forward;
     rs_preprocess_fn *preprocess;
     rs_step_fn *steps[RS_TEST_STEP + 1];
-};
+} model_methods;
+
+static const rsi_attachment_kind methods_kind = {sizeof(model_methods)};
+static const rsi_attachment_kind delegate_kind = {sizeof(rs_module *)};
+
+/* NULL unless the module is a model. */
+static model_methods *methods_of(const rs_module *module)
+{
+    return rsi_attached(module->attachments, &methods_kind);
+}
 
 rs_module *rs_model_new(rs_rank *rank, rs_model_fn *forward, rs_preprocess_fn *preprocess,
                         const void *state, int64_t state_bytes)
 {
-    rsi_model *methods = rs_scope_alloc(rank, sizeof *methods);
     rs_module *model = rs_module_new(rank, "", NULL, state, state_bytes);
-    if (!model || !methods)
+    model_methods *methods = model ? rsi_attach(rank, &model->attachments, &methods_kind) : NULL;
+    if (!methods)
         return NULL;
-    *methods = (rsi_model){forward, preprocess};
-    model->model = methods;
+    *methods = (model_methods){.forward = forward, .preprocess = preprocess};
     return model;
 }
 
-/* The model itself, inside FSDP's module if there is one; NULL after an error. */
+void rsi_delegate_steps(rs_module *wrapper, rs_module *inner)
+{
+    rs_module **delegate = rsi_attach(wrapper->rank, &wrapper->attachments, &delegate_kind);
+    if (delegate)
+        *delegate = inner;
+}
+
+/* The module, or the one to which it delegates, if that is a model; NULL after an error. */
 static rs_module *model_in(rs_module *module, const char *op)
 {
-    rs_module *model = module && module->inner ? module->inner : module;
-    if (!model || rs_rank_status(model->rank))
+    if (!module || rs_rank_status(module->rank))
         return NULL;
-    return model->model ? model
-                        : rsi_refuse(model->rank, "%s: this module is not from rs_model_new", op);
+    rs_module **delegate = rsi_attached(module->attachments, &delegate_kind);
+    rs_module *model = delegate ? *delegate : module;
+    if (!methods_of(model))
+        return rsi_refuse(model->rank, "%s: this module is not from rs_model_new", op);
+    return model;
 }
 
 void rs_model_set_step(rs_module *model, rs_step_kind kind, rs_step_fn *step)
@@ -140,17 +159,18 @@ void rs_model_set_step(rs_module *model, rs_step_kind kind, rs_step_fn *step)
     if (model && (unsigned)kind > RS_TEST_STEP)
         rsi_refuse(model->rank, "model_set_step: %d is not a kind of step", (int)kind);
     else if (model)
-        model->model->steps[kind] = step;
+        methods_of(model)->steps[kind] = step;
 }
 
 static rs_dict *run_model(rs_module *model, rs_dict *data, rs_model_mode mode)
 {
-    if (model->model->preprocess)
-        data = model->model->preprocess(model, data, mode == RS_MODE_LOSS);
-    if (!data || !model->model->forward)
+    const model_methods *methods = methods_of(model);
+    if (methods->preprocess)
+        data = methods->preprocess(model, data, mode == RS_MODE_LOSS);
+    if (!data || !methods->forward)
         return rsi_refuse(model->rank, "a step needs data, and a model with a forward function");
     rsi_enter_module(model, NULL);
-    rs_dict *outputs = model->model->forward(model, data, mode);
+    rs_dict *outputs = methods->forward(model, data, mode);
     if (!outputs)
         return rsi_refuse(model->rank, "the model's forward returned NULL");
     /* A new dict, because forward may have returned one that outlives this step. */
@@ -166,12 +186,13 @@ rs_dict *rs_train_step(rs_module *model, rs_dict *data, rs_dict *optimizers)
     model = model_in(model, "train_step");
     if (!model)
         return NULL;
-    if (model->model->steps[RS_TRAIN_STEP] && model->wrapping)
+    rs_step_fn *own = methods_of(model)->steps[RS_TRAIN_STEP];
+    if (own && model->wrapping) /* MMEngine silently ignores the model's step here */
         return rsi_refuse(model->rank,
                           "train_step: the model's own step would go around its wrapper, "
                           "and nothing would be averaged; wrap its children instead");
-    if (model->model->steps[RS_TRAIN_STEP])
-        return model->model->steps[RS_TRAIN_STEP](model, data, optimizers);
+    if (own)
+        return own(model, data, optimizers);
     if (!optimizers || optimizers->count != 1)
         return rsi_refuse(
             model->rank,
@@ -189,7 +210,7 @@ static rs_dict *predict(rs_module *model, rs_dict *data, rs_step_kind kind)
 {
     if (!model)
         return NULL;
-    rs_step_fn *own = model->model->steps[kind];
+    rs_step_fn *own = methods_of(model)->steps[kind];
     return own ? own(model, data, NULL) : run_model(model, data, RS_MODE_PREDICT);
 }
 

@@ -3,11 +3,42 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "nn_internal.h"
+#include "module.h"
 
 enum { MOST_NESTED_SCOPES = 512 };
 
-bool rsi_list_append(rs_rank *rank, rsi_list *list, void *item)
+/* What the tree keeps on a parameter, if it needs to. */
+typedef struct {
+    bool shared;
+    void (*before_use)(void *arg);
+    void *before_use_arg;
+} param_state;
+
+static const rsi_attachment_kind param_state_kind = {sizeof(param_state)};
+
+static void mark_shared(rs_tensor *param)
+{
+    param_state *state = rsi_attach(param->rank, &param->attachments, &param_state_kind);
+    if (state)
+        state->shared = true;
+}
+
+bool rsi_is_shared(const rs_tensor *param)
+{
+    const param_state *state = rsi_attached(param->attachments, &param_state_kind);
+    return state && state->shared;
+}
+
+void rsi_before_use(rs_tensor *param, void (*hook)(void *arg), void *arg)
+{
+    param_state *state = rsi_attach(param->rank, &param->attachments, &param_state_kind);
+    if (state) {
+        state->before_use = hook;
+        state->before_use_arg = arg;
+    }
+}
+
+static bool list_append(rs_rank *rank, rsi_list *list, void *item)
 {
     if (list->count == list->capacity) {
         int capacity = 2 * list->capacity + 4;
@@ -25,6 +56,7 @@ bool rsi_list_append(rs_rank *rank, rsi_list *list, void *item)
 static void release_module(void *object)
 {
     rs_module *module = object;
+    rsi_free_attachments(module->attachments);
     free(module->params.items);
     free(module->own_params.items);
     free(module->children.items);
@@ -71,19 +103,26 @@ static rs_tensor *name_param(rs_tensor *x, const char *prefix, const char *name)
     return rsi_usable(x) ? x : NULL;
 }
 
+bool rsi_holds_param(const rs_module *module, const rs_tensor *param)
+{
+    for (int i = 0; i < rs_param_count(module); i++)
+        if (rs_param_at(module, i) == param)
+            return true;
+    return false;
+}
+
 static bool list_param(rs_module *module, rs_tensor *param)
 {
     /* Only a parameter that was shared can be met twice. */
-    for (int i = 0; param->shared && i < module->params.count; i++)
-        if (module->params.items[i] == param)
-            return true;
-    return rsi_list_append(module->rank, &module->params, param);
+    if (rsi_is_shared(param) && rsi_holds_param(module, param))
+        return true;
+    return list_append(module->rank, &module->params, param);
 }
 
 static rs_tensor *adopt(rs_module *module, rs_tensor *param)
 {
-    bool listed = param && rsi_list_append(module->rank, &module->own_params, param) &&
-                  list_param(module, param);
+    bool listed =
+        param && list_append(module->rank, &module->own_params, param) && list_param(module, param);
     return listed ? param : NULL;
 }
 
@@ -97,11 +136,12 @@ rs_tensor *rs_add_param(rs_module *module, const char *name, rs_tensor *value)
     return adopt(module, name_param(param, module->name, name));
 }
 
-rs_tensor *rsi_add_piece(rs_module *module, rs_tensor *piece, const rs_tensor *whole, int64_t first)
+rs_tensor *rsi_add_param_shard(rs_module *module, rs_tensor *shard, const rs_tensor *whole,
+                               int64_t first)
 {
-    piece = rs_as_flat_piece(piece, whole, first);
+    shard = rs_as_flat_piece(shard, whole, first);
     return adopt(module,
-                 name_param(whole->node ? rs_requires_grad(piece) : piece, "", whole->name));
+                 name_param(whole->node ? rs_requires_grad(shard) : shard, "", whole->name));
 }
 
 rs_tensor *rs_share_param(rs_module *module, rs_tensor *param)
@@ -110,7 +150,7 @@ rs_tensor *rs_share_param(rs_module *module, rs_tensor *param)
         return NULL;
     if (!param || !param->name)
         return rsi_refuse(module->rank, "share_param: this is not a parameter");
-    param->shared = true;
+    mark_shared(param);
     return adopt(module, param);
 }
 
@@ -120,22 +160,29 @@ rs_module *rs_add_child(rs_module *module, rs_module *child)
         return NULL;
     if (!child || child == module)
         return rsi_refuse(module->rank, "add_child: the child is NULL or the module itself");
-    rsi_list_append(module->rank, &module->children, child);
+    list_append(module->rank, &module->children, child);
     for (int i = 0; i < child->params.count; i++) {
         rs_tensor *param = child->params.items[i];
-        param->shared |= child->has_parent;
+        if (child->has_parent)
+            mark_shared(param);
         list_param(module, param);
     }
     child->has_parent = true;
     return rs_rank_status(module->rank) ? NULL : child;
 }
 
+void rsi_add_child_without_params(rs_module *module, rs_module *child)
+{
+    list_append(module->rank, &module->children, child);
+}
+
 rs_tensor *rsi_enter_module(rs_module *module, rs_tensor *x)
 {
     for (int i = 0; i < module->own_params.count; i++) {
         const rs_tensor *param = module->own_params.items[i];
-        if (param->before_use)
-            param->before_use(param->before_use_arg);
+        const param_state *state = rsi_attached(param->attachments, &param_state_kind);
+        if (state && state->before_use)
+            state->before_use(state->before_use_arg);
     }
     return module->wrapping && module->wrapping->enter
                ? module->wrapping->enter(module->wrapping_arg, x)
@@ -218,14 +265,6 @@ void rs_set_training(rs_module *module, bool training)
         module->training = training;
     for (int i = 0; i < rs_child_count(module); i++)
         rs_set_training(rs_child_at(module, i), training);
-}
-
-void rsi_set_grad_sync(rs_module *module, bool sync)
-{
-    if (module)
-        module->no_sync = !sync;
-    for (int i = 0; i < rs_child_count(module); i++)
-        rsi_set_grad_sync(rs_child_at(module, i), sync);
 }
 
 bool rs_is_training(const rs_module *module)

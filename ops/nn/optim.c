@@ -1,7 +1,9 @@
 /* SGD, Adam and AdamW on whole parameters. */
 #include <math.h>
 
-#include "nn_internal.h"
+#include "map.h"
+#include "module.h"
+#include "optim.h"
 #include "residual.h"
 
 typedef struct {

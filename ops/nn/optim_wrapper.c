@@ -1,9 +1,13 @@
 /* MMEngine's OptimWrapper and AmpOptimWrapper, with PyTorch's GradScaler. */
 #include <float.h>
 #include <math.h>
+#include <ranksim/math.h>
 #include <ranksim/training.h>
 
-#include "nn_internal.h"
+#include "clip.h"
+#include "grad_sync.h"
+#include "module.h"
+#include "optim.h"
 
 struct rs_optim_wrapper {
     rs_optim *optim;
@@ -28,7 +32,8 @@ rs_optim_wrapper *rs_optim_wrapper_new(rs_optim *optim, int64_t accumulate, int6
                           "optim_wrapper: it accumulates 1 loss or more, of a total of 0 or more");
     rs_optim_wrapper *wrapper = rs_scope_alloc(optim->rank, sizeof *wrapper);
     if (wrapper)
-        *wrapper = (rs_optim_wrapper){optim, accumulate, total, .scale = 1, .norm = NAN};
+        *wrapper = (rs_optim_wrapper){
+            .optim = optim, .accumulate = accumulate, .total = total, .scale = 1, .norm = NAN};
     return wrapper;
 }
 
@@ -107,7 +112,8 @@ void rs_wrapper_end(rs_optim_wrapper *wrapper, rs_module *model)
         rs_autocast_end(wrapper->optim->rank);
 }
 
-/* How many losses the present window has: fewer in the last, if the total is known. */
+/* How many losses the present window has: fewer in the last, if the total is known. In
+ * MMEngine a dict of optimizers skips this rule; here each wrapper has its own total. */
 static int64_t window_length(const rs_optim_wrapper *wrapper)
 {
     int64_t remainder = wrapper->total % wrapper->accumulate;
@@ -129,7 +135,8 @@ static void adjust_scale(rs_optim_wrapper *wrapper, bool overflowed)
 }
 
 /* Ranks agree on an overflow because they agree on the norm: DDP has averaged their gradients, and
- * under FSDP the norm is over all shards. */
+ * under FSDP the norm is over all shards. PyTorch's FSDP agrees only with its sharded scaler, and
+ * MMEngine's wrapper clips by each rank's local norm. */
 static rs_update_outcome update(rs_optim_wrapper *wrapper)
 {
     rs_module *params = wrapper->optim->params;

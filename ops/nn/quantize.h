@@ -23,11 +23,8 @@ rs_tensor *rsi_operand(const rsi_quantizer *q, rs_fp8_slot slot, rsi_product_rol
 
 /* The products, with operands prepared and results in the dtype of x or dy. The first chooses the
  * scales of x and weight; the caller chooses dy's. */
-rs_tensor *rsi_linear_output(rsi_quantizer *q, rs_tensor *x, rs_tensor *weight, rs_tensor *bias);
-rs_tensor *rsi_linear_input_grad(const rsi_quantizer *q, rs_tensor *dy, rs_tensor *weight);
-rs_tensor *rsi_linear_weight_grad(const rsi_quantizer *q, rs_tensor *dy, rs_tensor *x);
-
-/* An empty tensor with x's shape but for the last dimension. */
-rs_tensor *rsi_with_columns(const rs_tensor *x, rs_dtype dtype, int64_t columns);
+rs_tensor *rsi_quantized_output(rsi_quantizer *q, rs_tensor *x, rs_tensor *weight, rs_tensor *bias);
+rs_tensor *rsi_quantized_input_grad(const rsi_quantizer *q, rs_tensor *dy, rs_tensor *weight);
+rs_tensor *rsi_quantized_weight_grad(const rsi_quantizer *q, rs_tensor *dy, rs_tensor *x);
 
 #endif

@@ -1,6 +1,7 @@
 suites += {
   'ops': files(
-    'core/autograd.c', 'core/errors.c', 'core/generator.c', 'core/lifetimes.c',
+    'core/attachment.c', 'core/autograd.c', 'core/errors.c', 'core/generator.c',
+    'core/lifetimes.c',
     'kernels/products.c',
     'math/math.c', 'math/transformer.c',
     'nn/fp8.c', 'nn/models.c', 'nn/modules.c', 'nn/optim_wrapper.c',

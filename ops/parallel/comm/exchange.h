@@ -4,7 +4,7 @@
 
 #include <ranksim/collective.h>
 
-#include "nn_internal.h"
+#include "math_internal.h"
 
 /* Whether `x` is usable and `group` is its rank's; otherwise an error that names `op`. */
 bool rsi_check_group(const char *op, const rs_tensor *x, const rs_group *group);

@@ -1,9 +1,18 @@
 /* Differentiable collectives: Megatron-LM's f and g (Shoeybi et al. 2019) and their
  * sequence-parallel forms (Korthikanti et al. 2022). Each is a linear map whose backward is its
  * transpose, given that a replicated tensor's gradient is whole on every member. */
+#include "mappings.h"
+
 #include "exchange.h"
 
-typedef enum { NOTHING, ALL_REDUCE, KEEP_OWN_PART, ALL_GATHER, REDUCE_SCATTER } movement;
+typedef enum {
+    NOTHING,
+    ALL_REDUCE,
+    ALL_REDUCE_IN_PLACE,
+    KEEP_OWN_PART,
+    ALL_GATHER,
+    REDUCE_SCATTER
+} movement;
 
 typedef struct {
     rs_group *group;
@@ -19,6 +28,7 @@ static rs_tensor *move(rs_tensor *x, movement how, rs_group *group, int dim)
         rs_all_reduce(sum, group, RS_SUM);
         return sum;
     }
+    case ALL_REDUCE_IN_PLACE: rs_all_reduce(x, group, RS_SUM); return rs_detach(x);
     case KEEP_OWN_PART: return rsi_own_part(x, group, dim, NULL);
     case ALL_GATHER: return rsi_gather_dim(x, group, dim, NULL);
     case REDUCE_SCATTER: return rsi_reduce_scatter_dim(x, group, dim, NULL, RS_SUM);
@@ -78,4 +88,15 @@ rs_tensor *rs_sum_scatter_across(rs_tensor *x, rs_group *group, int dim)
 rs_tensor *rs_gather_sum_across(rs_tensor *x, rs_group *group, int dim)
 {
     return across("gather_sum_across", x, group, dim, ALL_GATHER, REDUCE_SCATTER);
+}
+
+rs_tensor *rsi_sum_across_(const char *op, rs_tensor *term, rs_group *group)
+{
+    return across(op, term, group, 0, ALL_REDUCE_IN_PLACE, NOTHING);
+}
+
+void rsi_copy_across_backward(rs_node *node, int input, rs_tensor *term, rs_group *group)
+{
+    rs_work *sum = rs_group_size(group) > 1 ? rs_all_reduce_async(term, group, RS_SUM) : NULL;
+    rs_add_grad_async(node, input, term, sum);
 }

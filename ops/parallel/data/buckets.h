@@ -1,10 +1,8 @@
-/* The grid optimizer's flat buffers, and their traffic over dp. */
+/* The grid optimizer's flat buffers. */
 #ifndef RSI_BUCKETS_H
 #define RSI_BUCKETS_H
 
 #include <ranksim/grid_optim.h>
-
-#include "exchange.h"
 
 typedef struct rsi_buckets rsi_buckets;
 
@@ -39,14 +37,9 @@ struct rsi_buckets {
 bool rsi_make_buckets(rsi_buckets *buckets, rs_module *const *chunks, int count, rs_mesh *grid,
                       unsigned flags, int64_t bucket_elements);
 
-void rsi_zero_buckets(rsi_buckets *buckets);
+void rsi_clear_buckets(rsi_buckets *buckets);
 
 /* Afterwards this rank's part of each bucket holds the average over dp. */
 void rsi_finish_reductions(rsi_buckets *buckets);
-
-/* Says that each rank has changed its own shards; they are gathered now, or with overlap, when
- * needed. */
-void rsi_publish_params(rsi_buckets *buckets);
-void rsi_finish_gathers(rsi_buckets *buckets);
 
 #endif

@@ -3,7 +3,16 @@
  * Parameters are made equal once. They then stay equal only because every member applies the same
  * update to the same averaged gradient. Gradients live in flat buckets, so that one all-reduce
  * serves many, and a bucket is sent as soon as backward has filled it. Buckets go strictly in
- * order, because collectives match by order: one that fills early waits for those before it. */
+ * order, because collectives match by order: one that fills early waits for those before it.
+ *
+ * PyTorch rebuilds its buckets after the first backward, in the order in which gradients came. Here
+ * they are fixed at wrapping; from three ranks on, another layout changes the last bits. Modules
+ * have no buffers to broadcast before each forward, and a frozen parameter is broadcast once. */
+#include <ranksim/collective.h>
+#include <ranksim/math.h>
+
+#include "grad_sync.h"
+#include "map.h"
 #include "replicas.h"
 
 enum { FIRST_BUCKET_BYTES = 1 << 20, BUCKET_BYTES = 25 << 20 };
@@ -60,6 +69,7 @@ static void fill_slot(member *m)
     send_full_buckets(m->owner);
 }
 
+/* PyTorch complains only at the next forward, and the other ranks block meanwhile. */
 static void refuse_unused(const ddp *d)
 {
     char names[320] = "";
@@ -142,7 +152,7 @@ static void begin_reducing(rs_node *node, rs_tensor *dy)
 static rs_tensor *leave(void *arg, rs_tensor *y)
 {
     ddp *d = arg;
-    if (d->module->no_sync || d->count == 0)
+    if (!rsi_syncs_grads(d->module) || d->count == 0)
         return y;
     return rsi_before_backward(y, d->members[d->count - 1].param, begin_reducing, &arg, sizeof arg);
 }
@@ -177,9 +187,9 @@ rs_module *rs_ddp_with(rs_module *module, rs_group *group, int64_t bucket_bytes,
     int64_t params = rs_param_count(module);
     ddp *d = rs_scope_alloc(module->rank, sizeof *d);
     if (d)
-        *d = (ddp){module,
-                   group,
-                   find_unused,
+        *d = (ddp){.module = module,
+                   .group = group,
+                   .find_unused = find_unused,
                    .members = rs_scope_alloc(module->rank, params * (int64_t)sizeof(member)),
                    .used = rs_scope_alloc(module->rank, params * (int64_t)sizeof(int32_t)),
                    .buckets = rs_scope_alloc(module->rank, params * (int64_t)sizeof(bucket))};
@@ -225,7 +235,7 @@ static bool children_are_apart(const rs_module *module)
     for (int p = 0; p < rs_param_count(module); p++) {
         const rs_tensor *param = rs_param_at(module, p);
         int holders = 0;
-        for (int i = 0; param->shared && param->node && i < rs_child_count(module); i++)
+        for (int i = 0; rsi_is_shared(param) && param->node && i < rs_child_count(module); i++)
             holders += rsi_holds_param(rs_child_at(module, i), param);
         if (holders > 1)
             return rsi_refuse(module->rank, "separate_ddp: two children share %s; use rs_ddp",

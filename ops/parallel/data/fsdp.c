@@ -1,7 +1,7 @@
 /* Fully sharded data parallelism (Zhao et al. 2023), which is ZeRO's third stage.
  *
- * A unit's parameters are one flat vector, padded to a multiple of the group's size, and each
- * member keeps one shard of it. The whole vector exists only while the unit works:
+ * The model is cut into units. A unit's parameters are one flat vector, of which each member keeps
+ * one shard (fsdp_wrap.c). The whole vector exists only while the unit works:
  *
  *     forward     all-gather, compute, free
  *     backward    all-gather, compute, free, reduce-scatter the gradient
@@ -9,307 +9,223 @@
  * The optimizer sees only the shard, so its state is sharded too. Freeing keeps the tensors'
  * identity, so what forward saved for backward is valid again after the second all-gather.
  *
- * Members must reduce their units in one order, even if a parameter gets a gradient on only some of
- * them. So a unit is not done when its gradients have come, but when backward, which retraces
- * forward, is back at a time before the unit began. */
+ * So a member holds its shards, the root and one more unit, where DDP holds the model. It pays with
+ * three collectives a unit, where DDP's all-reduce counts as two. RS_SHARD_GRAD_OP (ZeRO's second
+ * stage) does not free after forward, and so saves the second all-gather and less memory.
+ *
+ * Unlike PyTorch's, this FSDP has no prefetching and no no_sync: all-gathers block, and every
+ * backward reduces. */
+#include "fsdp.h"
+
+#include <ranksim/collective.h>
+#include <ranksim/math.h>
+
+#include "map.h"
 #include "replicas.h"
 
-typedef struct fsdp fsdp;
+/* Mixed precision and hybrid sharding, at the end of the file. */
+static rs_tensor *shard_in_param_dtype(const rsi_fsdp_unit *u);
+static rs_tensor *input_in_param_dtype(const rsi_fsdp *f, rs_tensor *x);
+static int early_divisor(const rsi_fsdp *f);
+static rs_tensor *finish_average(const rsi_fsdp_unit *u, rs_tensor *sum);
 
-typedef struct {
-    rs_tensor *whole, *piece;
-    int64_t offset;       /* of the whole in the flat vector */
-    int64_t piece_offset; /* in the shard */
-} member;
+/* ---- The two collectives ---- */
 
-typedef struct {
-    fsdp *owner;
-    const char *name;
-    rs_tensor *flat, *shard;
-    member *members;
-    int count;
-    rs_tensor *trainable; /* any such parameter, or NULL */
-    bool frees_after_forward;
-    int64_t began; /* its first call in the latest pass, by the owner's clock */
-    bool in_backward;
-    int64_t done_before; /* `began`, for the pass that backward is in */
-} unit;
+static void gather_params(const rsi_fsdp_unit *u)
+{
+    const rsi_fsdp *f = u->owner;
+    if (u->count == 0)
+        return;
+    rs_tensor *shard = shard_in_param_dtype(u);
+    const void *in = rsi_read(shard, "fsdp");
+    rs_label(f->rank, u->name);
+    rs_bus_all_gather(f->group, in, rsi_refill(u->flat), u->shard->numel, f->param_dtype, NULL);
+    if (shard != u->shard)
+        rs_release(shard);
+}
 
-struct fsdp {
-    rs_rank *rank;
-    rs_group *group, *replicas;
-    rs_dtype param_dtype, reduce_dtype;
-    unit *units; /* the root first */
-    int unit_count;
-    bool in_backward;
-    int64_t clock,
-        pass_began; /* the clock ticks when a unit is entered; a pass is a root's forward */
-};
+/* Moves the gradients into one flat vector. A parameter without one counts as zeros. So if no
+ * member uses it, weight decay and momentum still move it, which on one rank they would not. */
+static rs_tensor *take_flat_grad(const rsi_fsdp_unit *u)
+{
+    const rsi_fsdp *f = u->owner;
+    rs_tensor *flat = rsi_zeros(f->rank, f->reduce_dtype, u->flat->shape, RS_MEMORY_GRADIENTS);
+    for (const rsi_fsdp_param *p = u->params; p < u->params + u->count; p++) {
+        rs_tensor *grad = rs_has_grad(p->whole) ? rs_grad(p->whole) : NULL;
+        rs_tensor *place = rsi_view(flat, p->offset, p->whole->shape);
+        rsi_map_into(place, RSI_MAP_DIVIDE_BY, grad, NULL, early_divisor(f), 0, "fsdp");
+        rs_release(grad);
+        rs_clear_grad(p->whole);
+    }
+    return flat;
+}
+
+static void add_shard_grads(const rsi_fsdp_unit *u, const rs_tensor *mean)
+{
+    for (const rsi_fsdp_param *p = u->params; p < u->params + u->count; p++) {
+        rs_tensor *grad = rsi_view(mean, p->shard_offset, p->shard->shape);
+        if (rs_has_grad(p->shard))
+            rs_add_(rs_grad(p->shard), grad, 1);
+        else if (p->shard->node)
+            rs_set_grad(p->shard, grad);
+    }
+}
+
+static void scatter_grads(const rsi_fsdp_unit *u)
+{
+    const rsi_fsdp *f = u->owner;
+    rs_scope_begin(f->rank);
+    rs_tensor *flat = take_flat_grad(u);
+    rs_tensor *sum =
+        rsi_count_as(rs_empty(f->rank, f->reduce_dtype, u->shard->shape), RS_MEMORY_GRADIENTS);
+    rs_label(f->rank, u->name);
+    rs_reduce_scatter(sum, flat, f->group, RS_SUM);
+    add_shard_grads(u, finish_average(u, sum));
+    rs_scope_end(f->rank, NULL);
+}
+
+/* ---- When they run ----
+ *
+ * Members must reduce their units in one order, even if a parameter gets a gradient on only some of
+ * them. So a unit is not done when its gradients have come, but when backward, which retraces
+ * forward, is back at a time before the unit began. Time is a clock that ticks when a unit is
+ * entered. For a root that calls A, B and then A again:
+ *
+ *     forward        clock   the call's (began, ended)
+ *     enter root     1       (1, 4)
+ *       A            2       (2, 2)
+ *       B            3       (3, 3)
+ *       A            4       (2, 4)     `began` is the unit's first call
+ *
+ *     backward       time    units that began later      then
+ *     root           4       none                        (the root was never freed)
+ *       A            4       none                        gather A
+ *       B            3       none: A began at 2          gather B
+ *       A            2       B: free it, reduce-scatter  (A is still there)
+ *     the end                A and the root: the same
+ */
 
 /* One forward of a unit. */
 typedef struct {
-    unit *unit;
+    rsi_fsdp_unit *unit;
     int64_t began, ended;
 } call;
 
-static void gather(const unit *u)
+static rs_tensor *before_forward(void *unit, rs_tensor *x)
 {
-    const fsdp *f = u->owner;
-    if (u->count == 0)
-        return;
-    rs_tensor *sent =
-        u->shard->dtype == f->param_dtype ? NULL : rsi_converted(u->shard, f->param_dtype, "fsdp");
-    const void *in = rsi_read(rsi_count_as(sent ? sent : u->shard, RS_MEMORY_PARAMETERS), "fsdp");
-    rs_label(f->rank, u->name);
-    rs_bus_all_gather(f->group, in, rsi_refill(u->flat), u->shard->numel, f->param_dtype, NULL);
-    rs_release(sent);
+    rsi_fsdp_unit *u = unit;
+    rsi_fsdp *f = u->owner;
+    f->clock++;
+    if (u == f->units) /* the root */
+        f->pass_began = f->clock;
+    if (u->began < f->pass_began)
+        u->began = f->clock;
+    gather_params(u);
+    return input_in_param_dtype(f, x);
 }
 
-/* Dividing partly before the sum and partly after keeps a 16-bit sum from overflow and underflow.
- */
-static int early_divisor(int members)
-{
-    int divisor = 1;
-    while (members % divisor == 0 && divisor * divisor < members)
-        divisor *= 2;
-    return divisor;
-}
-
-static rs_tensor *averaged_shard(const unit *u)
-{
-    const fsdp *f = u->owner;
-    int members = rs_group_size(f->group) * rs_group_size(f->replicas),
-        early = early_divisor(members);
-    rs_tensor *flat = rsi_zeros(f->rank, f->reduce_dtype, u->flat->shape, RS_MEMORY_GRADIENTS);
-    for (const member *m = u->members; m < u->members + u->count; m++) {
-        rs_tensor *grad = rs_has_grad(m->whole) ? rs_grad(m->whole) : NULL;
-        rsi_map_into(rsi_view(flat, m->offset, m->whole->shape), RSI_MAP_DIVIDE_BY, grad, NULL,
-                     early, 0, "fsdp");
-        rs_release(grad);
-        rs_clear_grad(m->whole);
-    }
-    rs_tensor *shard =
-        rsi_count_as(rs_empty(f->rank, f->reduce_dtype, u->shard->shape), RS_MEMORY_GRADIENTS);
-    rs_label(f->rank, u->name);
-    rs_reduce_scatter(shard, flat, f->group, RS_SUM);
-    if (rs_group_size(f->replicas) > 1) {
-        rs_label(f->rank, u->name);
-        rs_all_reduce(shard, f->replicas, RS_SUM);
-    }
-    rs_tensor *mean = f->reduce_dtype == u->shard->dtype
-                          ? shard
-                          : rs_empty(f->rank, u->shard->dtype, u->shard->shape);
-    return rsi_map_into(rsi_count_as(mean, RS_MEMORY_GRADIENTS), RSI_MAP_DIVIDE_BY, shard, NULL,
-                        (double)members / early, 0, "fsdp");
-}
-
-static void finish_unit(unit *u)
+static void after_backward(rsi_fsdp_unit *u)
 {
     rsi_evict(u->flat);
     u->in_backward = false;
     u->done_before = 0;
-    if (!u->trainable)
-        return;
-    rs_scope_begin(u->owner->rank);
-    rs_tensor *shard = averaged_shard(u);
-    for (const member *m = u->members; m < u->members + u->count; m++) {
-        rs_tensor *grad = rsi_view(shard, m->piece_offset, m->piece->shape);
-        if (rs_has_grad(m->piece))
-            rs_add_(rs_grad(m->piece), grad, 1);
-        else if (m->piece->node)
-            rs_set_grad(m->piece, grad);
-    }
-    rs_scope_end(u->owner->rank, NULL);
+    if (u->trainable)
+        scatter_grads(u);
 }
 
-static void finish_backward(void *arg)
+static void before_backward(rs_node *node, rs_tensor *dy)
 {
-    fsdp *f = arg;
+    const call *c = rs_saved_state(node);
+    const rsi_fsdp *f = c->unit->owner;
+    for (int i = f->unit_count - 1; i >= 0; i--)
+        if (f->units[i].in_backward && f->units[i].done_before > c->ended)
+            after_backward(&f->units[i]);
+    rsi_fsdp_join_backward(c->unit);
+    c->unit->done_before = c->began;
+    if (!rsi_is_readable(c->unit->flat))
+        gather_params(c->unit);
+    rs_add_grad(node, 0, dy);
+}
+
+static rs_tensor *after_forward(void *unit, rs_tensor *y)
+{
+    rsi_fsdp_unit *u = unit;
+    bool backward_may_follow = u->flat->storage->context->grad_enabled;
+    if (u->frees_after_forward || !backward_may_follow)
+        rsi_evict(u->flat);
+    call c = {.unit = u, .began = u->began, .ended = u->owner->clock};
+    return rsi_before_backward(y, u->trainable, before_backward, &c, sizeof c);
+}
+
+const rsi_wrapping rsi_fsdp_wrapping = {.enter = before_forward, .leave = after_forward};
+
+static void finish_backward(void *fsdp)
+{
+    rsi_fsdp *f = fsdp;
     for (int i = f->unit_count - 1; i >= 0; i--) {
         if (f->units[i].in_backward)
-            finish_unit(&f->units[i]);
+            after_backward(&f->units[i]);
         rsi_evict(f->units[i].flat);
     }
     f->in_backward = false;
     f->pass_began = ++f->clock;
 }
 
-static void join_backward(void *arg)
+void rsi_fsdp_join_backward(void *unit)
 {
-    unit *u = arg;
+    rsi_fsdp_unit *u = unit;
     if (!u->owner->in_backward)
         rs_after_backward(u->owner->rank, finish_backward, u->owner);
     u->owner->in_backward = u->in_backward = true;
 }
 
-static void before_backward(rs_node *node, rs_tensor *dy)
+/* ---- Mixed precision and hybrid sharding ----
+ *
+ * Shards and their gradients keep the model's dtype, while units compute in param_dtype and reduce
+ * in reduce_dtype. Hybrid sharding has several groups with the same shards, the replicas. */
+
+/* The unit's shard itself, or a converted copy. */
+static rs_tensor *shard_in_param_dtype(const rsi_fsdp_unit *u)
 {
-    const call *c = rs_saved_state(node);
-    const fsdp *f = c->unit->owner;
-    for (int i = f->unit_count - 1; i >= 0; i--)
-        if (f->units[i].in_backward && f->units[i].done_before > c->ended)
-            finish_unit(&f->units[i]);
-    join_backward(c->unit);
-    c->unit->done_before = c->began;
-    if (!rsi_is_readable(c->unit->flat))
-        gather(c->unit);
-    rs_add_grad(node, 0, dy);
+    rs_dtype dtype = u->owner->param_dtype;
+    if (u->shard->dtype == dtype)
+        return u->shard;
+    return rsi_count_as(rsi_converted(u->shard, dtype, "fsdp"), RS_MEMORY_PARAMETERS);
 }
 
-static rs_tensor *enter(void *arg, rs_tensor *x)
+static rs_tensor *input_in_param_dtype(const rsi_fsdp *f, rs_tensor *x)
 {
-    unit *u = arg;
-    fsdp *f = u->owner;
-    f->clock++;
-    if (u == f->units)
-        f->pass_began = f->clock;
-    if (u->began < f->pass_began)
-        u->began = f->clock;
-    gather(u);
-    bool converts = x && rs_dtype_is_float(x->dtype) && x->dtype != u->owner->param_dtype;
-    return converts ? rs_cast(x, u->owner->param_dtype) : x;
+    bool converts = x && rs_dtype_is_float(x->dtype) && x->dtype != f->param_dtype;
+    return converts ? rs_cast(x, f->param_dtype) : x;
 }
 
-static rs_tensor *leave(void *arg, rs_tensor *y)
+static int ranks_averaged(const rsi_fsdp *f)
 {
-    unit *u = arg;
-    if (u->frees_after_forward || !u->flat->storage->context->grad_enabled)
-        rsi_evict(u->flat);
-    return rsi_before_backward(y, u->trainable, before_backward,
-                               &(call){u, u->began, u->owner->clock}, sizeof(call));
+    return rs_group_size(f->group) * rs_group_size(f->replicas);
 }
 
-/* ---- Wrapping ---- */
-
-static int count_units(const rs_module *module)
+/* Dividing partly before the sum and partly after keeps a 16-bit sum from overflow and underflow.
+ */
+static int early_divisor(const rsi_fsdp *f)
 {
-    int count = module->fsdp_unit;
-    for (int i = 0; i < rs_child_count(module); i++)
-        count += count_units(rs_child_at(module, i));
-    return count;
+    int ranks = ranks_averaged(f), divisor = 1;
+    while (ranks % divisor == 0 && divisor * divisor < ranks)
+        divisor *= 2;
+    return divisor;
 }
 
-static void open_unit(fsdp *f, rs_module *module, bool frees_after_forward)
+/* From the group's sum to the mean over all ranks, in the shard's dtype. */
+static rs_tensor *finish_average(const rsi_fsdp_unit *u, rs_tensor *sum)
 {
-    static const rsi_wrapping wrapping = {enter, leave};
-    unit *u = &f->units[f->unit_count++];
-    *u = (unit){f, .frees_after_forward = frees_after_forward,
-                .members =
-                    rs_scope_alloc(f->rank, rs_param_count(module) * (int64_t)sizeof(member))};
-    module->wrapping = &wrapping;
-    module->wrapping_arg = u;
-}
-
-/* Gives each parameter to the innermost unit around it, but a shared one to the root. */
-static void collect(fsdp *f, rs_module *module, unit *around, rs_sharding sharding)
-{
-    if (module->wrapping && module->wrapping_arg != &f->units[0])
-        rsi_refuse(f->rank, "fsdp: the unit \"%s\" is in the tree twice", module->name);
-    if (rs_rank_status(f->rank))
-        return;
-    if (module->fsdp_unit && !module->wrapping) {
-        open_unit(f, module, sharding == RS_FULL_SHARD);
-        around = module->wrapping_arg;
+    const rsi_fsdp *f = u->owner;
+    if (rs_group_size(f->replicas) > 1) {
+        rs_label(f->rank, u->name);
+        rs_all_reduce(sum, f->replicas, RS_SUM);
     }
-    for (int i = 0; around->members && i < module->own_params.count; i++) {
-        rs_tensor *param = module->own_params.items[i];
-        if (!param->shared)
-            around->members[around->count++].whole = param;
-    }
-    for (int i = 0; i < rs_child_count(module); i++)
-        collect(f, rs_child_at(module, i), around, sharding);
-}
-
-static void shard_unit(unit *u, rs_module *wrapper, rs_dtype dtype)
-{
-    const fsdp *f = u->owner;
-    int64_t total = 0;
-    for (member *m = u->members; m < u->members + u->count; total += m++->whole->numel)
-        m->offset = total;
-    int64_t length = rsi_ceil_div(total, rs_group_size(f->group)),
-            first = length * rs_group_index(f->group);
-    u->shard = rsi_zeros(f->rank, dtype, RS_SHAPE(length), RS_MEMORY_PARAMETERS);
-    u->flat = rsi_evicted(f->rank, f->param_dtype, RS_SHAPE(length * rs_group_size(f->group)),
-                          RS_MEMORY_PARAMETERS);
-
-    for (member *m = u->members; m < u->members + u->count; m++) {
-        rs_tensor *whole = m->whole;
-        int64_t begin = rsi_min(rsi_max(first - m->offset, 0), whole->numel);
-        int64_t end = rsi_min(rsi_max(first + length - m->offset, 0), whole->numel);
-        m->piece_offset = end > begin ? m->offset + begin - first : 0;
-        rs_tensor *piece = rsi_view(u->shard, m->piece_offset, RS_SHAPE(end - begin));
-        if (whole->dtype != dtype)
-            rsi_refuse(f->rank, "fsdp: %s is %s, but the first parameter is %s", whole->name,
-                       rs_dtype_name(whole->dtype), rs_dtype_name(dtype));
-        rs_copy_(piece, rsi_view(whole, begin, RS_SHAPE(end - begin)));
-        u->name = u->name ? u->name : whole->name;
-        m->piece = rsi_add_piece(wrapper, piece, whole, begin);
-        rsi_rebind(whole, rsi_view(u->flat, m->offset, whole->shape));
-        if (whole->node) {
-            u->trainable = whole;
-            rs_on_grad(whole, join_backward, u);
-        }
-    }
-}
-
-/* A real job builds a large model shard by shard. Here it is built whole first, and that peak would
- * hide every saving. */
-static void restart_peaks(rs_rank *rank)
-{
-    rsi_context *context = rsi_healthy_context(rank);
-    for (int kind = 0; context && kind <= RS_MEMORY_TOTAL; kind++)
-        context->peak[kind] = context->live[kind];
-}
-
-static rs_tensor *forward(rs_module *self, rs_tensor *x)
-{
-    return rs_forward(self->inner, x);
-}
-
-rs_module *rs_fsdp_with(rs_module *module, rs_group *group, rs_sharding sharding,
-                        rs_group *replicas, rs_dtype param_dtype, rs_dtype reduce_dtype)
-{
-    if (!rsi_check_replicas("fsdp", module, group) ||
-        (replicas && !rsi_check_replicas("fsdp", module, replicas)))
-        return NULL;
-    if ((unsigned)sharding > RS_SHARD_GRAD_OP || !rs_dtype_is_float(param_dtype) ||
-        !rs_dtype_is_float(reduce_dtype) || rs_param_count(module) == 0)
-        return rsi_refuse(
-            module->rank,
-            "fsdp: it needs a known sharding, float types, and a module with parameters");
-    fsdp *f = rs_scope_alloc(module->rank, sizeof *f);
-    unit *units = rs_scope_alloc(module->rank, (count_units(module) + 1) * (int64_t)sizeof(unit));
-    rs_module *wrapper = rs_module_new(module->rank, "", forward, NULL, 0);
-    if (!wrapper || !f || !units)
-        return NULL;
-    *f = (fsdp){module->rank, group, replicas, param_dtype, reduce_dtype, units, .pass_began = 1};
-
-    /* The root's backward follows its forward at once, so freeing it in between would gain nothing.
-     */
-    open_unit(f, module, false);
-    collect(f, module, &units[0], sharding);
-    for (int i = 0; units[0].members && i < rs_param_count(module); i++)
-        if (rs_param_at(module, i)->shared)
-            units[0].members[units[0].count++].whole = rs_param_at(module, i);
-    rs_dtype dtype = rs_param_at(module, 0)->dtype;
-    for (int i = 0; i < f->unit_count && !rs_rank_status(f->rank); i++)
-        shard_unit(&units[i], wrapper, dtype);
-    wrapper->inner = module;
-    wrapper->shard_group = group;
-    rsi_list_append(f->rank, &wrapper->children, module);
-    restart_peaks(f->rank);
-    return rs_rank_status(f->rank) ? NULL : wrapper;
-}
-
-rs_module *rs_fsdp(rs_module *module, rs_group *group, rs_sharding sharding)
-{
-    rs_dtype dtype = rs_param_count(module) ? rs_param_at(module, 0)->dtype : RS_F32;
-    return rs_fsdp_with(module, group, sharding, NULL, dtype, dtype);
-}
-
-rs_module *rs_fsdp_unit(rs_module *module)
-{
-    if (module)
-        module->fsdp_unit = true;
-    return module;
+    rs_tensor *mean = f->reduce_dtype == u->shard->dtype
+                          ? sum
+                          : rs_empty(f->rank, u->shard->dtype, u->shard->shape);
+    double late_divisor = (double)ranks_averaged(f) / early_divisor(f);
+    return rsi_map_into(rsi_count_as(mean, RS_MEMORY_GRADIENTS), RSI_MAP_DIVIDE_BY, sum, NULL,
+                        late_divisor, 0, "fsdp");
 }

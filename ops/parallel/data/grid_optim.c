@@ -1,25 +1,35 @@
 /* The mixed-precision step on the tp, dp and pp grid (Micikevicius et al. 2018; Megatron-LM).
  *
  * The model is in 16 bits, in which small updates would be lost, so the optimizer updates an f32
- * master and rounds it into the model. A rank does so for its pieces: all its parameters, or where
- * they meet its shard of each bucket. buckets.c has the traffic over dp. */
+ * master and rounds it into the model. A rank does so for its shard of each parameter: all of it,
+ * or under ZeRO the stretch that lies in the rank's shard of the bucket. step() is the outline, and
+ * buckets.c and zero.c have the traffic over dp.
+ *
+ * It follows Megatron-LM core_v0.12.1, but has no loss scale. */
 #include <math.h>
 
 #include "buckets.h"
 #include "chunks.h"
+#include "clip.h"
+#include "exchange.h"
+#include "grid_marks.h"
+#include "module.h"
+#include "optim.h"
 #include "residual.h"
+#include "zero.h"
 
 typedef struct {
     const rs_tensor *whole;
+    rsi_grid_marks marks;
     rs_tensor *value, *grad;
     rs_tensor *master, *residual; /* at most one of them */
     bool counts;                  /* in the norm */
-} piece;
+} param_shard;
 
 typedef struct {
     rsi_buckets buckets;
     rs_group *tp, *norm_group;
-    piece *pieces; /* as the optimizer's slots */
+    param_shard *shards; /* as the optimizer's slots */
     int64_t steps;
     bool grads_spent; /* a step has summed and clipped them in place */
     double max_norm, norm;
@@ -33,8 +43,8 @@ static void sum_partial_grads(rs_optim *optim)
         rs_scope_alloc(optim->rank, optim->slot_count * (int64_t)sizeof(rs_tensor *));
     int count = 0;
     for (int i = 0; grads && i < optim->slot_count; i++)
-        if (state->pieces[i].whole->partial_grad)
-            grads[count++] = state->pieces[i].grad;
+        if (state->shards[i].marks.partial_grad)
+            grads[count++] = state->shards[i].grad;
     if (count == 0 || rs_group_size(state->tp) == 1)
         return;
     rs_tensor *joined = rsi_count_as(rs_cat(grads, count, 0), RS_MEMORY_GRADIENTS);
@@ -47,20 +57,24 @@ static void sum_partial_grads(rs_optim *optim)
 static void sum_tied_grads(rs_optim *optim)
 {
     const grid_state *state = optim->state;
-    for (const piece *p = state->pieces; p < state->pieces + optim->slot_count; p++) {
-        if (p->whole->tied_over) {
-            rs_label(optim->rank, p->whole->name);
-            rs_all_reduce(p->grad, p->whole->tied_over, RS_SUM);
+    for (const param_shard *shard = state->shards; shard < state->shards + optim->slot_count;
+         shard++) {
+        if (shard->marks.tied_over) {
+            rs_label(optim->rank, shard->whole->name);
+            rs_all_reduce(shard->grad, shard->marks.tied_over, RS_SUM);
         }
     }
 }
 
+/* Megatron sums the squares in f32, and looks for a NaN before the reduction over dp. Here they are
+ * summed in f64, and the sum shows any NaN. */
 static double global_norm(rs_optim *optim)
 {
     const grid_state *state = optim->state;
     double squares = 0;
-    for (const piece *p = state->pieces; p < state->pieces + optim->slot_count; p++)
-        squares += p->counts ? rsi_sum_of_squares(p->grad) : 0;
+    for (const param_shard *shard = state->shards; shard < state->shards + optim->slot_count;
+         shard++)
+        squares += shard->counts ? rsi_sum_of_squares(shard->grad) : 0;
     if (rs_group_size(state->norm_group) > 1) {
         rs_label(optim->rank, "gradient norm");
         rs_bus_all_reduce(state->norm_group, &squares, &squares, 1, RS_F64, RS_SUM, NULL);
@@ -70,20 +84,21 @@ static double global_norm(rs_optim *optim)
     return sqrt(squares);
 }
 
-static void update_piece(rs_optim *optim, const piece *p, const rsi_optim_slot *slot)
+static void update_shard(rs_optim *optim, const param_shard *shard, const rsi_optim_slot *slot)
 {
     const grid_state *state = optim->state;
     rsi_update update = optim->settings;
     update.step = state->steps;
-    update.weight_decay = p->whole->shape.ndim > 1 ? update.weight_decay : 0;
-    update.grad = rsi_reading(p->grad, "optim_step");
+    /* Megatron spares 1-D parameters only when a learning-rate scheduler is used. */
+    update.weight_decay = shard->whole->shape.ndim > 1 ? update.weight_decay : 0;
+    update.grad = rsi_reading(shard->grad, "optim_step");
     update.first = rsi_writing(slot->first, "optim_step");
     update.second = rsi_writing(slot->second, "optim_step");
-    update.param = rsi_writing(p->master ? p->master : p->value, "optim_step");
-    update.rounded = rsi_writing(p->master ? p->value : NULL, "optim_step");
-    update.residual = rsi_write(p->residual, "optim_step");
+    update.param = rsi_writing(shard->master ? shard->master : shard->value, "optim_step");
+    update.rounded = rsi_writing(shard->master ? shard->value : NULL, "optim_step");
+    update.residual = rsi_write(shard->residual, "optim_step");
     update.ties_to_even = state->buckets.flags & RS_GRID_DETERMINISTIC;
-    rsi_apply_update(optim->rank, &update, p->value->numel);
+    rsi_apply_update(optim->rank, &update, shard->value->numel);
 }
 
 static void step(rs_optim *optim)
@@ -93,7 +108,7 @@ static void step(rs_optim *optim)
         rsi_refuse(optim->rank, "optim_step: a step has used these gradients already; call "
                                 "rs_zero_grad after each step");
     state->grads_spent = true;
-    rsi_finish_gathers(&state->buckets); /* of any bucket that forward did not use */
+    rsi_zero_finish_gathers(&state->buckets); /* of any bucket that forward did not use */
     rsi_finish_reductions(&state->buckets);
     sum_partial_grads(optim);
     sum_tied_grads(optim);
@@ -103,16 +118,16 @@ static void step(rs_optim *optim)
     rsi_observe_params(optim->params, true);
     state->steps++;
     for (int i = 0; i < optim->slot_count; i++)
-        update_piece(optim, &state->pieces[i], &optim->slots[i]);
+        update_shard(optim, &state->shards[i], &optim->slots[i]);
     rsi_observe_params(optim->params, false);
-    rsi_publish_params(&state->buckets);
+    rsi_zero_publish_params(&state->buckets);
 }
 
 static void zero_grad(rs_optim *optim)
 {
     grid_state *state = optim->state;
     state->grads_spent = false;
-    rsi_zero_buckets(&state->buckets);
+    rsi_clear_buckets(&state->buckets);
 }
 
 static const rsi_optim_methods methods = {step, zero_grad};
@@ -122,11 +137,13 @@ static bool counts_in_norm(const rs_tensor *param, const rs_group *tp)
 {
     const rsi_region *region = &param->placement.region;
     bool sharded = rsi_product(region->global, region->ndim) > param->numel;
-    return (sharded || rs_group_index(tp) == 0) && rs_group_index(param->tied_over) == 0;
+    return (sharded || rs_group_index(tp) == 0) &&
+           rs_group_index(rsi_grid_marks_of(param).tied_over) == 0;
 }
 
 /* Adds nothing if the parameter does not meet this rank's shard. */
-static void make_piece(piece *p, rs_module *holder, const rsi_bucketed *m, const grid_state *state)
+static void make_shard(param_shard *shard, rs_module *holder, const rsi_bucketed *m,
+                       const grid_state *state)
 {
     const rsi_bucket *b = m->bucket;
     int64_t begin = rsi_max(b->own_first - m->offset, 0),
@@ -135,16 +152,22 @@ static void make_piece(piece *p, rs_module *holder, const rsi_bucketed *m, const
         return;
     rs_shape shape = RS_SHAPE(end - begin);
     rs_dtype wide = rs_dtype_wide(m->param->dtype);
-    *p = (piece){m->param, rsi_add_piece(holder, rsi_view(m->param, begin, shape), m->param, begin),
-                 rsi_view(b->grads, m->offset + begin, shape),
-                 .counts = counts_in_norm(m->param, state->tp)};
-    rs_set_grad(p->value, p->grad);
+    rs_tensor *value = rsi_view(m->param, begin, shape);
+    *shard = (param_shard){
+        .whole = m->param,
+        .marks = rsi_grid_marks_of(m->param),
+        .value = rsi_add_param_shard(holder, value, m->param, begin),
+        .grad = rsi_view(b->grads, m->offset + begin, shape),
+        .counts = counts_in_norm(m->param, state->tp),
+    };
+    rs_set_grad(shard->value, shard->grad);
     if (state->buckets.flags & RS_GRID_REUSE_FP32_PARAM)
-        p->residual =
+        shard->residual =
             rs_fill_(rsi_count_as(rs_empty(holder->rank, RS_I16, shape), RS_MEMORY_OPTIMIZER),
                      (int16_t)RSI_NO_RESIDUAL);
     else if (m->param->dtype != wide)
-        p->master = rsi_count_as(rsi_converted(p->value, wide, "grid_adamw"), RS_MEMORY_OPTIMIZER);
+        shard->master =
+            rsi_count_as(rsi_converted(shard->value, wide, "grid_adamw"), RS_MEMORY_OPTIMIZER);
 }
 
 static bool check_model(rs_rank *rank, rs_module *const *chunks, int count, unsigned flags,
@@ -187,10 +210,11 @@ rs_optim *rs_grid_adamw(rs_module *const *chunks, int count, rs_mesh *grid, doub
     state->tp = tp;
     state->norm_group = rs_mesh_group(grid, flags & RS_GRID_DISTRIBUTED ? "pp,dp,tp" : "pp,tp");
     state->norm = NAN;
-    state->pieces = rs_scope_alloc(rank, state->buckets.member_count * (int64_t)sizeof(piece));
+    state->shards =
+        rs_scope_alloc(rank, state->buckets.member_count * (int64_t)sizeof(param_shard));
     rs_module *holder = rs_module_new(rank, "", NULL, NULL, 0);
-    for (int i = state->buckets.member_count - 1; i >= 0 && holder && state->pieces; i--)
-        make_piece(&state->pieces[rs_param_count(holder)], holder, &state->buckets.members[i],
+    for (int i = state->buckets.member_count - 1; i >= 0 && holder && state->shards; i--)
+        make_shard(&state->shards[rs_param_count(holder)], holder, &state->buckets.members[i],
                    state);
 
     rs_optim *optim = rsi_decouple_decay(rsi_optim_new(holder, &methods, true, lr));
@@ -232,27 +256,6 @@ void rs_grid_sync(rs_optim *optim)
     if (!state)
         return;
     rs_scope_begin(optim->rank);
-    rsi_finish_gathers(&state->buckets);
+    rsi_zero_finish_gathers(&state->buckets);
     rs_scope_end(optim->rank, NULL);
-}
-
-/* A mark on another handle, or a tie after the buckets are laid out, would have no effect. */
-static bool can_mark(const char *op, const rs_tensor *param)
-{
-    if (rsi_usable(param) && (!param->name || param->before_use))
-        rsi_refuse(param->rank, "%s: it needs a parameter that has no optimizer yet", op);
-    return rsi_usable(param);
-}
-
-void rs_grid_mark_partial(rs_tensor *param)
-{
-    if (can_mark("grid_mark_partial", param))
-        param->partial_grad = true;
-}
-
-void rs_grid_mark_tied(rs_tensor *param, rs_group *group)
-{
-    if (can_mark("grid_mark_tied", param) && rsi_check_group("grid_mark_tied", param, group) &&
-        rs_group_size(group) > 1)
-        param->tied_over = group;
 }

@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "grad_sync.h"
+
 typedef struct {
     int64_t frozen, dtype, ndim, dims[RS_MAX_DIMS];
 } description;

@@ -4,7 +4,7 @@
 
 #include <ranksim/data_parallel.h>
 
-#include "exchange.h"
+#include "module.h"
 
 /* A collective: whether all members' modules have parameters of the same shapes and dtypes, and
  * none is wrapped yet. Otherwise an error that names `op` and the parameter. */

@@ -33,20 +33,20 @@ rs_shape rsi_local_shape(rs_mesh *mesh, const rsi_layout *layout, rs_shape shape
     return local;
 }
 
-static bool read_spread(rsi_spread *spread, const char *word, int ndim)
+static bool read_placement(rsi_mesh_placement *placement, const char *word, int ndim)
 {
     char kind = (char)toupper((unsigned char)*word), *end;
     if (kind == 'S') {
         long dim = strtol(word + 1, &end, 10);
-        *spread = (rsi_spread){RSI_SHARD, (int)(dim < 0 ? dim + ndim : dim), dim == -1};
+        *placement = (rsi_mesh_placement){RSI_SHARD, (int)(dim < 0 ? dim + ndim : dim), dim == -1};
         return end != word + 1 && !*end && dim >= -ndim && dim < ndim;
     }
     for (int op = RS_SUM; kind == 'P' && op <= RS_MAX; op++) {
-        *spread = (rsi_spread){RSI_PARTIAL, .op = (rs_op)op};
-        if (!word[1] || strcasecmp(word + 1, rsi_op_name(spread->op)) == 0)
+        *placement = (rsi_mesh_placement){RSI_PARTIAL, .op = (rs_op)op};
+        if (!word[1] || strcasecmp(word + 1, rsi_op_name(placement->op)) == 0)
             return true;
     }
-    *spread = (rsi_spread){RSI_REPLICATE};
+    *placement = (rsi_mesh_placement){RSI_REPLICATE};
     return kind == 'R' && !word[1];
 }
 
@@ -57,16 +57,16 @@ bool rsi_read_layout(rsi_layout *layout, const char *text, rs_rank *rank, rs_mes
     if (!text || rs_group_owner(rs_mesh_axis(mesh, 0)) != rank)
         return rsi_refuse(rank, "a sharded tensor needs a layout and one of its rank's meshes");
     rsi_phrase words = rsi_format("%s", text);
-    const rsi_spread *partial = NULL;
+    const rsi_mesh_placement *partial = NULL;
     char *rest = NULL, *word = strtok_r(words.text, ", ", &rest);
     for (; word && layout->count < rs_mesh_ndim(mesh); word = strtok_r(NULL, ", ", &rest)) {
-        rsi_spread *spread = &layout->along[layout->count++];
-        if (!read_spread(spread, word, shape.ndim))
+        rsi_mesh_placement *placement = &layout->along[layout->count++];
+        if (!read_placement(placement, word, shape.ndim))
             return rsi_refuse(rank, "layout \"%s\": %s is not R, P or S with a dimension of %s",
                               text, word, rsi_shape_text(shape).text);
-        if (spread->kind == RSI_PARTIAL && partial && partial->op != spread->op)
+        if (placement->kind == RSI_PARTIAL && partial && partial->op != placement->op)
             return rsi_refuse(rank, "layout \"%s\": it mixes two reductions", text);
-        partial = spread->kind == RSI_PARTIAL ? spread : partial;
+        partial = placement->kind == RSI_PARTIAL ? placement : partial;
     }
     return (!word && layout->count == rs_mesh_ndim(mesh)) ||
            rsi_refuse(rank, "layout \"%s\": it needs an entry for each of the mesh's %d dimensions",
@@ -83,11 +83,11 @@ rs_sharded *rsi_sharded_new(rs_tensor *local, rs_mesh *mesh, const rsi_layout *l
     local->placement = (rsi_placement){rsi_whole_region(local->shape.dims, local->shape.ndim)};
     *x = (rs_sharded){local, mesh, shape, *layout};
     for (int i = 0; i < layout->count; i++) {
-        rsi_spread spread = layout->along[i];
-        rsi_append(x->text, sizeof x->text, "%s%c%s", i ? "," : "", "RSP"[spread.kind],
-                   spread.kind == RSI_SHARD ? rsi_format("%d", spread.dim).text
-                   : spread.op != RS_SUM    ? rsi_op_name(spread.op)
-                                            : "");
+        rsi_mesh_placement placement = layout->along[i];
+        rsi_append(x->text, sizeof x->text, "%s%c%s", i ? "," : "", "RSP"[placement.kind],
+                   placement.kind == RSI_SHARD ? rsi_format("%d", placement.dim).text
+                   : placement.op != RS_SUM    ? rsi_op_name(placement.op)
+                                               : "");
     }
     return x;
 }
@@ -111,6 +111,7 @@ rs_sharded *rs_from_local(rs_tensor *local, rs_mesh *mesh, const char *layout, r
     return rsi_sharded_new(local, mesh, &read, shape);
 }
 
+/* Every member already holds the tensor, so unlike distribute_tensor this sends nothing. */
 rs_sharded *rs_distribute(rs_tensor *whole, rs_mesh *mesh, const char *layout)
 {
     return rs_redistribute(
@@ -122,14 +123,15 @@ rs_tensor *rs_to_local(const rs_sharded *x)
 {
     rs_tensor *local = x ? rsi_alias(x->local) : NULL;
     for (int i = 0; x && i < x->layout.count; i++) {
-        rsi_spread spread = x->layout.along[i];
-        if (spread.kind == RSI_PARTIAL)
-            local = rs_as_partial(local, rs_mesh_axis(x->mesh, i), spread.op);
-        if (spread.kind == RSI_SHARD)
+        rsi_mesh_placement placement = x->layout.along[i];
+        if (placement.kind == RSI_PARTIAL)
+            local = rs_as_partial(local, rs_mesh_axis(x->mesh, i), placement.op);
+        if (placement.kind == RSI_SHARD)
             local = rs_as_slice(
-                local, spread.dim,
-                rsi_own_stretch(x->mesh, &x->layout, x->layout.count, x->shape, spread.dim).first,
-                x->shape.dims[spread.dim]);
+                local, placement.dim,
+                rsi_own_stretch(x->mesh, &x->layout, x->layout.count, x->shape, placement.dim)
+                    .first,
+                x->shape.dims[placement.dim]);
     }
     return local;
 }

@@ -6,19 +6,19 @@
 
 #include "exchange.h"
 
-typedef enum { RSI_REPLICATE, RSI_SHARD, RSI_PARTIAL } rsi_spread_kind;
+typedef enum { RSI_REPLICATE, RSI_SHARD, RSI_PARTIAL } rsi_placement_kind;
 
-/* How a tensor lies along one mesh dimension. */
+/* How a tensor lies along one mesh dimension: DTensor's Placement. */
 typedef struct {
-    rsi_spread_kind kind;
+    rsi_placement_kind kind;
     int dim;
     bool as_last; /* written -1, which ColossalAI tells from the same dimension written positive */
     rs_op op;
-} rsi_spread;
+} rsi_mesh_placement;
 
 typedef struct {
     int count;
-    rsi_spread along[RS_MAX_MESH_DIMS];
+    rsi_mesh_placement along[RS_MAX_MESH_DIMS];
 } rsi_layout;
 
 struct rs_sharded {
@@ -33,10 +33,11 @@ typedef struct {
     int64_t first, length;
 } rsi_stretch;
 
-/* One member's chunk of `length` indices. */
+/* One member's chunk of `length` indices, as torch.chunk cuts: 5 over 4 gives 2, 2, 1, 0. */
 rsi_stretch rsi_chunk(int64_t length, int members, int member);
 
-/* The caller's indices of a dimension, after the first `mesh_dims` have cut it. */
+/* The caller's indices of a dimension, after the first `mesh_dims` have cut it. Cuts nest: 5 under
+ * "S0,S0" on a 2x2 mesh gives 2, 1, 1, 1. */
 rsi_stretch rsi_own_stretch(rs_mesh *mesh, const rsi_layout *layout, int mesh_dims, rs_shape shape,
                             int dim);
 

@@ -6,13 +6,13 @@
  *     Partial      all-reduce    reduce-scatter   -
  *
  * Backward makes the opposite move, with Replicate in place of Partial: every term of a sum has the
- * whole sum's gradient. */
+ * whole sum's gradient. Collectives along different mesh dimensions are never merged. */
 #include <math.h>
 
 #include "layout.h"
 
 typedef struct {
-    rsi_spread spread;
+    rsi_mesh_placement placement;
     int64_t length; /* of the dimension that a shard cuts, before this cut */
 } side;
 
@@ -31,7 +31,8 @@ static const int64_t *chunk_sizes(const rs_group *group, side cut)
 
 static rs_tensor *all_to_all(rs_tensor *x, transition t)
 {
-    int old_dim = t.from.spread.dim, new_dim = t.to.spread.dim, members = rs_group_size(t.group);
+    int old_dim = t.from.placement.dim, new_dim = t.to.placement.dim,
+        members = rs_group_size(t.group);
     const int64_t *old_sizes = chunk_sizes(t.group, t.from),
                   *new_sizes = chunk_sizes(t.group, t.to);
     int64_t *sent = rsi_per_member(t.group), *received = rsi_per_member(t.group);
@@ -59,10 +60,11 @@ static rs_tensor *all_to_all(rs_tensor *x, transition t)
 /* A member's term is its own data where it has some, and elsewhere changes nothing. */
 static rs_tensor *to_term(rs_tensor *x, transition t)
 {
-    rs_op op = t.to.spread.op;
+    rs_op op = t.to.placement.op;
     double neutral = op == RS_PRODUCT ? 1 : op == RS_MIN ? INFINITY : op == RS_MAX ? -INFINITY : 0;
-    int members = rs_group_size(t.group), self = rs_group_index(t.group), dim = t.from.spread.dim;
-    if (t.from.spread.kind == RSI_REPLICATE)
+    int members = rs_group_size(t.group), self = rs_group_index(t.group),
+        dim = t.from.placement.dim;
+    if (t.from.placement.kind == RSI_REPLICATE)
         return self == 0 || (op != RS_SUM && op != RS_PRODUCT)
                    ? rs_detach(x)
                    : rs_full(x->rank, x->dtype, x->shape, neutral);
@@ -73,7 +75,7 @@ static rs_tensor *to_term(rs_tensor *x, transition t)
     return op == RS_AVG ? rs_mul_scalar_(term, members) : term;
 }
 
-static bool same_spread(rsi_spread a, rsi_spread b)
+static bool same_placement(rsi_mesh_placement a, rsi_mesh_placement b)
 {
     return a.kind == b.kind && (a.kind != RSI_SHARD || a.dim == b.dim) &&
            (a.kind != RSI_PARTIAL || a.op == b.op);
@@ -81,8 +83,8 @@ static bool same_spread(rsi_spread a, rsi_spread b)
 
 static rs_tensor *move(rs_tensor *x, transition t)
 {
-    rsi_spread from = t.from.spread, to = t.to.spread;
-    if (same_spread(from, to))
+    rsi_mesh_placement from = t.from.placement, to = t.to.placement;
+    if (same_placement(from, to))
         return rs_detach(x);
     if (to.kind == RSI_PARTIAL)
         return to_term(x, t);
@@ -101,7 +103,7 @@ static rs_tensor *move(rs_tensor *x, transition t)
 
 static side gradient_side(side of)
 {
-    return of.spread.kind == RSI_PARTIAL ? (side){{RSI_REPLICATE}} : of;
+    return of.placement.kind == RSI_PARTIAL ? (side){{RSI_REPLICATE}} : of;
 }
 
 static void transition_backward(rs_node *node, rs_tensor *dy)
@@ -111,30 +113,31 @@ static void transition_backward(rs_node *node, rs_tensor *dy)
                 move(dy, (transition){t->group, gradient_side(t->to), gradient_side(t->from)}));
 }
 
-static side side_of(const rs_sharded *x, int mesh_dim, rsi_spread spread)
+static side side_of(const rs_sharded *x, int mesh_dim, rsi_mesh_placement placement)
 {
-    if (spread.kind != RSI_SHARD)
-        return (side){spread};
-    return (side){spread,
-                  rsi_own_stretch(x->mesh, &x->layout, mesh_dim, x->shape, spread.dim).length};
+    if (placement.kind != RSI_SHARD)
+        return (side){placement};
+    return (side){placement,
+                  rsi_own_stretch(x->mesh, &x->layout, mesh_dim, x->shape, placement.dim).length};
 }
 
 /* No later mesh dimension may be cutting a tensor dimension that this one leaves or enters. */
-static void change(rs_sharded *x, int mesh_dim, rsi_spread spread)
+static void change(rs_sharded *x, int mesh_dim, rsi_mesh_placement placement)
 {
     transition t = {rs_mesh_axis(x->mesh, mesh_dim),
-                    side_of(x, mesh_dim, x->layout.along[mesh_dim]), side_of(x, mesh_dim, spread)};
-    x->layout.along[mesh_dim] = spread;
-    if (!x->local || rs_group_size(t.group) == 1 || same_spread(t.from.spread, spread))
+                    side_of(x, mesh_dim, x->layout.along[mesh_dim]),
+                    side_of(x, mesh_dim, placement)};
+    x->layout.along[mesh_dim] = placement;
+    if (!x->local || rs_group_size(t.group) == 1 || same_placement(t.from.placement, placement))
         return;
     rs_tensor *y =
         rs_track(move(x->local, t), "redistribute", RS_TENSORS(x->local), transition_backward);
     x->local = rs_save_state(y, &t, sizeof t);
 }
 
-static bool cuts(rsi_spread spread, int dim)
+static bool cuts(rsi_mesh_placement placement, int dim)
 {
-    return spread.kind == RSI_SHARD && spread.dim == dim;
+    return placement.kind == RSI_SHARD && placement.dim == dim;
 }
 
 /* Whether the mesh dimensions before this one already cut its target's dimension as they will. */
@@ -151,12 +154,13 @@ static bool outer_cuts_settled(const rs_sharded *x, const rsi_layout *target, in
 
 static void go_to(rs_sharded *x, const rsi_layout *target)
 {
-    /* Nested cuts come apart from the inside, and are made from the outside. */
+    /* Nested cuts come apart from the inside, and are made from the outside. So "S0,S0" to
+     * "R,S0" gathers along both. */
     for (int i = target->count - 1; i >= 0; i--) {
         if (outer_cuts_settled(x, target, i))
             change(x, i, target->along[i]);
         else if (x->layout.along[i].kind == RSI_SHARD)
-            change(x, i, (rsi_spread){RSI_REPLICATE});
+            change(x, i, (rsi_mesh_placement){RSI_REPLICATE});
     }
     for (int i = 0; i < target->count; i++)
         change(x, i, target->along[i]);
@@ -181,8 +185,9 @@ rs_tensor *rsi_lay_out(const rs_sharded *x, const rsi_layout *target)
         rsi_layout reduced = x->layout;
         for (int i = 0; i < target->count; i++)
             if (reduced.along[i].kind == RSI_PARTIAL)
-                reduced.along[i] = target->along[i].kind == RSI_SHARD ? target->along[i]
-                                                                      : (rsi_spread){RSI_REPLICATE};
+                reduced.along[i] = target->along[i].kind == RSI_SHARD
+                                       ? target->along[i]
+                                       : (rsi_mesh_placement){RSI_REPLICATE};
         go_to(&now, &reduced);
     }
     go_to(&now, target);

@@ -1,14 +1,18 @@
-/* Running a pipeline schedule.
+/* Running a pipeline schedule; schedule.c draws it.
  *
  * The hard part is the messages: two neighbours that send in one order and receive in another
  * deadlock, and with two stages the next stage is also the previous one. So every rank plays the
  * whole schedule in ticks, in each of which a stage takes its next pass if that pass's input
  * exists. The messages of a tick are posted as one batch on both ends. All ranks thus agree on
- * their order, whatever the schedule. */
+ * their order, whatever the schedule. (Megatron pairs a send with a receive in each steady round.)
+ *
+ * The model is a chain of virtual stages, dealt out to the ranks in turn: chunk c of stage s is
+ * virtual stage c * stages + s. */
 #include <ranksim/pipeline.h>
 
 #include "chunks.h"
 #include "exchange.h"
+#include "grad_sync.h"
 #include "schedule.h"
 
 enum { MOST_PASSES = 1 << 24 };
@@ -16,12 +20,12 @@ enum { MOST_PASSES = 1 << 24 };
 typedef struct {
     rs_tensor *tensor; /* kept beyond the scope of a pass */
     rs_work *work;
-} parcel;
+} message;
 
 /* One micro-batch in one of this rank's chunks, from its input's arrival to its backward. */
 typedef struct {
-    parcel input, output, output_grad;
-} flight;
+    message input, output, output_grad;
+} micro_batch_state;
 
 typedef struct {
     int64_t next;
@@ -35,50 +39,50 @@ typedef struct {
     rs_module *const *chunks;
     rsi_pipeline_shape shape;
     rs_shape activation;
-    rs_stage_fn *run;
+    rs_stage_fn *stage_fn;
     void *arg;
-    int self, pieces;
+    int self, virtual_stages;
     cursor *cursors; /* by stage */
-    int64_t *done;   /* micro-batches, by piece and direction */
-    flight *flights;
-    parcel input_grad; /* the latest, on its way back */
+    int64_t *done;   /* micro-batches, by virtual stage and direction */
+    micro_batch_state *states;
+    message input_grad; /* the latest, on its way back */
     rs_tensor *loss;
 } pipeline;
 
-static int piece_of(const pipeline *p, int stage, rsi_pass pass)
+static int virtual_stage_of(const pipeline *p, int stage, rsi_pass pass)
 {
     return pass.chunk * p->shape.stages + stage;
 }
 
-/* The piece that gets a pass's result; outside the model at either end. */
+/* The virtual stage that gets a pass's result; outside the model at either end. */
 static int receiver_of(const pipeline *p, int stage, rsi_pass pass)
 {
-    return piece_of(p, stage, pass) + (pass.backward ? -1 : 1);
+    return virtual_stage_of(p, stage, pass) + (pass.backward ? -1 : 1);
 }
 
-static flight *flight_of(const pipeline *p, int chunk, int64_t micro_batch)
+static micro_batch_state *state_of(const pipeline *p, int chunk, int64_t micro_batch)
 {
-    return &p->flights[chunk * p->shape.micro_batches + micro_batch];
+    return &p->states[chunk * p->shape.micro_batches + micro_batch];
 }
 
-static rs_tensor *arrived(parcel *in_flight)
+static rs_tensor *arrived(message *posted)
 {
-    rs_wait(in_flight->work);
-    in_flight->work = NULL;
-    return in_flight->tensor;
+    rs_wait(posted->work);
+    posted->work = NULL;
+    return posted->tensor;
 }
 
-static void discard(parcel *used)
+static void discard(message *used)
 {
     rs_release(arrived(used));
     used->tensor = NULL;
 }
 
-static void forward(pipeline *p, rsi_pass pass, flight *f)
+static void forward(pipeline *p, rsi_pass pass, micro_batch_state *state)
 {
-    rs_tensor *y = p->run(p->chunks[pass.chunk], rs_requires_grad(arrived(&f->input)),
-                          pass.micro_batch, p->arg);
-    bool last = piece_of(p, p->self, pass) == p->pieces - 1;
+    rs_tensor *y = p->stage_fn(p->chunks[pass.chunk], rs_requires_grad(arrived(&state->input)),
+                               pass.micro_batch, p->arg);
+    bool last = virtual_stage_of(p, p->self, pass) == p->virtual_stages - 1;
     rs_dtype dtype = rs_default_dtype(p->rank);
     if (!y) {
         rsi_refuse(p->rank, "pipeline: chunk %d gave NULL", pass.chunk);
@@ -93,21 +97,21 @@ static void forward(pipeline *p, rsi_pass pass, flight *f)
                    pass.chunk, rs_dtype_name(y->dtype), rsi_shape_text(y->shape).text,
                    rs_dtype_name(dtype), rsi_shape_text(p->activation).text);
     }
-    f->output.tensor = rs_keep(y);
+    state->output.tensor = rs_keep(y);
 }
 
-static void backward(pipeline *p, rsi_pass pass, flight *f)
+static void backward(pipeline *p, rsi_pass pass, micro_batch_state *state)
 {
-    rs_tensor *y = arrived(&f->output);
-    if (piece_of(p, p->self, pass) == p->pieces - 1)
+    rs_tensor *y = arrived(&state->output);
+    if (virtual_stage_of(p, p->self, pass) == p->virtual_stages - 1)
         rs_backward(y);
     else if (y && y->node) /* a first chunk may be frozen */
-        rs_backward_with(y, arrived(&f->output_grad));
+        rs_backward_with(y, arrived(&state->output_grad));
     discard(&p->input_grad);
-    p->input_grad.tensor = rs_keep(rs_grad(f->input.tensor));
-    discard(&f->input);
-    discard(&f->output);
-    discard(&f->output_grad);
+    p->input_grad.tensor = rs_keep(rs_grad(state->input.tensor));
+    discard(&state->input);
+    discard(&state->output);
+    discard(&state->output_grad);
 }
 
 static rsi_phrase pass_text(rsi_pass pass, const char *forward_word, const char *backward_word,
@@ -124,7 +128,7 @@ static void take_pass(pipeline *p, rsi_pass pass)
 {
     rs_span_begin(p->rank, pass_text(pass, "F", "B", p->shape.chunks > 1 ? pass.chunk : -1).text);
     rsi_set_grad_sync(p->chunks[pass.chunk], pass.micro_batch == p->shape.micro_batches - 1);
-    (pass.backward ? backward : forward)(p, pass, flight_of(p, pass.chunk, pass.micro_batch));
+    (pass.backward ? backward : forward)(p, pass, state_of(p, pass.chunk, pass.micro_batch));
     rsi_set_grad_sync(p->chunks[pass.chunk], false);
     rs_span_end(p->rank);
 }
@@ -133,29 +137,29 @@ static void take_pass(pipeline *p, rsi_pass pass)
 static void post_message(pipeline *p, int stage, rsi_pass pass)
 {
     int to = receiver_of(p, stage, pass);
-    if (to < 0 || to == p->pieces || (stage != p->self && to % p->shape.stages != p->self))
+    if (to < 0 || to == p->virtual_stages || (stage != p->self && to % p->shape.stages != p->self))
         return;
     rsi_phrase label = pass_text(pass, "activation ", "gradient ", to);
     if (stage == p->self) {
-        parcel *sent =
-            pass.backward ? &p->input_grad : &flight_of(p, pass.chunk, pass.micro_batch)->output;
+        message *sent =
+            pass.backward ? &p->input_grad : &state_of(p, pass.chunk, pass.micro_batch)->output;
         rs_label(p->rank, label.text);
         sent->work = rs_send_async(sent->tensor, p->group, to % p->shape.stages);
     }
     if (to % p->shape.stages == p->self) {
-        flight *f = flight_of(p, to / p->shape.stages, pass.micro_batch);
-        parcel *awaited = pass.backward ? &f->output_grad : &f->input;
+        micro_batch_state *state = state_of(p, to / p->shape.stages, pass.micro_batch);
+        message *awaited = pass.backward ? &state->output_grad : &state->input;
         awaited->tensor = rs_keep(rs_empty(p->rank, rs_default_dtype(p->rank), p->activation));
         rs_label(p->rank, label.text);
         awaited->work = rs_recv_async(awaited->tensor, p->group, stage);
     }
 }
 
-/* Every piece takes the micro-batches in order, so a count says which it has done. */
+/* Every virtual stage takes the micro-batches in order, so a count says which it has done. */
 static bool has_input(const pipeline *p, int stage, rsi_pass pass)
 {
-    int source = piece_of(p, stage, pass) + (pass.backward ? 1 : -1);
-    return source < 0 || source == p->pieces ||
+    int source = virtual_stage_of(p, stage, pass) + (pass.backward ? 1 : -1);
+    return source < 0 || source == p->virtual_stages ||
            p->done[2 * source + pass.backward] > pass.micro_batch;
 }
 
@@ -178,7 +182,7 @@ static bool tick(pipeline *p)
         cursor *c = &p->cursors[stage];
         if (c->runs) {
             post_message(p, stage, c->pass);
-            p->done[2 * piece_of(p, stage, c->pass) + c->pass.backward]++;
+            p->done[2 * virtual_stage_of(p, stage, c->pass) + c->pass.backward]++;
             c->next++;
         }
     }
@@ -198,22 +202,24 @@ rs_tensor *rs_pipeline_step(rs_module *const *chunks, int count, rs_group *stage
             rank, "pipeline: it needs a function, and from 1 to %d micro-batches times pieces",
             MOST_PASSES);
     rs_scope_begin(rank);
-    pipeline p = {rank,
-                  stages,
-                  chunks,
-                  {rs_group_size(stages), count, micro_batches},
-                  shape,
-                  run,
-                  arg,
-                  rs_group_index(stages),
-                  rs_group_size(stages) * count};
+    pipeline p = {
+        .rank = rank,
+        .group = stages,
+        .chunks = chunks,
+        .shape = {.stages = rs_group_size(stages), .chunks = count, .micro_batches = micro_batches},
+        .activation = shape,
+        .stage_fn = run,
+        .arg = arg,
+        .self = rs_group_index(stages),
+        .virtual_stages = rs_group_size(stages) * count,
+    };
     p.cursors = rs_scope_alloc(rank, p.shape.stages * (int64_t)sizeof(cursor));
-    p.done = rs_scope_alloc(rank, 2 * (int64_t)p.pieces * (int64_t)sizeof(int64_t));
-    p.flights = rs_scope_alloc(rank, count * micro_batches * (int64_t)sizeof(flight));
+    p.done = rs_scope_alloc(rank, 2 * (int64_t)p.virtual_stages * (int64_t)sizeof(int64_t));
+    p.states = rs_scope_alloc(rank, count * micro_batches * (int64_t)sizeof(micro_batch_state));
     p.loss = rs_full(rank, rs_dtype_wide(rs_default_dtype(rank)), RS_SCALAR, 0);
     for (int i = 0; i < count; i++)
         rsi_set_grad_sync(chunks[i], false);
-    while (p.cursors && p.done && p.flights && !rs_rank_status(rank) && tick(&p)) {
+    while (p.cursors && p.done && p.states && !rs_rank_status(rank) && tick(&p)) {
     }
     discard(&p.input_grad);
     for (int i = 0; i < count; i++)

@@ -9,10 +9,15 @@
  * and added where slices overlap. The parameters' gradients are partial, so they are summed.
  *
  * The sum belongs to the graph, as the backward of copy(). So it covers this pass's gradient and
- * not what has accumulated, and it happens whether or not x needs a gradient. */
+ * not what has accumulated, and it happens whether or not x needs a gradient.
+ *
+ * MindSpeed's layer, the model for this one, skips or repeats the sum in those two cases. It also
+ * divides the input, which leaves some ranks without a window, ignores dilation and cannot pad. */
 #include <ranksim/depth_parallel.h>
 
 #include "exchange.h"
+#include "layer_params.h"
+#include "module.h"
 
 enum { DEPTH = 2 }; /* of [N, C, D, H, W] */
 

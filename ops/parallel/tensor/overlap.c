@@ -1,7 +1,8 @@
 /* Hiding communication behind a product (Wang et al. 2023, "Overlap communication with dependent
  * computation via decomposition"). The rows are cut into chunks, and one chunk is in flight while
  * another is multiplied. Each chunk has a stretch of every member's rows, so each transfer is the
- * same collective as the unfused one, only smaller. */
+ * same collective as the unfused one, only smaller. A chunk may be summed in another order than the
+ * whole, so the last bits of the two forms may differ. */
 #include "overlap.h"
 
 enum { CHUNKS = 4 };
@@ -10,6 +11,7 @@ typedef struct {
     int64_t first, count;
 } stretch;
 
+/* 7 rows go as 1, 2, 2, 2. */
 static stretch chunk_of(int64_t rows, int chunk)
 {
     return (stretch){chunk * rows / CHUNKS, (chunk + 1) * rows / CHUNKS - chunk * rows / CHUNKS};
@@ -91,13 +93,13 @@ rs_tensor *rsi_fused_product_sum(rs_tensor *x, rs_tensor *weight, rs_dtype dtype
             continue;
         rs_scope_begin(x->rank);
         rs_tensor *part = some_rows(y, rows);
-        rs_tensor *terms =
+        rs_tensor *term =
             scatter ? rs_empty(x->rank, dtype, RS_SHAPE(owners, rows.count, rs_dim(weight, 0)))
                     : part;
-        rsi_product_into(terms, "NT", rs_slice(by_member(x, owners), 1, rows.first, rows.count),
+        rsi_product_into(term, "NT", rs_slice(by_member(x, owners), 1, rows.first, rows.count),
                          weight, NULL, "matmul");
         rs_wait(in_flight);
-        in_flight = scatter ? rs_reduce_scatter_async(part, terms, group, RS_SUM)
+        in_flight = scatter ? rs_reduce_scatter_async(part, term, group, RS_SUM)
                             : rs_all_reduce_async(part, group, RS_SUM);
         rs_scope_end(x->rank, NULL);
     }

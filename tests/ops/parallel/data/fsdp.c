@@ -1,4 +1,4 @@
-/* What is particular to FSDP: pieces, freeing, mixed precision and the norm. */
+/* What is particular to FSDP: shards, freeing, mixed precision and the norm. */
 #include "nets.h"
 
 SUITE(fsdp);

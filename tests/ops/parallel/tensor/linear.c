@@ -85,6 +85,36 @@ Test(linear, every_set_of_flags_equals_a_plain_layer_or_is_refused)
         run_ranks(ranks, try_every_form, NULL);
 }
 
+/* The forms in which tensor_parallel.c explains its layers. */
+static rs_tensor *written_with_mappings(form f, rs_tensor *x, rs_tensor *weight, rs_tensor *bias)
+{
+    rs_group *world = rs_world_group(rs_rank_of(x));
+    return f.column ? rs_linear(rs_copy_across(x, world), weight, bias)
+                    : rs_add(rs_sum_across(rs_linear(x, weight, NULL), world), bias);
+}
+
+RANK_TEST(linear, the_plain_layers_equal_the_public_mappings_bit_for_bit, 3)
+{
+    rs_set_default_dtype(r, RS_BF16);
+    for (int column = 0; column < 2; column++) {
+        form f = {column};
+        rs_module *layer = new_layer(r, f, 6, 6), *twin = new_layer(r, f, 6, 6);
+        rs_tensor *x = rs_requires_grad(rs_clone(part(rs_randn(r, "x", RS_SHAPE(5, 6)), f, true)));
+        rs_tensor *twin_x = rs_requires_grad(rs_detach(x));
+        rs_tensor *dy = part(rs_randn(r, "dy", RS_SHAPE(5, 6)), f, false);
+        rs_tensor *y = rs_forward(layer, x);
+        rs_tensor *twin_y =
+            written_with_mappings(f, twin_x, rs_param_at(twin, 0), rs_param_at(twin, 1));
+        rs_backward_with(y, dy);
+        rs_backward_with(twin_y, dy);
+        check_close(r, "y", y, twin_y, 0);
+        check_close(r, "dx", rs_grad(x), rs_grad(twin_x), 0);
+        for (int i = 0; i < 2; i++)
+            check_close(r, "parameter", rs_grad(rs_param_at(layer, i)),
+                        rs_grad(rs_param_at(twin, i)), 0);
+    }
+}
+
 /* 14 tokens of 2 features in f32, so that a token on each of two ranks is 16 bytes. */
 static void step(rs_rank *r, form f, bool frozen, bool input_grad)
 {
