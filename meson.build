@@ -55,7 +55,7 @@ subdir('ops')
 subdir('results')
 subdir('scenarios')
 
-parts = [runner, session, ops, results, sim]
+parts = [cli, host, api, run, ops, results, judge, sim]
 all_dependencies = [core_dependencies, openblas]
 
 # The program carries the library within it, so that it runs from wherever it is put.

@@ -1,18 +1,31 @@
-results_headers = include_directories('records', 'judge', 'present', 'store')
+# Each library sees only its own headers and those of the ones before it.
+judge_headers = [sim_support, include_directories('records', 'judge')]
+results_headers = [judge_headers, include_directories('store', 'present')]
 
-subdir('judge')
 subdir('present/page')
+
+judge = static_library(
+  'judge',
+  files(
+    'records/assembly.c', 'records/histories.c', 'records/json_text.c', 'records/measure.c',
+    'records/named_tensor.c', 'records/rank_log.c', 'records/safetensors.c',
+    'judge/comparison.c', 'judge/judge.c', 'judge/noise.c', 'judge/outcome.c', 'judge/pattern.c',
+    'judge/plan.c', 'judge/tolerance.c', 'judge/unsure.c',
+  ),
+  include_directories: judge_headers,
+  dependencies: [math, xxhash, jansson],
+  gnu_symbol_visibility: 'hidden',
+)
 
 results = static_library(
   'results',
-  judge_sources,
   files(
-    'records/json_text.c', 'records/safetensors.c',
-    'present/comparison.c', 'present/comparison_text.c', 'present/plot.c', 'present/report.c',
+    'store/database.c', 'store/files.c', 'store/merge.c', 'store/schema.c', 'store/series.c',
+    'store/writer.c',
+    'present/compare_runs.c', 'present/compare_text.c', 'present/plot.c', 'present/report.c',
     'present/summary.c', 'present/table.c', 'present/timeline.c',
-    'store/database.c', 'store/merge.c', 'store/schema.c', 'store/writer.c',
   ),
-  include_directories: [sim_support, results_headers, page_headers],
+  include_directories: [results_headers, page_headers],
   dependencies: [math, xxhash, jansson, sqlite],
   gnu_symbol_visibility: 'hidden',
 )

@@ -1,38 +1,55 @@
 public_headers = [sim_public, ops_public, include_directories('include')]
-session_headers = [sim_driver, results_headers, include_directories('options', 'session')]
-runner_headers = [session_headers, public_headers, ops_core, include_directories('cli', 'runner')]
+run_headers = [sim_driver, results_headers, include_directories('run')]
+api_headers = [run_headers, public_headers, ops_core, include_directories('api')]
+cli_headers = [api_headers, include_directories('cli', 'torch')]
 core_dependencies = [threads, math, xxhash, jansson, sqlite, cc.find_library('dl', required: false)]
 
-session = static_library(
-  'session',
+library_settings = {
+  'implicit_include_directories': false,
+  'dependencies': core_dependencies,
+  'gnu_symbol_visibility': 'hidden',
+}
+
+run = static_library(
+  'run',
+  files('run/machine.c', 'run/measurements.c', 'run/run.c', 'run/run_rank.c', 'run/worlds.c'),
+  include_directories: run_headers,
+  kwargs: library_settings,
+)
+
+api = static_library(
+  'api',
   files(
-    'options/arguments.c', 'options/forms.c', 'options/options.c',
-    'session/files.c', 'session/host.c', 'session/lane.c', 'session/measurements.c',
-    'session/run_options.c', 'session/session.c',
+    'api/declare.c', 'api/forms.c', 'api/options.c', 'api/record.c', 'api/run_options.c',
+    'api/save.c', 'api/scenario_rank.c', 'api/scenario_run.c',
   ),
-  include_directories: session_headers,
-  implicit_include_directories: false,
-  dependencies: core_dependencies,
-  gnu_symbol_visibility: 'hidden',
+  include_directories: api_headers,
+  kwargs: library_settings,
+)
+
+# The part of the command line that a script's Python process needs too.
+host = static_library(
+  'host',
+  files('cli/host.c', 'cli/progress.c', 'cli/signals.c', 'torch/request.c'),
+  include_directories: run_headers,
+  kwargs: library_settings,
 )
 
 subdir('torch')
 subdir('cli/batch')
 subdir('cli/history')
 
-runner = static_library(
-  'runner',
+cli = static_library(
+  'cli',
   files(
-    'runner/declare.c', 'runner/run.c', 'runner/save.c', 'runner/seat.c', 'runner/verify.c',
-    'cli/common.c', 'cli/main.c', 'cli/run.c', 'cli/torchrun.c',
+    'cli/arguments.c', 'cli/common.c', 'cli/help.c', 'cli/main.c', 'cli/run.c', 'cli/storing.c',
+    'cli/torchrun.c',
   ),
   batch_sources,
   history_sources,
   c_args: torchrun_arguments,
-  include_directories: runner_headers,
-  implicit_include_directories: false,
-  dependencies: core_dependencies,
-  gnu_symbol_visibility: 'hidden',
+  include_directories: cli_headers,
+  kwargs: library_settings,
 )
 
 subdir('bugs')

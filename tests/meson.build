@@ -8,7 +8,7 @@ test_arguments = [
   '-DRANKSIM_PROGRAM="@0@"'.format(ranksim.full_path()),
   '-DSOURCE_ROOT="@0@"'.format(meson.project_source_root()),
 ]
-test_headers = [runner_headers, ops_parallel, include_directories('support')]
+test_headers = [cli_headers, ops_parallel, include_directories('support')]
 
 # Each folder adds its Criterion suites here, as name: sources.
 suites = {'oracle': files('oracle/replay.c')}
@@ -17,8 +17,6 @@ subdir('sim')
 subdir('ops')
 subdir('results')
 subdir('scenarios')
-subdir('torch')
-subdir('verify')
 subdir('install')
 subdir('faults')
 subdir('bench')
@@ -28,12 +26,12 @@ if get_option('b_sanitize') != 'thread'
   support = static_library(
     'support',
     files(
-      'support/grid.c', 'support/in_ranks.c', 'support/nets.c', 'support/program.c',
+      'support/fixtures.c', 'support/grid.c', 'support/in_ranks.c', 'support/nets.c', 'support/program.c',
       'support/ranks.c', 'support/traced_calls.c',
     ),
     c_args: test_arguments,
     include_directories: test_headers,
-    dependencies: [criterion, sqlite],
+    dependencies: [criterion, sqlite, jansson],
   )
   foreach name, sources : suites
     test(

@@ -1,4 +1,5 @@
-/* Where a wrong tensor is wrong, and whether the error has a shape that points to its cause. */
+#include "pattern.h"
+
 #include <inttypes.h>
 #include <math.h>
 #include <ranksim/world.h>
@@ -6,7 +7,6 @@
 #include <string.h>
 
 #include "arithmetic.h"
-#include "judges.h"
 
 /* From -1 to 1, by global index. */
 static double weight_at(int64_t index)
@@ -60,17 +60,17 @@ static void note_holders(survey *s, const rsi_assembly *found, const bool *wrong
                          int64_t count)
 {
     for (const rsi_span *span = found->spans; span < found->spans + found->count; span++) {
-        const rsi_region *region = &span->piece->region;
-        bool *holds = &s->holds_wrong[span->piece->rank];
-        s->holds_any[span->piece->rank] |= region->count > 0;
+        const rsi_region *region = &span->record->region;
+        bool *holds = &s->holds_wrong[span->record->rank];
+        s->holds_any[span->record->rank] |= region->count > 0;
         if (*holds || span->end <= first || span->begin >= first + count)
             continue;
         int64_t end = rsi_elements_before(region, first + count);
         for (int64_t local = rsi_elements_before(region, first); local < end && !*holds;) {
-            rsi_segment run = rsi_segment_at(region, local);
-            *holds = memchr(wrong + (run.global - first), true,
-                            (size_t)rsi_min(run.count, end - local)) != NULL;
-            local += run.count;
+            rsi_segment segment = rsi_segment_at(region, local);
+            *holds = memchr(wrong + (segment.global - first), true,
+                            (size_t)rsi_min(segment.count, end - local)) != NULL;
+            local += segment.count;
         }
     }
 }
@@ -93,27 +93,28 @@ static void take_survey(survey *s, rsi_assembly *found, rsi_assembly *expected, 
     }
 }
 
-static void describe_place(const survey *s, char *message, size_t size)
+static void describe_place(const survey *s, rsi_draft *report)
 {
     const rsi_region *whole = s->whole;
     rsi_phrase ranks = rsi_ranks_text(s->holds_wrong, RS_MAX_RANKS);
     if (whole->ndim == 0) {
-        rsi_append(message, size, "\nIt is %.10g and should be %.10g, on %s.", s->first_found,
-                   s->first_expected, ranks.text);
+        rsi_draft_append(report, "\nIt is %.10g and should be %.10g, on %s.", s->first_found,
+                         s->first_expected, ranks.text);
         return;
     }
-    rsi_append(message, size, "\n%" PRId64 " of %" PRId64 " elements are wrong, in [", s->wrong,
-               whole->count);
+    rsi_draft_append(report, "\n%" PRId64 " of %" PRId64 " elements are wrong, in [", s->wrong,
+                     whole->count);
     for (int dim = 0; dim < whole->ndim; dim++)
-        rsi_append(message, size, "%s%" PRId64 ":%" PRId64, dim ? ", " : "", s->low[dim],
-                   s->high[dim] + 1);
-    rsi_append(message, size, "] of %s, on %s.\nElement %s is %.10g and should be %.10g.",
-               rsi_dims_text(whole->global, whole->ndim).text, ranks.text,
-               rsi_index_text(whole, s->first_wrong).text, s->first_found, s->first_expected);
+        rsi_draft_append(report, "%s%" PRId64 ":%" PRId64, dim ? ", " : "", s->low[dim],
+                         s->high[dim] + 1);
+    rsi_draft_append(report, "] of %s, on %s.\nElement %s is %.10g and should be %.10g.",
+                     rsi_dims_text(whole->global, whole->ndim).text, ranks.text,
+                     rsi_index_text(whole, s->first_wrong).text, s->first_found, s->first_expected);
 }
 
 /* "" unless the wrong elements are the right ones times a constant. */
-static rsi_phrase factor_text(const rsi_terms *terms, int variant, const survey *s, double allowed)
+static rsi_phrase factor_text(const rsi_judge_hooks *hooks, int variant, const survey *s,
+                              double allowed)
 {
     if (!s->found_nonzero)
         return rsi_format("zeros where the reference has values");
@@ -129,51 +130,49 @@ static rsi_phrase factor_text(const rsi_terms *terms, int variant, const survey 
     if (!whole_number || factor < 0)
         return rsi_format("a constant factor: it is %.10g times the reference", factor);
     const char *group =
-        terms->group_of_size ? terms->group_of_size(terms->arg, variant, (int)lround(ratio)) : NULL;
+        hooks->group_of_size ? hooks->group_of_size(hooks->arg, variant, (int)lround(ratio)) : NULL;
     return rsi_format(
         "a constant factor: it is %s%ld times the reference%s", factor < 1 ? "1/" : "",
         lround(ratio),
         group ? rsi_format(", and %ld is the size of group %s", lround(ratio), group).text : "");
 }
 
-static rsi_phrase history_text(const rsi_track *track, rsi_assembly *found, rsi_assembly *expected,
-                               double allowed)
+static rsi_phrase history_text(const rsi_earlier *earlier, rsi_assembly *found,
+                               rsi_assembly *expected, double allowed)
 {
-    if (track->steps_seen == 0 || fabs(track->sketch) <= 10 * allowed)
+    if (!earlier->seen || fabs(earlier->sketch) <= 10 * allowed)
         return rsi_format("%s", "");
     double sketch = rsi_sketch(found);
-    if (fabs(sketch - track->sketch) <= allowed)
-        return rsi_format("a stale value: it is what step %" PRId64 " had", track->last_step);
-    if (fabs(sketch - track->sketch - rsi_sketch(expected)) <= allowed)
-        return rsi_format("step %" PRId64 "'s value has been added to it", track->last_step);
+    if (fabs(sketch - earlier->sketch) <= allowed)
+        return rsi_format("a stale value: it is what step %" PRId64 " had", earlier->step);
+    if (fabs(sketch - earlier->sketch - rsi_sketch(expected)) <= allowed)
+        return rsi_format("step %" PRId64 "'s value has been added to it", earlier->step);
     return rsi_format("%s", "");
 }
 
-static void add_pattern(char *message, size_t size, const char *pattern)
+static void add_pattern(rsi_draft *report, const char *pattern)
 {
     if (*pattern)
-        rsi_append(message, size, "\nPattern: %s.", pattern);
+        rsi_draft_append(report, "\nPattern: %s.", pattern);
 }
 
-void rsi_describe_error(const rsi_ledger *ledger, const rsi_track *track, rsi_sighting *sighting,
-                        const rsi_distance *pair, double allowed, char *message, size_t size)
+void rsi_describe_error(rsi_draft *report, const rsi_comparison *c, const rsi_distance *pair,
+                        double allowed, const rsi_earlier *earlier, const rsi_judge_hooks *hooks)
 {
-    rsi_assembly *found = &sighting->in[pair->variant].assembly,
-                 *expected = &sighting->in[pair->against].assembly;
+    rsi_assembly *found = &c->tensor->in[pair->variant], *expected = &c->tensor->in[pair->against];
     survey s = {&found->whole};
     double elements = (double)found->whole.count;
     take_survey(&s, found, expected, allowed / sqrt(elements));
     if (s.wrong == 0)
         return;
-    describe_place(&s, message, size);
+    describe_place(&s, report);
 
-    add_pattern(message, size, factor_text(ledger->terms, pair->variant, &s, allowed).text);
-    add_pattern(message, size,
-                history_text(track, found, expected, fmin(allowed, pair->l2 / 100)).text);
+    add_pattern(report, factor_text(hooks, pair->variant, &s, allowed).text);
+    add_pattern(report, history_text(earlier, found, expected, fmin(allowed, pair->l2 / 100)).text);
     double slack = fmin(allowed, pair->l2 * 1e-4);
     if (s.wrong > 1 && fabs(s.sums[0] - s.sums[1]) <= slack * sqrt(elements) &&
         fabs(sqrt(s.squares[0]) - sqrt(s.squares[1])) <= slack)
-        add_pattern(message, size, "shards swapped: the values are right but in the wrong places");
+        add_pattern(report, "shards swapped: the values are right but in the wrong places");
 
     int wrong_ranks = 0, ranks = 0;
     for (int rank = 0; rank < RS_MAX_RANKS; rank++) {
@@ -181,8 +180,7 @@ void rsi_describe_error(const rsi_ledger *ledger, const rsi_track *track, rsi_si
         ranks += s.holds_any[rank];
     }
     if (wrong_ranks < ranks)
-        add_pattern(message, size,
-                    rsi_format("%s: the other ranks' are right",
-                               wrong_ranks == 1 ? "one shard only" : "some shards only")
-                        .text);
+        add_pattern(report, rsi_format("%s: the other ranks' are right",
+                                       wrong_ranks == 1 ? "one shard only" : "some shards only")
+                                .text);
 }

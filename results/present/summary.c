@@ -64,7 +64,7 @@ const char *rsi_conclusion(const char *verdict, const char *finding)
     return strcmp(finding, "precision") == 0 ? "right but losing precision" : "wrong";
 }
 
-/* Whether verify's referee judged the run. */
+/* Whether the noise judge judged the run. */
 static bool was_verified(const json_t *facts)
 {
     const char *mode = rsi_text_in(facts, "mode");

@@ -38,9 +38,6 @@ rsi_phrase rsi_exact_text(double value);
 /* A number, or one of the strings "NaN", "Infinity" and "-Infinity". */
 json_t *rsi_json_number(double value);
 
-/* A string, with '?' for bytes that are not UTF-8. */
-json_t *rsi_json_text(const char *text);
-
 /* An object for each row, or with `as_lists` an array. Finalizes `rows`. A column named "options"
  * holds JSON already. NULL after a problem. */
 json_t *rsi_json_rows(rsi_db *db, sqlite3_stmt *rows, bool as_lists);

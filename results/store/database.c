@@ -15,6 +15,7 @@ enum { BUSY_MILLISECONDS = 60000 };
 bool rsi_db_failed(rsi_db *db)
 {
     int code = sqlite3_errcode(db->handle) & 0xFF;
+    db->problem->lasting |= !db->problem->status;
     if (code == SQLITE_NOMEM)
         return rsi_out_of_memory(db->problem);
     if (code == SQLITE_NOTADB)
@@ -96,6 +97,13 @@ int64_t rsi_db_integer(rsi_db *db, const char *sql, const char *types, ...)
     return value;
 }
 
+sqlite3_stmt *rsi_db_prepared(rsi_db *db, sqlite3_stmt **kept, const char *sql)
+{
+    if (!*kept)
+        *kept = rsi_db_query(db, sql, "");
+    return *kept;
+}
+
 bool rsi_db_rerun(rsi_db *db, sqlite3_stmt *statement, const char *types, ...)
 {
     if (!statement || db->problem->status)
@@ -154,6 +162,7 @@ static int checked_version(rsi_db *db)
         rsi_reject(db->problem,
                    "%s is of format version %d, from a newer ranksim; this one reads up to %d",
                    db->path, version, rsi_schema_version);
+    db->problem->lasting = db->problem->status != RS_OK;
     return version;
 }
 

@@ -41,7 +41,10 @@ bool rsi_db_run(rsi_db *db, const char *sql, const char *types, ...);
 /* The first column of the first row, or 0. */
 int64_t rsi_db_integer(rsi_db *db, const char *sql, const char *types, ...);
 
-/* Runs a statement from rsi_db_query once more, with new arguments. */
+/* The statement in `*kept`, which is prepared at its first use. */
+sqlite3_stmt *rsi_db_prepared(rsi_db *db, sqlite3_stmt **kept, const char *sql);
+
+/* Runs a prepared statement once more, with new arguments. */
 bool rsi_db_rerun(rsi_db *db, sqlite3_stmt *statement, const char *types, ...);
 
 /* Makes SQLite's last error the problem. Returns false. */

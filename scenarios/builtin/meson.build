@@ -29,7 +29,7 @@ foreach id : builtin_names + bug_ids
   entries += '&rs_scenario_' + id
 endforeach
 program_main = configure_file(
-  input: '../main.c.in',
+  input: 'main.c.in',
   output: 'main.c',
   configuration: {'DECLARATIONS': '\n'.join(declarations), 'ENTRIES': ', '.join(entries)},
 )

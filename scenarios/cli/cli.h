@@ -2,7 +2,11 @@
 #ifndef RSI_CLI_H
 #define RSI_CLI_H
 
-#include "runner.h"
+#include "arguments.h"
+#include "arithmetic.h"
+#include "host.h"
+#include "scenario_run.h"
+#include "storing.h"
 
 typedef struct rsi_cli rsi_cli;
 
@@ -45,6 +49,13 @@ bool rsi_read_arguments(rsi_cli *cli, int fewest, int most);
 
 bool rsi_open_to_read(rsi_cli *cli);
 bool rsi_open_to_write(rsi_cli *cli);
+
+/* The run that the word at `index` names, or the latest if there is no such word. */
+int64_t rsi_run_named(rsi_cli *cli, int index);
+
+/* Runs a scenario under the --tag, --strict and --save among its options, if it has them. */
+rsi_run_result rsi_cli_run(rsi_host *host, const rs_scenario *scenario, rsi_mode mode,
+                           bool shows_steps, rsi_db *db);
 
 /* As --csv and --json ask. */
 rsi_table_format rsi_format_asked(rsi_cli *cli);

@@ -64,7 +64,7 @@ void rsi_add_option(rsi_cli *cli, rsi_option option)
 
 void rsi_add_switch(rsi_cli *cli, const char *name, const char *help)
 {
-    rsi_add_command_switch(cli->options, name, help, &cli->problem);
+    rsi_add_option(cli, (rsi_option){name, help, RSI_SWITCH});
 }
 
 bool rsi_read_arguments(rsi_cli *cli, int fewest, int most)
@@ -101,6 +101,31 @@ bool rsi_open_to_write(rsi_cli *cli)
 {
     return !cli->problem.status &&
            rsi_db_open_to_write(&cli->db, rsi_text_of(cli->options, "db"), &cli->problem);
+}
+
+int64_t rsi_run_named(rsi_cli *cli, int index)
+{
+    const rsi_arguments *arguments = &cli->arguments;
+    return rsi_db_find_run(&cli->db,
+                           index < arguments->word_count ? arguments->words[index] : "last");
+}
+
+rsi_run_result rsi_cli_run(rsi_host *host, const rs_scenario *scenario, rsi_mode mode,
+                           bool shows_steps, rsi_db *db)
+{
+    if (!rsi_host_prepare_to_run(host, db->problem))
+        return (rsi_run_result){.verdict = RSI_ERROR};
+    rsi_progress progress = rsi_progress_begin(shows_steps && host->interactive);
+    rsi_scenario_request request = {.mode = mode,
+                                    .strict = rsi_integer_of(&scenario->options, "strict"),
+                                    .program = host->stored_as,
+                                    .tag = rsi_text_of(&scenario->options, "tag"),
+                                    .save = rsi_text_of(&scenario->options, "save"),
+                                    .machine = &host->machine,
+                                    .monitor = rsi_host_monitor(&progress)};
+    rsi_run_result result = rsi_run_scenario(scenario, &request, db);
+    rsi_progress_clear(&progress);
+    return result;
 }
 
 rsi_table_format rsi_format_asked(rsi_cli *cli)

@@ -2,8 +2,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "blas.h"
 #include "cli.h"
-#include "math_internal.h"
 
 static const rsi_command *const groups[] = {rsi_run_commands, rsi_batch_commands,
                                             rsi_torch_commands, rsi_history_commands};

@@ -18,9 +18,9 @@ static int run_once(rsi_cli *cli, rsi_mode mode)
     rsi_add_storing_options(cli->options, &cli->problem);
     if (!rsi_read_arguments(cli, 0, 0) || !rsi_open_to_write(cli))
         return RSI_EXIT_PASSED;
-    rsi_outcome outcome = rsi_run_scenario(cli->scenario, mode, false, &cli->host, &cli->db);
-    rsi_print_outcome(&cli->host, &cli->db, cli->options, outcome.run, false);
-    return outcome.status;
+    rsi_run_result result = rsi_cli_run(&cli->host, cli->scenario, mode, true, &cli->db);
+    rsi_print_run(&cli->host, &cli->db, result.run, rsi_integer_of(cli->options, "json"), false);
+    return rsi_exit_status(result.verdict);
 }
 
 static int run(rsi_cli *cli)

@@ -7,6 +7,8 @@
 #include <unistd.h>
 
 #include "cli.h"
+#include "request.h"
+#include "run_options.h"
 
 /* The current folder leaves the search path, as it would for a script. */
 static const char BOOTSTRAP[] = "import sys\n"
@@ -117,22 +119,76 @@ static bool find_python_side(python_side *side, rsi_problem *problem)
                                "build`, or install it with `meson install`");
 }
 
-static void put_word(FILE *out, const char *word)
+/* A command line with `defaults`, or else the script's arguments alone, quoted for a shell. For
+ * free(); NULL when out of memory. */
+static char *quoted_words(const rsi_cli *cli, const rsi_options *defaults)
 {
-    fputs(word, out);
-    fputc('\0', out);
-}
-
-static void put_command(FILE *out, const rsi_cli *cli, const rsi_options *defaults)
-{
-    rsi_print_quoted(out, cli->host.stored_as);
-    fputs(" torchrun", out);
-    rsi_print_arguments(out, cli->options, defaults);
-    for (int i = 0; i < cli->arguments.word_count; i++) {
-        fputc(' ', out);
+    char *text = NULL;
+    size_t size;
+    FILE *out = open_memstream(&text, &size);
+    if (!out)
+        return NULL;
+    if (defaults) {
+        rsi_print_quoted(out, cli->host.stored_as);
+        fputs(" torchrun", out);
+        rsi_print_arguments(out, cli->options, defaults);
+    }
+    for (int i = defaults ? 0 : 1; i < cli->arguments.word_count; i++) {
+        fputs(ftell(out) ? " " : "", out);
         rsi_print_quoted(out, cli->arguments.words[i]);
     }
-    fputc('\0', out);
+    if (fclose(out) == 0)
+        return text;
+    free(text);
+    return NULL;
+}
+
+/* The script, its arguments and the options of every run, as JSON for free(); or NULL. */
+static char *stored_options(const rsi_cli *cli)
+{
+    enum { LONGEST_ARGUMENTS = 4000 };
+    char *arguments = quoted_words(cli, NULL);
+    if (!arguments)
+        return NULL;
+    arguments[strnlen(arguments, LONGEST_ARGUMENTS)] = '\0';
+    rsi_options stored = {
+        2,
+        {{"script", .type = RSI_TEXT, .text = cli->arguments.words[0]},
+         {"arguments", .type = RSI_TEXT, .text = arguments, .unset = !*arguments}}};
+    for (int i = 0; strcmp(cli->options->at[i].name, OWN_OPTIONS[0].name) != 0; i++)
+        stored.at[stored.count++] = cli->options->at[i];
+    rsi_option_find(&stored, "jobs")->integer = 1;
+    char *text = rsi_options_json(&stored);
+    free(arguments);
+    return text;
+}
+
+static bool put_request(FILE *out, const rsi_cli *cli, const rsi_options *defaults)
+{
+    const rsi_options *options = cli->options;
+    const char *tag = rsi_text_of(options, "tag"), *private = rsi_text_of(options, "private");
+    char *command = quoted_words(cli, defaults), *stored = stored_options(cli);
+    rsi_run_choices chosen = rsi_read_run_options(options);
+    rsi_script_request request = {.ranks = chosen.ranks,
+                                  .with_reference = chosen.with_reference,
+                                  .as_json = rsi_integer_of(options, "json"),
+                                  .settings = chosen.settings,
+                                  .is_module = rsi_integer_of(options, "module"),
+                                  .private_packages = private ? private : "",
+                                  .print_ranks = rsi_text_of(options, "print-ranks"),
+                                  .program = cli->host.program,
+                                  .script = cli->arguments.words[0],
+                                  .database = rsi_text_of(options, "db"),
+                                  .tag = tag ? tag : "",
+                                  .command = command,
+                                  .stored_options = stored};
+    request.settings.strict = rsi_integer_of(options, "strict");
+    /* The ranks share one interpreter, and take turns with what is global in it. */
+    request.settings.jobs = 1;
+    bool written = command && stored && rsi_request_write(out, &request);
+    free(stored);
+    free(command);
+    return written;
 }
 
 /* Python's arguments, each ended by a NUL. NULL when out of memory. */
@@ -143,21 +199,13 @@ static char *python_words(const rsi_cli *cli, const rsi_options *defaults, const
     FILE *out = open_memstream(&words, size);
     if (!out)
         return NULL;
-    const char *first[] = {"python3",      "-c",          BOOTSTRAP,
-                           side->packages, side->library, cli->host.program};
+    const char *first[] = {"python3", "-c", BOOTSTRAP, side->packages, side->library};
     for (int i = 0; i < RSI_COUNT(first); i++)
-        put_word(out, first[i]);
-    put_command(out, cli, defaults);
-    for (int i = 0; i < cli->options->count - RSI_COUNT(TORCHRUN_OPTIONS); i++) {
-        const rsi_option *option = &cli->options->at[i];
-        if (!option->unset)
-            fprintf(out, "--%s=%s%c", option->name,
-                    option->text ? option->text : rsi_option_text(option).text, '\0');
-    }
-    put_word(out, "--");
-    for (int i = 0; i < cli->arguments.word_count; i++)
-        put_word(out, cli->arguments.words[i]);
-    bool written = !ferror(out);
+        fprintf(out, "%s%c", first[i], '\0');
+    bool written = put_request(out, cli, defaults);
+    for (int i = 1; i < cli->arguments.word_count; i++)
+        fprintf(out, "%s%c", cli->arguments.words[i], '\0');
+    written &= !ferror(out);
     if (fclose(out) == 0 && written)
         return words;
     free(words);

@@ -2,8 +2,8 @@
 ranksim_core = shared_library(
   'ranksim-core',
   'bridge.c',
-  link_whole: [session, results, sim],
-  include_directories: session_headers,
+  link_whole: [host, run, results, judge, sim],
+  include_directories: [run_headers, include_directories('../cli')],
   dependencies: core_dependencies,
   gnu_symbol_visibility: 'hidden',
   install: true,

@@ -6,6 +6,7 @@
 
 typedef struct {
     rs_status status;
+    bool lasting; /* it would spoil whatever is tried next, too */
     char text[1024];
 } rsi_problem;
 
@@ -16,6 +17,7 @@ bool rsi_complain(rsi_problem *problem, rs_status status, const char *format, ..
 
 static inline bool rsi_out_of_memory(rsi_problem *problem)
 {
+    problem->lasting |= !problem->status;
     rsi_complain(problem, RS_ERR_SYSTEM, "out of memory");
     return false;
 }

@@ -2,9 +2,10 @@
 
 #include <string.h>
 
+#include "arithmetic.h"
 #include "builtins.h"
+#include "declare.h"
 #include "require.h"
-#include "runner.h"
 
 #define TINY "collective --count 2 --ranks 2 --jobs 1"
 #define TINY_GPT "--layers 1 --hidden 2 --heads 2 --vocab 2 --seq 2"

@@ -3,9 +3,11 @@
  * that the scenario can judge. Nothing runs, and no file is opened. */
 #include <string.h>
 
+#include "arguments.h"
 #include "builtins.h"
 #include "fuzz_target.h"
-#include "runner.h"
+#include "scenario_run.h"
+#include "storing.h"
 
 enum { MOST_WORDS = 256 };
 
@@ -78,7 +80,7 @@ static void parse(const rs_scenario_entry *entry, int count, char **words)
         require_the_command_to_repeat(s);
         require_json_to_repeat(s);
         if (s->prepare)
-            rsi_check_options(s, &problem);
+            rsi_check_options(s, (rsi_monitor){0}, &problem);
     }
     REQUIRE(!problem.status || (problem.status == RS_ERR_INVALID && *problem.text));
     free(s);

@@ -10,7 +10,7 @@ foreach name : ['safetensors', 'options']
   target = executable(
     'fuzz-' + name,
     ['fuzz_' + name + '.c', builtin_table, fuzzing ? [] : 'replay_corpus.c'],
-    include_directories: runner_headers,
+    include_directories: cli_headers,
     link_args: fuzzing ? '-fsanitize=fuzzer' : [],
     link_with: [builtins, parts],
     dependencies: all_dependencies,
@@ -35,7 +35,7 @@ endforeach
 fail_calls = executable(
   'fail-calls',
   ['commands.c', 'fail_calls.c', 'inject.c', 'trial.c', builtin_table],
-  include_directories: [runner_headers, sim_private],
+  include_directories: [cli_headers, sim_private],
   link_args: wrapped,
   link_with: [builtins, parts],
   dependencies: all_dependencies,

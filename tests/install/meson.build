@@ -1,5 +1,11 @@
 # These build and check what a user gets, with the user's tools.
 test('symbols', find_program('symbols.sh'), args: libranksim, suite: 'external')
+test(
+  'circles',
+  find_program('circles.sh'),
+  args: [builtins, cli, host, api, run, results, judge],
+  suite: 'external',
+)
 test('headers', find_program('headers.sh'), suite: 'external', timeout: 300)
 test('manual', find_program('manual.sh'), args: ranksim, suite: 'external')
 test('completion', find_program('completion.sh'), args: ranksim, suite: 'external')

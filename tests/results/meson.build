@@ -1,13 +1,15 @@
+subdir('judge')
+
 suites += {
   'results': files(
-    'compare.c', 'exports.c', 'fixtures.c', 'listing.c', 'manual.c', 'merge.c', 'reliability.c',
-    'records/safetensors.c', 'replay.c',
+    'records/safetensors.c', 'store/manual.c', 'store/merge.c', 'store/reliability.c',
+    'present/compare.c', 'present/exports.c', 'present/listing.c',
   ),
 }
 
 test(
   'report-in-a-browser',
-  find_program('render_report.sh'),
+  find_program('present/render_report.sh'),
   args: ranksim,
   suite: 'external',
   timeout: 300,

@@ -92,7 +92,7 @@ void rsi_batch_begin(rsi_batch *batch)
     const char *junit = rsi_text_of(cli->options, "junit");
     batch->format = rsi_format_asked(cli);
     batch->log = batch->format == RSI_AS_TEXT ? cli->host.screen : (rsi_screen){stderr};
-    batch->progress = rsi_progress_begin(batch->shows_steps ? NULL : &cli->host);
+    batch->progress = rsi_progress_begin(cli->host.interactive && !batch->shows_steps);
     if (rsi_open_to_write(cli) &&
         (!junit || rsi_output_check(junit, cli->db.path, &cli->problem)) &&
         rsi_open_in_memory(&batch->results, &cli->problem) &&
@@ -200,15 +200,6 @@ static void announce(rsi_batch *batch, rsi_case *c, const char *remark)
     }
 }
 
-/* One case that is too large or is refused says nothing of the next. A failing database
- * does, as does a lack of memory outside the ranks, which may have cut a transaction short. */
-static bool spoils_the_rest(const rsi_problem *problem, const rsi_db *db)
-{
-    size_t length = strlen(db->path);
-    return strcmp(problem->text, "out of memory") == 0 ||
-           (strncmp(problem->text, db->path, length) == 0 && strchr(": ", problem->text[length]));
-}
-
 static void note_error(rsi_batch *batch, const rsi_case *c, const rsi_problem *error)
 {
     explain(batch, "error", error->status == RS_ERR_SYSTEM ? NULL : "error", error->text);
@@ -225,10 +216,11 @@ void rsi_batch_run(rsi_batch *batch, rsi_case *c)
     rsi_cli *cli = batch->cli;
     if (cli->problem.status)
         return;
-    c->run =
-        rsi_run_scenario(c->scenario, batch->mode, !batch->shows_steps, &cli->host, &cli->db).run;
+    c->run = rsi_cli_run(&cli->host, c->scenario, batch->mode, batch->shows_steps, &cli->db).run;
+    /* One case that is too large or is refused says nothing of the next. A failing database does,
+     * as does a lack of memory outside the ranks, which may have cut a transaction short. */
     rsi_problem error = cli->problem;
-    if (error.status && spoils_the_rest(&error, &cli->db))
+    if (error.lasting)
         return;
     cli->problem = (rsi_problem){0};
     add_row(batch, c);

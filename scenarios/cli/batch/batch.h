@@ -4,6 +4,7 @@
 #define RSI_BATCH_H
 
 #include "cli.h"
+#include "files.h"
 
 typedef struct {
     /* Asked */

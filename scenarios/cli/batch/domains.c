@@ -6,6 +6,7 @@
 
 #include "arithmetic.h"
 #include "fuzz.h"
+#include "run_options.h"
 
 static bool is_drawn(const rsi_option *option)
 {

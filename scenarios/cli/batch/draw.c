@@ -136,7 +136,7 @@ bool rsi_draw_case(rs_scenario *s, const rsi_domains *domains, int64_t seed, int
         else
             redraw_for(&d, refusal.text);
         refusal = (rsi_problem){0};
-        if (rsi_check_options(s, &refusal))
+        if (rsi_check_options(s, rsi_host_monitor(NULL), &refusal))
             return true;
         if (refusal.status != RS_ERR_INVALID)
             return rsi_complain(problem, refusal.status, "%s", refusal.text);

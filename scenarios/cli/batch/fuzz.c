@@ -18,8 +18,7 @@ static void shrink(rsi_batch *batch, rs_scenario *s, const rsi_domains *domains,
     rsi_cli *cli = batch->cli;
     int64_t run = c->run;
     if (rsi_shrink(s, domains, c->finding.text, &cli->host)) {
-        run =
-            rsi_interrupted() ? 0 : rsi_run_scenario(s, RSI_VERIFY, true, &cli->host, &cli->db).run;
+        run = rsi_interrupted() ? 0 : rsi_cli_run(&cli->host, s, RSI_VERIFY, false, &cli->db).run;
         if (cli->problem.status != RS_ERR_SYSTEM) /* the error that was being shrunk */
             cli->problem = (rsi_problem){0};
     }

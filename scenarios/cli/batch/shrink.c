@@ -83,7 +83,7 @@ static bool may_go_on(const shrinking *k)
 static bool is_legal(shrinking *k)
 {
     k->checks++;
-    return rsi_check_options(k->scenario, &(rsi_problem){0});
+    return rsi_check_options(k->scenario, rsi_host_monitor(NULL), &(rsi_problem){0});
 }
 
 /* A trial that runs out of memory shows nothing, which only leaves the failure larger. */
@@ -93,11 +93,11 @@ static bool fails_alike(shrinking *k)
     rsi_problem problem = {0};
     rsi_db scratch;
     rsi_open_in_memory(&scratch, &problem);
-    rsi_outcome outcome = rsi_run_scenario(k->scenario, RSI_VERIFY, true, k->host, &scratch);
+    rsi_run_result result = rsi_cli_run(k->host, k->scenario, RSI_VERIFY, false, &scratch);
     rsi_db_close(&scratch);
     if (problem.status)
         return problem.status != RS_ERR_SYSTEM && strcmp(k->finding, "error") == 0;
-    return outcome.status == RSI_EXIT_FINDING && strcmp(outcome.finding, k->finding) == 0;
+    return result.verdict == RSI_FAIL && strcmp(result.finding, k->finding) == 0;
 }
 
 typedef bool test_fn(shrinking *k);
@@ -144,7 +144,7 @@ static bool simplify_each(shrinking *k, test_fn *test)
 
 bool rsi_shrink(rs_scenario *s, const rsi_domains *domains, const char *finding, rsi_host *host)
 {
-    shrinking k = {s, domains, finding, host, rsi_progress_begin(host)};
+    shrinking k = {s, domains, finding, host, rsi_progress_begin(host->interactive)};
     bool changed = false;
     while (simplify_each(&k, legal_and_failing) || simplify_each(&k, failing_with_a_second_change))
         changed = true;

@@ -152,7 +152,7 @@ static void require_a_legal_combination(const grid *g, rsi_cli *cli)
     for (int64_t number = 0; number < g->combinations && !cli->problem.status; number++) {
         rsi_problem refusal = {0};
         set_combination(cli->scenario, g, number);
-        if (rsi_check_options(cli->scenario, &refusal))
+        if (rsi_check_options(cli->scenario, rsi_host_monitor(NULL), &refusal))
             return;
         if (refusal.status != RS_ERR_INVALID)
             rsi_complain(&cli->problem, refusal.status, "%s", refusal.text);
@@ -178,7 +178,7 @@ static void index_finished_runs(rsi_batch *batch)
                " AND verdict IN ('pass', 'fail') AND (verdict = 'fail') = EXISTS (SELECT 1 FROM"
                "  findings WHERE run = r.id AND (severity != 'warning' OR ?5)) GROUP BY 1",
                "ssssi", cli->scenario->name, batch->mode == RSI_VERIFY ? "verify" : "run",
-               rsi_text_of(cli->options, "tag"), cli->host.build,
+               rsi_text_of(cli->options, "tag"), cli->host.machine.build,
                rsi_integer_of(cli->options, "strict"));
 }
 
@@ -206,7 +206,7 @@ static void try_combination(rsi_batch *batch, const grid *g, bool resuming)
     int64_t earlier = resuming ? finished_run(cli) : 0;
     if (earlier)
         rsi_batch_reuse(batch, &c, earlier);
-    else if (rsi_check_options(cli->scenario, &refusal))
+    else if (rsi_check_options(cli->scenario, rsi_host_monitor(NULL), &refusal))
         rsi_batch_run(batch, &c);
     else
         rsi_batch_refuse(batch, &c, &refusal);

@@ -2,16 +2,10 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "comparison.h"
+#include "compare_runs.h"
 #include "exports.h"
+#include "files.h"
 #include "history.h"
-
-int64_t rsi_run_named(rsi_cli *cli, int index)
-{
-    const rsi_arguments *arguments = &cli->arguments;
-    return rsi_db_find_run(&cli->db,
-                           index < arguments->word_count ? arguments->words[index] : "last");
-}
 
 static int compare(rsi_cli *cli)
 {

@@ -2,7 +2,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "comparison.h"
+#include "compare_runs.h"
 #include "history.h"
 #include "summary.h"
 
@@ -125,10 +125,9 @@ int rsi_replay_command(rsi_cli *cli)
         (target == &scratch ? rsi_db_open_scratch(target, &cli->problem)
                             : rsi_open_to_write(cli))) {
         rsi_mode mode = strcmp(rsi_text_in(stored, "mode"), "verify") == 0 ? RSI_VERIFY : RSI_RUN;
-        rsi_outcome outcome = rsi_run_scenario(cli->scenario, mode, false, &cli->host, target);
-        status = outcome.status == RSI_EXIT_INTERRUPTED
-                     ? outcome.status
-                     : judge_repeat(cli, target, stored, outcome.run);
+        rsi_run_result result = rsi_cli_run(&cli->host, cli->scenario, mode, true, target);
+        status = result.verdict == RSI_INTERRUPTED ? RSI_EXIT_INTERRUPTED
+                                                   : judge_repeat(cli, target, stored, result.run);
     }
     rsi_db_close(&scratch);
     json_decref(stored);

@@ -150,6 +150,6 @@ int rsi_show_command(rsi_cli *cli)
                          "i", run),
             RSI_AS_CSV, NULL);
     else
-        rsi_print_outcome(&cli->host, &cli->db, cli->options, run, true);
+        rsi_print_run(&cli->host, &cli->db, run, rsi_integer_of(cli->options, "json"), true);
     return RSI_EXIT_PASSED;
 }

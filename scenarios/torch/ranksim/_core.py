@@ -1,12 +1,13 @@
-"""libranksim-core through ctypes: the bus of ranksim/bus.h, and the session of bridge.c."""
+"""libranksim-core through ctypes: the bus of ranksim/bus.h, and the run of bridge.c."""
 
 import ctypes
-from ctypes import CFUNCTYPE, c_bool, c_char_p, c_int, c_int64, c_void_p
+from ctypes import CFUNCTYPE, POINTER, c_bool, c_char_p, c_int, c_int64, c_void_p
 from enum import IntEnum
 from typing import Any
 
 import torch
 
+LIBRARY_VERSION = "0.1.0"  # the one that these declarations describe
 MAX_DIMS = 8
 
 
@@ -18,9 +19,15 @@ class Status(IntEnum):
     INTERRUPTED = 8
 
 
+class Kind(IntEnum):
+    OTHER = 0
+    PARAMETER = 2
+    GRADIENT = 3
+
+
 class Origin(IntEnum):
-    ASKED = 0
-    OBSERVED = 1
+    RECORDED = 0
+    AUTOMATIC_PARAMETER = 1
 
 
 DTYPES = {
@@ -56,7 +63,7 @@ class Region(ctypes.Structure):
     ]
 
 
-RunRank = CFUNCTYPE(None, c_void_p, c_void_p, c_int, c_int, c_bool, c_bool)
+RunRank = CFUNCTYPE(None, c_void_p, c_void_p, c_int, c_int, c_bool, c_bool, POINTER(c_bool))
 AllEnded = CFUNCTYPE(None)
 RecordData = CFUNCTYPE(c_void_p, c_void_p)
 ReleaseRecord = CFUNCTYPE(None, c_void_p)
@@ -103,11 +110,12 @@ _SIGNATURES = {
     "rs_rank_index": "i p",
     "rs_rank_status": "i p",
     "rs_rank_fail": "i pis",
-    "rsi_torch_main": "i ipp",
+    "rs_version": "s ",
+    "rsi_torch_main": "i pp",
     "rsi_torch_interrupted": "b ",
     "rsi_torch_next_step": "v p",
     "rsi_torch_wants_tensors": "b p",
-    "rsi_torch_record": "v psiipp",
+    "rsi_torch_record": "v psiiipp",
 }
 
 
@@ -117,6 +125,8 @@ def load(path: str) -> ctypes.CDLL:
         function = getattr(library, name)
         function.restype = _LETTERS[signature[0]]
         function.argtypes = [_LETTERS[letter] for letter in signature[2:]]
+    if (version := library.rs_version().decode()) != LIBRARY_VERSION:
+        raise OSError(f"{path}: it is version {version}, and this package needs {LIBRARY_VERSION}")
     return library
 
 

@@ -1,8 +1,8 @@
-"""From `ranksim torchrun` to the session: reads the request, and checks that PyTorch will do."""
+"""From `ranksim torchrun` to the run: reads the request, and checks that PyTorch will do."""
 
 import gc
+import json
 import os
-import shlex
 import signal
 import sys
 from dataclasses import dataclass
@@ -13,7 +13,10 @@ SUPPORTED_TORCH = "2.13"
 
 EXIT_USAGE = 2
 EXIT_INTERRUPTED = 130
-LONGEST_OPTION = 4000
+
+# The request has this many words, and these among them.
+WORDS = 7
+VALUES, PROGRAM, SCRIPT, DATABASE = range(4)
 
 
 class BadInput(Exception):
@@ -23,7 +26,7 @@ class BadInput(Exception):
 @dataclass
 class Request:
     library: str
-    session_arguments: list[str]
+    words: list[str]  # for the library
     argv: list[str]  # the script's
     code: CodeType | None  # None if argv[0] names a module
     private_packages: set[str]
@@ -50,24 +53,17 @@ def read_ranks(text: str, ranks: int) -> set[int]:
     return {int(word) for word in words}
 
 
-def read_request(words: list[str]) -> Request:
-    """scenarios/cli/torchrun.c has checked the options, and gives each as --name=value."""
-    library, program, command, *rest = words
-    end = rest.index("--")
-    options = dict(word[2:].split("=", 1) for word in rest[:end])
-    argv = rest[end + 1 :]
-    code = None if options.pop("module") == "on" else compile_script(argv[0])
-    private = {name.strip() for name in options.pop("private", "").split(",")}
+def read_request(arguments: list[str]) -> Request:
+    """`arguments` are the library, the words of scenarios/torch/request.c, and the script's own."""
+    library, words, rest = arguments[0], arguments[1 : 1 + WORDS], arguments[1 + WORDS :]
+    values, argv = json.loads(words[VALUES]), [words[SCRIPT], *rest]
+    code = None if values["module"] else compile_script(argv[0])
+    private = {name.strip() for name in values["private"].split(",")}
     if shared := private & {"torch", "numpy", "ranksim"}:
         raise BadInput(f"--private: all ranks must share {min(shared)}")
-    printing = read_ranks(options.pop("print-ranks"), int(options["ranks"]))
-
-    options["db"] = os.path.abspath(options["db"])  # the script may change its folder
-    options["script"] = argv[0]
-    if argv[1:]:
-        options["arguments"] = os.fsdecode(os.fsencode(shlex.join(argv[1:]))[:LONGEST_OPTION])
-    arguments = [program, command, *(f"--{name}={value}" for name, value in options.items())]
-    return Request(library, arguments, argv, code, private, printing, options["json"] == "on")
+    printing = read_ranks(values["print_ranks"], values["ranks"])
+    words[DATABASE] = os.path.abspath(words[DATABASE])  # the script may change its folder
+    return Request(library, words, argv, code, private, printing, values["json"])
 
 
 def import_torch() -> None:
@@ -92,7 +88,7 @@ def import_torch() -> None:
 
 
 def main() -> int:
-    # Until the session takes Ctrl-C over there is nothing to save. An exception would not do: one
+    # Until the run takes Ctrl-C over there is nothing to save. An exception would not do: one
     # that is raised inside PyTorch's import can be swallowed, or abort the process.
     signal.signal(signal.SIGINT, lambda *_: os._exit(EXIT_INTERRUPTED))
     try:
@@ -100,12 +96,12 @@ def main() -> int:
         # The imports make millions of objects and no garbage.
         gc.disable()
         import_torch()
-        from ._session import Session
+        from ._run import Run
 
-        session = Session(request)
+        run = Run(request)
         gc.freeze()
         gc.enable()
     except BadInput as error:
-        print(f"{sys.argv[2]}: {error}", file=sys.stderr)
+        print(f"{sys.argv[2 + PROGRAM]}: {error}", file=sys.stderr)
         return EXIT_USAGE
-    return session.run()
+    return run.execute()

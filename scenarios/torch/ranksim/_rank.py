@@ -25,7 +25,7 @@ class Stopped(BaseException):
 class Rank:
     running: Rank | None = None
 
-    # The session sets these, which need the rank.
+    # The run sets these, which need the rank.
     recorder: Recorder
     races: RaceDetector
 

@@ -1,4 +1,4 @@
-"""ranksim.record and ranksim.watch: a rank's steps, and the values that it hands to the session."""
+"""ranksim.record and ranksim.watch: a rank's steps, and the values that it hands to the judge."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from torch.nn import Module
 from torch.nn.parallel import DistributedDataParallel
 from torch.optim import Optimizer
 
-from ._core import DTYPES, MAX_DIMS, Origin, Region, encode
+from ._core import DTYPES, MAX_DIMS, Kind, Origin, Region, encode
 from ._placements import UnknownPlacement, partial_term, pieces, whole_region
 from ._rank import Rank
 from ._work import plain_tensor
@@ -30,7 +30,7 @@ class Tally:
     """The mean or sum of what ranks record under one name in one step.
 
     Which ranks take part is known only when the step is over: in a pipeline, only the last stage
-    has a loss. So each records the whole result, which is worked out when the session reads it.
+    has a loss. So each records the whole result, which is worked out when the judge reads it.
     """
 
     def __init__(self, like: Tensor, reduce: str):
@@ -50,7 +50,7 @@ class Tally:
 
 
 class Shelf:
-    """Keeps recorded values until the session, which knows them by number, has judged them."""
+    """Keeps recorded values until the judge, which knows them by number, has judged them."""
 
     def __init__(self) -> None:
         self._values: dict[int, Tensor | Tally] = {}
@@ -71,8 +71,9 @@ class Shelf:
         del self._values[number]
 
 
-class Piece(NamedTuple):
+class Record(NamedTuple):
     name: str
+    kind: Kind
     origin: Origin
     region: Region
     value: Tensor | Tally
@@ -93,18 +94,18 @@ class Recorder:
     on either side of the update: at the next training forward, the next update, or a name that the
     step has already. Without an optimizer, a repeated name alone ends it."""
 
-    def __init__(self, rank: Rank, lane: int, shelf: Shelf, is_nudged: bool):
+    def __init__(self, rank: Rank, run_rank: int, shelf: Shelf, is_nudged: bool):
         self.step = 0
         self.has_optimizer = False
         self._rank = rank
-        self._lane = lane
+        self._run_rank = run_rank
         self._shelf = shelf
         self._nudges = torch.Generator().manual_seed(rank.variant) if is_nudged else None
         self._parameters: dict[str, Tensor] = {}
         self._watched: dict[Optimizer, dict[str, Tensor]] = {}
         self._names: collections.Counter[str] = collections.Counter()  # of this step
         self._updated: list[Optimizer] = []  # in this step
-        self._if_last: list[Piece] = []  # what --check-every skips unless no step follows
+        self._if_last: list[Record] = []  # what --check-every skips unless no step follows
 
     # ---- Steps ----
 
@@ -113,7 +114,7 @@ class Recorder:
         self._updated.clear()
         self._if_last.clear()
         self.step += 1
-        self._rank.call("rsi_torch_next_step", self._lane)
+        self._rank.call("rsi_torch_next_step", self._run_rank)
 
     def before_forward(self, module: Module) -> None:
         if (self._updated or not self.step) and module.training and torch.is_grad_enabled():
@@ -126,16 +127,16 @@ class Recorder:
         for name, parameter in reversed(self._watched.get(optimizer, {}).items()):
             if parameter.grad is not None:
                 gradient = parameter.grad.to_dense() if parameter.grad.is_sparse else parameter.grad
-                self._add_placed(name + ".grad", gradient, Origin.OBSERVED)
+                self._add_placed(name + ".grad", gradient, Kind.GRADIENT)
 
     def after_update(self, optimizer: Optimizer) -> None:
         for name, parameter in self._watched.get(optimizer, {}).items():
-            self._add_placed(name, parameter, Origin.OBSERVED)
+            self._add_placed(name, parameter, Kind.PARAMETER)
         self._updated.append(optimizer)
 
     def finish(self) -> None:
-        for piece in self._if_last:
-            self._hand_over(piece)
+        for record in self._if_last:
+            self._hand_over(record)
 
     # ---- watch ----
 
@@ -151,7 +152,7 @@ class Recorder:
                 if self._nudges:
                     self._nudge(parameter, self._nudges)
                 if not self.step:
-                    self._add_placed(name, parameter, Origin.OBSERVED)
+                    self._add_placed(name, parameter, Kind.PARAMETER)
             elif self._parameters[name] is not parameter:
                 self._rank.reject(f"two watched models have a {name}; give one of them a prefix")
 
@@ -161,7 +162,7 @@ class Recorder:
         self._watched.setdefault(optimizer, {}).update(own or named)
 
     def _nudge(self, parameter: Tensor, generator: torch.Generator) -> None:
-        """Moves each element by up to one rounding error, to show the referee what that does."""
+        """Moves each element by up to one rounding error, to show the judge what that does."""
         values = self._local_values(parameter)
         if values.is_floating_point():
             shift = torch.rand(values.shape, generator=generator, dtype=torch.float64) * 2 - 1
@@ -189,7 +190,7 @@ class Recorder:
             self._add_term(name, tensor, reduce)
         else:
             repeats = self._names[name]
-            self._add_placed(name if repeats == 1 else f"{name}#{repeats}", tensor, Origin.ASKED)
+            self._add_placed(name if repeats == 1 else f"{name}#{repeats}", tensor, Kind.OTHER)
 
     def _as_tensor(self, number: float) -> Tensor:
         """A float from .item() is only as precise as the model, and must be judged so."""
@@ -212,7 +213,7 @@ class Recorder:
         ):
             self._rank.reject(f"the records of {name} in one step differ in shape, dtype or reduce")
         if self._rank.index not in tally.terms:
-            self._add(Piece(name, Origin.ASKED, whole_region(values.shape), tally))
+            self._add(Record(name, Kind.OTHER, Origin.RECORDED, whole_region(values.shape), tally))
         tally.terms[self._rank.index].append(term)
 
     def _weight_in_mean(self, name: str, tensor: DTensor, reduce: str) -> int:
@@ -223,7 +224,8 @@ class Recorder:
                 raise UnknownPlacement
         return terms if op == "SUM" else 1
 
-    def _add_placed(self, name: str, tensor: Tensor, origin: Origin) -> None:
+    def _add_placed(self, name: str, tensor: Tensor, kind: Kind) -> None:
+        origin = Origin.RECORDED if kind == Kind.OTHER else Origin.AUTOMATIC_PARAMETER
         values = self._local_values(tensor)
         boxes = [(whole_region(values.shape), values)]
         if isinstance(tensor, DTensor):
@@ -233,7 +235,7 @@ class Recorder:
                 boxes = pieces(tensor, values)
         for region, box in boxes:
             copy = box.resolve_neg().clone(memory_format=torch.contiguous_format)
-            self._add(Piece(name, origin, region, copy))
+            self._add(Record(name, kind, origin, region, copy))
 
     @contextlib.contextmanager
     def _knowing_placements(self, name: str, tensor: DTensor) -> Iterator[None]:
@@ -253,14 +255,14 @@ class Recorder:
             self._rank.refuse(f"a record of {values.dtype} in {values.ndim} dimensions")
         return values
 
-    def _add(self, piece: Piece) -> None:
-        if not piece.region.ndim or self._rank.core.rsi_torch_wants_tensors(self._lane):
-            self._hand_over(piece)
+    def _add(self, record: Record) -> None:
+        if not record.region.ndim or self._rank.core.rsi_torch_wants_tensors(self._run_rank):
+            self._hand_over(record)
         else:
-            self._if_last.append(piece)
+            self._if_last.append(record)
 
-    def _hand_over(self, piece: Piece) -> None:
-        name, origin, region, value = piece
+    def _hand_over(self, record: Record) -> None:
+        name, kind, origin, region, value = record
         dtype = DTYPES[(value.result if isinstance(value, Tally) else value).dtype]
-        described = (encode(name), origin, dtype, ctypes.byref(region))
-        self._rank.call("rsi_torch_record", self._lane, *described, self._shelf.put(value))
+        described = (encode(name), kind, origin, dtype, ctypes.byref(region))
+        self._rank.call("rsi_torch_record", self._run_rank, *described, self._shelf.put(value))

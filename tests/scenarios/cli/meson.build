@@ -1,15 +1,5 @@
-# A program of its own, as a user would build one, whose scenarios go wrong on request.
-faulty = executable(
-  'faulty',
-  files('faulty.c'),
-  include_directories: public_headers,
-  link_with: parts,
-  dependencies: all_dependencies,
-)
-test_arguments += '-DFAULTY_PROGRAM="@0@"'.format(faulty.full_path())
+subdir('batch')
 
-# A suite lists only sources, so an empty one makes it wait for the program.
-faulty_built = custom_target(output: 'faulty_built.h', command: 'true', capture: true, depends: faulty)
 suites += {
-  'cli': [files('bad_input.c', 'files.c', 'runner.c', 'running.c', 'spelling.c'), faulty_built],
+  'cli': [files('bad_input.c', 'files.c', 'replay.c', 'running.c', 'spelling.c'), faulty_built],
 }

@@ -1,0 +1,64 @@
+/* A comparison: one named tensor at one step, measured in each variant and between pairs of them.
+ */
+#ifndef RSI_COMPARISON_H
+#define RSI_COMPARISON_H
+
+#include "measure.h"
+#include "outcome.h"
+#include "plan.h"
+
+enum { RSI_MAX_PAIRS = 64, RSI_MESSAGE_SIZE = 2048 };
+
+/* The pairs of variants that a run compares. */
+typedef struct {
+    int count;
+    struct {
+        int variant, against;
+        bool stored;
+    } at[RSI_MAX_PAIRS];
+} rsi_pairs;
+
+/* Adds it if it is new and there is room. */
+void rsi_pair_add(rsi_pairs *pairs, int variant, int against, bool stored);
+
+/* -1 if there is no such pair. */
+int rsi_pair_index(const rsi_pairs *pairs, int variant, int against);
+
+typedef struct {
+    const rsi_run_plan *plan;
+    const rsi_pairs *pairs;
+    int64_t step;
+    rsi_named_tensor *tensor;
+    rsi_summary of[RSI_MAX_VARIANTS];
+    rsi_distance between[RSI_MAX_PAIRS];
+
+    /* What the judge made of it */
+    double shares[RSI_MAX_PAIRS]; /* the part of its bound that each pair used, or NaN */
+    bool compared;                /* it could have failed */
+} rsi_comparison;
+
+/* A finding while it is being written, or held back. */
+typedef struct {
+    const char *class; /* NULL for none */
+    int variant;       /* negative for none, as is the step */
+    int64_t step;
+    char tensor[256];
+    char message[RSI_MESSAGE_SIZE];
+} rsi_draft;
+
+/* Begins a draft on the comparison's tensor; rsi_draft_append adds to its message. */
+void rsi_draft_begin(rsi_draft *report, const char *class, const rsi_comparison *c, int variant);
+#define rsi_draft_append(report, ...) rsi_append((report)->message, RSI_MESSAGE_SIZE, __VA_ARGS__)
+
+/* Makes it a finding. */
+void rsi_draft_file(const rsi_draft *report, const rsi_run_plan *plan, rsi_outcome *outcome);
+
+/* A fault that needs no second variant: records that do not fit, drift, NaN. False if there is
+ * none.
+ */
+bool rsi_draft_fault(rsi_draft *report, const rsi_comparison *c, int variant);
+
+/* Why a pair has no distance: one side lacks the name, or the shapes differ. */
+void rsi_draft_unmatched(rsi_draft *report, const rsi_comparison *c, const rsi_distance *pair);
+
+#endif

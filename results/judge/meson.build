@@ -1,1 +1,0 @@
-judge_sources = files('assembly.c', 'ledger.c', 'measure.c', 'pattern.c', 'referee.c', 'rules.c', 'unsure.c')

@@ -1,0 +1,49 @@
+/* What has come of a run: its findings, what was compared, and the verdict. */
+#ifndef RSI_OUTCOME_H
+#define RSI_OUTCOME_H
+
+#include "record.h"
+
+enum { RSI_MOST_ERRORS = 24, RSI_MOST_WARNINGS = 8 };
+
+typedef enum { RSI_INCOMPLETE, RSI_PASS, RSI_FAIL, RSI_ERROR, RSI_INTERRUPTED } rsi_verdict;
+
+typedef struct {
+    const char *class; /* a literal */
+    const char *message;
+    const char *variant, *tensor; /* either may be NULL */
+    int64_t step;                 /* negative for none */
+    bool warning;
+} rsi_finding;
+
+/* Of named tensors, each step counting anew. */
+typedef struct {
+    int64_t compared, skipped;
+} rsi_tally;
+
+/* Begin with zeros. */
+typedef struct {
+    rsi_verdict verdict;
+    int64_t steps; /* that have been judged */
+    uint64_t digest;
+    rsi_tally tallies[RSI_RECORD_KINDS];
+    int finding_count, warning_count;
+    rsi_finding findings[RSI_MOST_ERRORS + RSI_MOST_WARNINGS];
+    bool out_of_memory; /* a finding was lost */
+} rsi_outcome;
+
+/* Keeps a copy of the first few, which are the causes. */
+void rsi_outcome_add(rsi_outcome *outcome, const rsi_finding *finding);
+
+/* The first finding that is no warning, or else the first warning, or else NULL. */
+const rsi_finding *rsi_main_finding(const rsi_outcome *outcome);
+
+/* Sets the verdict from the findings; with `strict`, a warning fails too. */
+void rsi_outcome_decide(rsi_outcome *outcome, bool strict);
+
+void rsi_outcome_clear(rsi_outcome *outcome);
+
+/* As it is stored. */
+const char *rsi_verdict_name(rsi_verdict verdict);
+
+#endif

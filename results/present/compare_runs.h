@@ -1,0 +1,32 @@
+/* How two stored runs differ. Variants are paired by name, and the two under test with each other
+ * whatever their names. A pair is compared on the names and steps that both have stored. */
+#ifndef RSI_COMPARE_RUNS_H
+#define RSI_COMPARE_RUNS_H
+
+#include "table.h"
+
+/* A gap between two losses that may pass although the bits differ. */
+typedef struct {
+    bool given;
+    bool relative; /* to the larger of the two */
+    double gap;
+} rsi_tolerance;
+
+/* The object that docs/results.md describes; NULL after a problem. */
+json_t *rsi_compare_runs(rsi_db *db, int64_t a, int64_t b, rsi_tolerance tolerance);
+
+/* The options, and facts about the build and machine, in which two results of rsi_run_json differ:
+ * an array of {name, a, b}. */
+json_t *rsi_changed_settings(rsi_db *db, json_t *a, json_t *b);
+
+/* ---- compare_text.c ---- */
+
+void rsi_print_comparison(rsi_db *db, rsi_screen screen, json_t *comparison);
+
+/* One sentence on where the runs part. */
+void rsi_print_parting(FILE *out, const json_t *comparison);
+
+void rsi_print_settings(rsi_db *db, rsi_screen screen, json_t *changed, const char *a_heading,
+                        const char *b_heading);
+
+#endif

@@ -1,0 +1,236 @@
+#include "assembly.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "arithmetic.h"
+
+static int by_term_then_place(const void *left, const void *right)
+{
+    const rsi_span *a = left, *b = right;
+    if (a->record->region.term != b->record->region.term)
+        return a->record->region.term - b->record->region.term;
+    if (a->begin != b->begin)
+        return a->begin < b->begin ? -1 : 1;
+    if (a->record->rank != b->record->rank)
+        return a->record->rank - b->record->rank;
+    return (a->record->order > b->record->order) - (a->record->order < b->record->order);
+}
+
+static rsi_phrase record_text(const rsi_record *record)
+{
+    const rsi_region *region = &record->region;
+    rsi_phrase text = rsi_format("%s %s", rs_dtype_name(record->dtype),
+                                 rsi_dims_text(region->global, region->ndim).text);
+    if (region->terms > 1)
+        rsi_append(text.text, sizeof text.text, ", a %s of %d terms", rsi_op_name(region->op),
+                   region->terms);
+    return text;
+}
+
+static bool same_whole(const rsi_record *a, const rsi_record *b)
+{
+    const rsi_region *left = &a->region, *right = &b->region;
+    return a->dtype == b->dtype && left->ndim == right->ndim && left->terms == right->terms &&
+           (left->terms == 1 || left->op == right->op) &&
+           memcmp(left->global, right->global, (size_t)left->ndim * sizeof(int64_t)) == 0;
+}
+
+void rsi_assembly_begin(rsi_assembly *assembly, rsi_span *spans, int count, rsi_window *window)
+{
+    const rsi_record *first = spans[0].record;
+    *assembly = (rsi_assembly){.spans = spans,
+                               .count = count,
+                               .whole = rsi_whole_region(first->region.global, first->region.ndim),
+                               .recorded = first->dtype,
+                               .dtype = first->region.terms > 1 ? RS_F64 : first->dtype,
+                               .window = window};
+    for (int i = 0; i < count; i++) {
+        const rsi_record *record = spans[i].record;
+        if (!same_whole(first, record)) {
+            assembly->fault = RSI_INCONSISTENT;
+            snprintf(assembly->complaint, sizeof assembly->complaint,
+                     "rank %d records it as %s, and rank %d as %s; does it need a placement?",
+                     first->rank, record_text(first).text, record->rank, record_text(record).text);
+            return;
+        }
+        bool empty = record->region.count == 0;
+        spans[i].begin = empty ? 0 : rsi_segment_at(&record->region, 0).global;
+        spans[i].end =
+            empty ? 0 : rsi_segment_at(&record->region, record->region.count - 1).global + 1;
+    }
+    qsort(spans, (size_t)count, sizeof *spans, by_term_then_place);
+}
+
+bool rsi_readable(const rsi_assembly *assembly)
+{
+    return assembly->count > 0 && assembly->fault != RSI_INCONSISTENT;
+}
+
+static const char *element_of(const rsi_record *record, int64_t local)
+{
+    return (const char *)record->data + local * rs_dtype_size(record->dtype);
+}
+
+static double value_of(const rsi_record *record, const void *element)
+{
+    double value;
+    rs_convert(&value, RS_F64, element, record->dtype, 1);
+    return value;
+}
+
+static rsi_phrase element_text(const rsi_assembly *assembly, int64_t global)
+{
+    if (assembly->whole.ndim == 0)
+        return rsi_format("it");
+    return rsi_format("element %s", rsi_index_text(&assembly->whole, global).text);
+}
+
+/* The record's copy of a global element, or NULL. */
+static const char *copy_in(const rsi_record *record, int64_t global)
+{
+    int64_t local = rsi_elements_before(&record->region, global);
+    bool held =
+        local < record->region.count && rsi_segment_at(&record->region, local).global == global;
+    return held ? element_of(record, local) : NULL;
+}
+
+static void note_drift(rsi_assembly *assembly, const rsi_record *record, int64_t global)
+{
+    const rsi_record *first = NULL;
+    const char *first_copy = NULL;
+    for (int i = 0; !first_copy; i++) {
+        first = assembly->spans[i].record;
+        first_copy = first->region.term == record->region.term ? copy_in(first, global) : NULL;
+    }
+    double one = value_of(first, first_copy), other = value_of(record, copy_in(record, global));
+    int digits = fabs(one - other) > 1e-4 * fabs(one) ? 6 : record->dtype == RS_F64 ? 17 : 9;
+    assembly->fault = RSI_DRIFT;
+    snprintf(assembly->complaint, sizeof assembly->complaint,
+             "%s is %.*g on rank %d and %.*g %s %d", element_text(assembly, global).text, digits,
+             one, first->rank, digits, other,
+             first->rank == record->rank ? "in a second record of rank" : "on rank", record->rank);
+}
+
+/* Lays a segment into the window, where `at` is its first place. */
+static void lay_segment(rsi_assembly *assembly, const rsi_record *record, rsi_segment segment,
+                        char *window, int64_t at)
+{
+    size_t width = (size_t)rs_dtype_size(record->dtype), count = (size_t)segment.count;
+    const char *from = element_of(record, segment.local);
+    char *to = window + (size_t)at * width;
+    bool *covered = assembly->window->covered + at;
+    if (!memchr(covered, true, count)) {
+        memcpy(to, from, count * width);
+    } else if (memchr(covered, false, count) ||
+               (!assembly->fault && memcmp(to, from, count * width) != 0)) {
+        for (size_t i = 0; i < count; i++, to += width, from += width) {
+            if (!covered[i])
+                memcpy(to, from, width);
+            else if (!assembly->fault && memcmp(to, from, width) != 0 &&
+                     !(isnan(value_of(record, to)) && isnan(value_of(record, from))))
+                note_drift(assembly, record, segment.global + (int64_t)i);
+        }
+    }
+    memset(covered, true, count);
+}
+
+static void fill_gaps(rsi_assembly *assembly, char *window, int term, int64_t first, int64_t count)
+{
+    const bool *covered = assembly->window->covered, *gap = memchr(covered, false, (size_t)count);
+    if (!gap)
+        return;
+    int64_t width = rs_dtype_size(assembly->recorded);
+    for (int64_t i = 0; i < count; i++)
+        if (!covered[i])
+            memset(window + i * width, 0, (size_t)width);
+    if (assembly->fault)
+        return;
+    assembly->fault = RSI_GAP;
+    snprintf(assembly->complaint, sizeof assembly->complaint, "no rank recorded %s%s",
+             assembly->spans[0].record->region.terms > 1 ? rsi_format("term %d of ", term).text
+                                                         : "",
+             element_text(assembly, first + (gap - covered)).text);
+}
+
+/* Assembles one term from the spans that start at `next`, and returns the next term's first. */
+static int lay_term(rsi_assembly *assembly, int next, int term, char *window, int64_t first,
+                    int64_t count)
+{
+    memset(assembly->window->covered, false, (size_t)count);
+    bool only_term = assembly->spans[0].record->region.terms == 1;
+    for (; next < assembly->count && assembly->spans[next].record->region.term == term; next++) {
+        const rsi_span *span = &assembly->spans[next];
+        if (span->begin >= first + count && only_term)
+            break;
+        if (span->begin >= first + count || span->end <= first)
+            continue;
+        const rsi_region *region = &span->record->region;
+        int64_t end = rsi_elements_before(region, first + count);
+        for (int64_t local = rsi_elements_before(region, first); local < end;) {
+            rsi_segment segment = rsi_segment_at(region, local);
+            segment.count = rsi_min(segment.count, end - local);
+            lay_segment(assembly, span->record, segment, window, segment.global - first);
+            local += segment.count;
+        }
+    }
+    fill_gaps(assembly, window, term, first, count);
+    return next;
+}
+
+static double combine(double total, double term, rs_op op)
+{
+    switch (op) {
+    case RS_PRODUCT: return total * term;
+    case RS_MIN: return term < total || isnan(term) ? term : total;
+    case RS_MAX: return term > total || isnan(term) ? term : total;
+    default: return total + term;
+    }
+}
+
+const void *rsi_assembly_read(rsi_assembly *assembly, int64_t first, int64_t count)
+{
+    double *values = assembly->window->values;
+    const rsi_region *region = &assembly->spans[0].record->region;
+    if (region->terms == 1) {
+        int next = first == 0 ? 0 : assembly->next_span;
+        while (next < assembly->count && assembly->spans[next].end <= first)
+            next++;
+        assembly->next_span = next;
+        lay_term(assembly, next, 0, (char *)values, first, count);
+        return values;
+    }
+    for (int term = 0, next = 0; term < region->terms; term++) {
+        double wide[RSI_WINDOW];
+        next = lay_term(assembly, next, term, (char *)assembly->window->term, first, count);
+        rs_convert(wide, RS_F64, assembly->window->term, assembly->recorded, count);
+        for (int64_t i = 0; i < count; i++)
+            values[i] = term == 0 ? wide[i] : combine(values[i], wide[i], region->op);
+    }
+    for (int64_t i = 0; region->op == RS_AVG && i < count; i++)
+        values[i] /= region->terms;
+    return values;
+}
+
+const double *rsi_assembly_read_f64(rsi_assembly *assembly, int64_t first, int64_t count,
+                                    double *buffer)
+{
+    const void *values = rsi_assembly_read(assembly, first, count);
+    if (assembly->dtype == RS_F64)
+        return values;
+    rs_convert(buffer, RS_F64, values, assembly->dtype, count);
+    return buffer;
+}
+
+bool rsi_read_both(rsi_reading_pair *two)
+{
+    two->first += two->count;
+    two->count = rsi_min(RSI_WINDOW, two->found->whole.count - two->first);
+    if (two->count == 0)
+        return false;
+    two->a = rsi_assembly_read_f64(two->found, two->first, two->count, two->buffers[0]);
+    two->b = rsi_assembly_read_f64(two->expected, two->first, two->count, two->buffers[1]);
+    return true;
+}

@@ -1,0 +1,37 @@
+/* One pass over a tensor in all variants: a summary of each, and the distances between pairs. */
+#ifndef RSI_MEASURE_H
+#define RSI_MEASURE_H
+
+#include "named_tensor.h"
+
+typedef struct {
+    uint64_t hash;      /* of the global tensor, so the same under any layout */
+    double l2, max_abs; /* of the finite elements */
+    int64_t nonfinite;
+    double value; /* the first element */
+} rsi_summary;
+
+/* What MindSpeed's multi_compare looks at, with `against` as the golden result. */
+typedef struct {
+    double big_max, big_sum;
+    int64_t big, small_errors;
+} rsi_accuracy;
+
+typedef struct {
+    /* Asked */
+    int variant, against;
+    bool wanted, wants_accuracy;
+    double element_rtol;
+
+    /* Found */
+    bool measured; /* both have it, in one shape */
+    double max_abs, l2, rel_l2;
+    double max_excess; /* of |difference| - element_rtol * |against| */
+    rsi_accuracy accuracy;
+} rsi_distance;
+
+/* Fills in a summary for each variant, and what each pair asks for. False when out of memory. */
+bool rsi_measure(rsi_named_tensor *tensor, rsi_summary *summaries, rsi_distance *pairs,
+                 int pair_count);
+
+#endif

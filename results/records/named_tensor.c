@@ -1,0 +1,105 @@
+#include "named_tensor.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "arithmetic.h"
+
+/* The records of one name. */
+typedef struct {
+    const rsi_record **records;
+    int count;
+    const rsi_record *earliest;
+} name_group;
+
+static int by_name_then_variant(const void *left, const void *right)
+{
+    const rsi_record *a = *(const rsi_record *const *)left, *b = *(const rsi_record *const *)right;
+    int names = strcmp(a->name, b->name);
+    if (names || a->variant != b->variant)
+        return names ? names : a->variant - b->variant;
+    if (a->origin != b->origin)
+        return (int)a->origin - (int)b->origin;
+    return a->rank != b->rank ? a->rank - b->rank : (a->order > b->order) - (a->order < b->order);
+}
+
+static int by_execution_order(const void *left, const void *right)
+{
+    const rsi_record *a = ((const name_group *)left)->earliest,
+                     *b = ((const name_group *)right)->earliest;
+    if (a->variant != b->variant)
+        return a->variant - b->variant;
+    if (a->order != b->order)
+        return a->order < b->order ? -1 : 1;
+    return strcmp(a->name, b->name);
+}
+
+/* Returns the number of groups. */
+static int64_t group_by_name(const rsi_record **records, int64_t count, name_group *groups)
+{
+    int64_t made = 0;
+    if (count > 1)
+        qsort(records, (size_t)count, sizeof(const rsi_record *), by_name_then_variant);
+    for (int64_t i = 0; i < count; i++) {
+        if (i == 0 || strcmp(records[i]->name, records[i - 1]->name) != 0)
+            groups[made++] = (name_group){&records[i], 0, records[i]};
+        name_group *last = &groups[made - 1];
+        last->count++;
+        if (records[i]->variant == last->earliest->variant &&
+            records[i]->order < last->earliest->order)
+            last->earliest = records[i];
+    }
+    qsort(groups, (size_t)made, sizeof *groups, by_execution_order);
+    return made;
+}
+
+/* Begins a variant's assembly from its most deliberate records: what the user asked for replaces an
+ * automatic record of the same name. Returns how many spans it took. */
+static int assemble(rsi_assembly *assembly, const name_group *group, int variant, rsi_span *spans,
+                    rsi_window *window)
+{
+    int count = 0;
+    for (int i = 0; i < group->count; i++)
+        if (group->records[i]->variant == variant &&
+            (count == 0 || group->records[i]->origin == spans[0].record->origin))
+            spans[count++].record = group->records[i];
+    *assembly = (rsi_assembly){0};
+    if (count > 0)
+        rsi_assembly_begin(assembly, spans, count, window);
+    return count;
+}
+
+static void describe(rsi_named_tensor *tensor, const name_group *group)
+{
+    tensor->name = group->earliest->name;
+    tensor->kind = RSI_OTHER;
+    tensor->origin = RSI_AUTOMATIC_OUTPUT;
+    for (int i = 0; i < group->count; i++) {
+        tensor->kind = (rsi_record_kind)rsi_max(tensor->kind, group->records[i]->kind);
+        tensor->origin = (rsi_origin)rsi_min(tensor->origin, group->records[i]->origin);
+    }
+}
+
+bool rsi_visit_named_tensors(rsi_step_records *records, int variant_count,
+                             rsi_tensor_visitor *visit, void *arg)
+{
+    if (records->count == 0)
+        return true;
+    name_group *groups = malloc((size_t)records->count * sizeof *groups);
+    rsi_span *spans = malloc((size_t)records->count * sizeof *spans);
+    rsi_window *windows = malloc((size_t)variant_count * sizeof *windows);
+    bool fine = groups && spans && windows;
+    int64_t names = fine ? group_by_name(records->at, records->count, groups) : 0;
+
+    rsi_named_tensor tensor = {.variant_count = variant_count};
+    for (int64_t i = 0; i < names && fine; i++) {
+        describe(&tensor, &groups[i]);
+        for (int v = 0, used = 0; v < variant_count; v++)
+            used += assemble(&tensor.in[v], &groups[i], v, spans + used, &windows[v]);
+        fine = visit(arg, &tensor);
+    }
+    free(windows);
+    free(spans);
+    free(groups);
+    return fine;
+}

@@ -1,0 +1,87 @@
+/* From a tensor to a record in its rank's log: those that a scenario asks for, and automatic ones.
+ */
+#include "scenario_rank.h"
+#include "tensor.h"
+
+static const void *snapshot_data(const void *handle)
+{
+    return rsi_snapshot_data(handle);
+}
+
+static void snapshot_free(void *handle)
+{
+    rsi_snapshot_free(handle);
+}
+
+static const rsi_record_source SNAPSHOTS = {snapshot_data, snapshot_free};
+
+/* `record` has its name, kind and origin; `suffix` is added to the name. */
+static void record_tensor(rs_rank *r, rsi_record record, const char *suffix, rs_tensor *x)
+{
+    rsi_scenario_rank *self = rsi_variant_rank_of(r, "record");
+    if (!x || !record.name || x->rank != r) {
+        rsi_refuse(r, "record \"%s\": the tensor is NULL or another rank's",
+                   record.name ? record.name : "");
+        return;
+    }
+    if (!self || rs_rank_status(r))
+        return;
+    char name[512];
+    snprintf(name, sizeof name, "%s%s", record.name, suffix);
+    record.name = name;
+    record.dtype = x->dtype;
+    record.region =
+        record.origin == RSI_AUTOMATIC_OUTPUT ? x->placement.region : rsi_stated_region(x);
+
+    /* A file written by --save holds results too, and is welcome to --load. */
+    if (self->run->step <= 1)
+        rsi_safetensors_claim(self->inputs->loaded, name);
+    /* An automatic record must not fail where the scenario itself would not. */
+    if (record.origin != RSI_RECORDED && !rsi_is_readable(x))
+        return;
+    /* The access is checked at every step, so that --check-every hides no race. */
+    if (!rsi_read(x, "record") || !rsi_run_wants(self->run, record.region.ndim == 0))
+        return;
+    rsi_snapshot *snapshot = rsi_snapshot_take(x, "record");
+    if (snapshot)
+        rsi_run_record(self->run, &record, &SNAPSHOTS, snapshot);
+}
+
+static rsi_record_kind kind_of(const rs_tensor *x)
+{
+    if (!x)
+        return RSI_OTHER;
+    if (x->storage->kind == RS_MEMORY_GRADIENTS)
+        return RSI_GRADIENT;
+    return x->name ? RSI_PARAMETER : RSI_OTHER;
+}
+
+void rs_record(rs_rank *r, const char *name, rs_tensor *x)
+{
+    record_tensor(r, (rsi_record){name, kind_of(x), RSI_RECORDED}, "", x);
+}
+
+void rs_record_params(rs_rank *r, rs_module *module)
+{
+    if (!module)
+        rsi_refuse(r, "record_params: the module is NULL");
+    for (int i = rs_param_count(module) - 1; i >= 0; i--) {
+        rs_tensor *param = rs_param_at(module, i),
+                  *grad = rs_has_grad(param) ? rs_grad(param) : NULL;
+        if (grad)
+            record_tensor(r, (rsi_record){param->name, RSI_GRADIENT, RSI_RECORDED}, ".grad", grad);
+        rs_release(grad);
+    }
+    for (int i = 0; i < rs_param_count(module); i++)
+        rs_record(r, rs_name_of(rs_param_at(module, i)), rs_param_at(module, i));
+}
+
+void rsi_record_observed(rs_rank *r, rsi_observation what, const char *name, rs_tensor *x)
+{
+    if (what == RSI_SEE_OUTPUT)
+        record_tensor(r, (rsi_record){name, RSI_OUTPUT, RSI_AUTOMATIC_OUTPUT}, ".output", x);
+    else if (what == RSI_SEE_GRADIENT)
+        record_tensor(r, (rsi_record){name, RSI_GRADIENT, RSI_AUTOMATIC_PARAMETER}, ".grad", x);
+    else
+        record_tensor(r, (rsi_record){name, RSI_PARAMETER, RSI_AUTOMATIC_PARAMETER}, "", x);
+}

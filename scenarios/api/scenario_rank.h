@@ -1,0 +1,39 @@
+/* What the functions of scenario.h find behind a rank. */
+#ifndef RSI_SCENARIO_RANK_H
+#define RSI_SCENARIO_RANK_H
+
+#include "config.h"
+#include "context.h"
+#include "declare.h"
+#include "files.h"
+#include "safetensors.h"
+
+enum { RSI_NAME_ROOM = 96 };
+
+/* The files that the options name. All ranks share them, and only read. */
+typedef struct {
+    rsi_input files[RSI_MAX_OPTIONS]; /* by option */
+    rsi_safetensors *loaded;
+} rsi_scenario_inputs;
+
+typedef struct {
+    const rsi_options *options; /* as its variant sees them */
+    const rsi_scenario_inputs *inputs;
+    int64_t steps;
+    rsi_run_rank *run; /* NULL in the prepare function */
+    char *not_loaded;  /* if set, RSI_NAME_ROOM bytes for the first name that the file lacks */
+
+    int loop_depth; /* of scopes, outside the step loop */
+    bool in_step;
+} rsi_scenario_rank;
+
+/* Sets the rank up for the scenario's code. False when out of memory. */
+bool rsi_enter_scenario(rs_rank *rank, rsi_scenario_rank *self);
+
+/* NULL, with an error that names `op`, unless the rank runs a variant. */
+rsi_scenario_rank *rsi_variant_rank_of(rs_rank *r, const char *op);
+
+/* record.c: the context's observer, which makes the automatic records. */
+void rsi_record_observed(rs_rank *r, rsi_observation what, const char *name, rs_tensor *x);
+
+#endif

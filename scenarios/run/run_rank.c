@@ -1,0 +1,32 @@
+/* What a front end's code calls on a rank. */
+#include <string.h>
+
+#include "config.h"
+#include "driver.h"
+#include "layer.h"
+
+bool rsi_run_wants(const rsi_run_rank *rank, bool scalar)
+{
+    int64_t every = rank->config->settings.check_every;
+    return scalar || rank->step == 0 || rank->step == rank->config->steps ||
+           (every && rank->step % every == 0);
+}
+
+void rsi_run_record(rsi_run_rank *rank, const rsi_record *record, const rsi_record_source *source,
+                    void *handle)
+{
+    enum { LONGEST_NAME = 255 };
+    size_t length = strlen(record->name);
+    if (length == 0 || length > LONGEST_NAME)
+        rsi_fail(rank->rank, RS_ERR_INVALID, "record: a name has 1 to %d bytes", LONGEST_NAME);
+    if (rs_rank_status(rank->rank))
+        source->release(handle);
+    else if (!rsi_log_add(rank->log, rank->step, record, source, handle))
+        rs_rank_fail(rank->rank, RS_ERR_SYSTEM, "out of memory");
+}
+
+void rsi_run_next_step(rsi_run_rank *rank)
+{
+    if (!rs_rank_status(rank->rank))
+        rsi_rank_finish_step(rank->rank, rank->step++);
+}

@@ -1,0 +1,69 @@
+#include "made_up.h"
+
+static made_up *verifying(rs_dtype dtype, bool in_f64)
+{
+    made_up *run = new_run(dtype);
+    rsi_plan_verify(&run->plan, (rsi_verify_means){in_f64, true, dtype});
+    return run;
+}
+
+/* What the parallel variant makes of a value, as a factor. */
+typedef struct {
+    double in_f64, in_own_dtype, when_shuffled;
+} factors;
+
+/* Every variant records a ramp; the nudged ones move it by `noise` times their nudge. */
+static void put_all(made_up *run, int64_t step, rsi_record what, factors parallel, double noise)
+{
+    for (int v = 0; v < run->plan.variant_count; v++) {
+        const rsi_variant *variant = &run->plan.variants[v];
+        double factor = variant->dtype == RS_F64 ? parallel.in_f64 : parallel.in_own_dtype;
+        factor *= variant->role == RSI_SHUFFLED ? parallel.when_shuffled : 1;
+        factor = variant->twin == PARALLEL ? factor : 1;
+        put(run, v, step, what, ramp(factor * (1 + noise * variant->nudge)));
+    }
+}
+
+static const factors RIGHT = {1, 1, 1};
+
+static const char *class_for(factors parallel, double noise)
+{
+    made_up *run = verifying(RS_BF16, true);
+    put_all(run, 1, (rsi_record){"y"}, parallel, noise);
+    const char *class = finish_at(run, 1);
+    free_run(run);
+    return class;
+}
+
+Test(noise, each_kind_of_difference_has_its_class)
+{
+    cr_assert_str_empty(class_for(RIGHT, 1));
+    cr_assert_str_eq(class_for((factors){1 + 1e-9, 1, 1}, 1), "wrong");
+    cr_assert_str_eq(class_for((factors){1, 1.5, 1}, 1), "precision");
+    cr_assert_str_eq(class_for((factors){1, 1, 1.01}, 1), "schedule");
+}
+
+Test(noise, the_bound_follows_the_measured_noise)
+{
+    cr_assert_str_empty(class_for((factors){1 + 1e-9, 1, 1}, 1e3));
+}
+
+Test(noise, it_settles_on_the_first_wrong_tensor_and_reads_no_further)
+{
+    made_up *run = verifying(RS_F32, true);
+    for (int64_t step = 1; step <= 5; step++)
+        put_all(run, step, (rsi_record){"y"}, step < 3 ? RIGHT : (factors){2, 2, 1}, 1);
+    cr_assert_str_eq(finish_at(run, 5), "wrong");
+    cr_assert(rsi_judge_is_settled(run->judge));
+    cr_assert_eq(run->outcome.steps, 3);
+    assert_says(run, "it is 2 times the reference");
+    free_run(run);
+}
+
+Test(noise, an_automatic_output_can_neither_fail_a_run_nor_pass_it)
+{
+    made_up *run = verifying(RS_F32, true);
+    put_all(run, 1, (rsi_record){"fc", RSI_OUTPUT, RSI_AUTOMATIC_OUTPUT}, (factors){2, 2, 1}, 1);
+    cr_assert_str_eq(finish_at(run, 1), "empty");
+    free_run(run);
+}

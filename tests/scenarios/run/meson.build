@@ -1,0 +1,1 @@
+suites += {'run': files('run.c')}

@@ -1,0 +1,92 @@
+"""Running scripts under ranksim and under the real torchrun."""
+
+import contextlib
+import json
+import os
+import socket
+import sqlite3
+import subprocess
+import sys
+import tempfile
+import textwrap
+import unittest
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[3]
+SCRIPTS = ROOT / "tests/scenarios/torch/scripts"
+PROGRAM = os.environ.get("RANKSIM_PROGRAM", str(ROOT / "build/ranksim"))
+PATIENCE = 600
+
+PRELUDE = """\
+import os, sys, ranksim, torch, torch.distributed as dist
+dist.init_process_group("gloo")
+rank, ranks = dist.get_rank(), dist.get_world_size()
+"""
+
+
+class Case(unittest.TestCase):
+    maxDiff = None
+
+    def setUp(self):
+        folder = tempfile.TemporaryDirectory()
+        self.addCleanup(folder.cleanup)
+        self.folder = Path(folder.name)
+        self.environment = {**os.environ, "RANKSIM_DB": "runs.db"}
+
+    def write(self, name, text):
+        path = self.folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(textwrap.dedent(text))
+        return name
+
+    def script(self, body):
+        """Its first line is line 4 of job.py."""
+        return self.write("job.py", PRELUDE + textwrap.dedent(body).lstrip("\n"))
+
+    def start(self, *command, **environment):
+        return subprocess.Popen(
+            [str(word) for word in command],
+            cwd=self.folder,
+            env={**self.environment, **environment},
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+        )
+
+    def finish(self, process, status):
+        with process:
+            try:
+                out, error = process.communicate(timeout=PATIENCE)
+            finally:
+                process.kill()
+        self.assertEqual(process.returncode, status, out[-2000:] + error)
+        return subprocess.CompletedProcess(process.args, status, out, error)
+
+    def ranksim(self, *arguments, status=0, **environment):
+        return self.finish(self.start(PROGRAM, *arguments, **environment), status)
+
+    def simulate(self, *arguments, status=0, **environment):
+        return self.ranksim("torchrun", *arguments, status=status, **environment)
+
+    def summary(self, *arguments, status=0):
+        return json.loads(self.simulate("--json", *arguments, status=status).stdout)
+
+    def real_torchrun(self, ranks, *arguments):
+        with socket.socket() as probe:
+            probe.bind(("127.0.0.1", 0))
+            port = probe.getsockname()[1]
+        process = self.start(
+            *(sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}"),
+            *("--master-addr=127.0.0.1", f"--master-port={port}", *arguments),
+            GLOO_SOCKET_IFNAME="lo",
+            PYTHONPATH=str(ROOT / "scenarios/torch"),
+        )
+        return self.finish(process, 0)
+
+    def query(self, sql):
+        with contextlib.closing(sqlite3.connect(self.folder / "runs.db")) as db:
+            return db.execute(sql).fetchall()
+
+    def assert_refused(self, result, text):
+        self.assertEqual(len(result.stderr.splitlines()), 1, result.stderr)
+        self.assertIn(text, result.stderr)
