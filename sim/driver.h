@@ -1,4 +1,4 @@
-/* Driving a world step by step, and reading what it measured. For the runner; not installed. */
+/* Driving a world step by step, and reading what it measured. For a run; not installed. */
 #ifndef RSI_DRIVER_H
 #define RSI_DRIVER_H
 

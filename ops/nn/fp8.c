@@ -150,6 +150,7 @@ static float block_scale(rs_fp8_recipe recipe, rs_dtype dtype, const float *valu
             amax = fmaxf(amax, fabsf(values[row * stride + column]));
     if (recipe == RS_FP8_BLOCKWISE || amax == 0 || isinf(amax))
         return (float)scale_for(amax, dtype, 1);
+    /* MX: the power of two that gives amax the exponent of the largest FP8 value. */
     return ldexpf(1, (int)rsi_max(ilogbf(amax) - ilogbf(largest_of(dtype)), -127));
 }
 

@@ -20,6 +20,8 @@ static void train(rs_rank *r, rs_module *up, rs_module *down)
     }
 }
 
+/* Plain layers, so that the reference cannot share a bug of the parallel ones. Both variants use
+ * SGD, because Adam would hide a gradient that is off by a constant factor. */
 static void single(rs_rank *r)
 {
     int64_t width = rs_int(r, "width"), hidden = rs_int(r, "hidden");

@@ -1,4 +1,4 @@
-/* A batch's cases as JUnit XML, which CI servers read. */
+/* A batch's cases as JUnit XML, which CI servers read. Each has the command that repeats it. */
 #include <string.h>
 
 #include "batch.h"

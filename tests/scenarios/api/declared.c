@@ -1,4 +1,4 @@
-/* The runner and its judge, on the scenarios of faulty.c. */
+/* A run and its judge, on the scenarios of faulty.c. */
 #include "driving.h"
 
 SUITE(declared);

@@ -1,4 +1,4 @@
-/* Scenarios that go wrong on request, for the tests of the runner. */
+/* Scenarios that go wrong on request, for the tests of the API and the command line. */
 #define RS_NO_MAIN
 #include <math.h>
 #include <ranksim.h>

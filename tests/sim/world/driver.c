@@ -1,4 +1,4 @@
-/* Pausing at step boundaries, as the runner does. */
+/* Pausing at step boundaries, as a run does. */
 #include "bus_support.h"
 
 SUITE(driver);

@@ -67,11 +67,11 @@ Test(worlds, a_failed_thread_creation_unwinds)
 typedef struct {
     rs_world *world;
     int index;
-} seat;
+} rank_claim;
 
 static void *own_thread(void *arg)
 {
-    const seat *s = arg;
+    const rank_claim *s = arg;
     rs_rank *r = rs_world_attach(s->world, s->index);
     count_ranks(r, NULL);
     rs_rank_detach(r);
@@ -83,10 +83,10 @@ static rs_world *run_attached(int size, const int indices[3])
     rs_world *world = rs_world_new(size);
     rs_world_set_jobs(world, 1);
     pthread_t threads[3];
-    seat seats[3];
+    rank_claim claims[3];
     for (int i = 0; i < 3; i++) {
-        seats[i] = (seat){world, indices[i]};
-        pthread_create(&threads[i], NULL, own_thread, &seats[i]);
+        claims[i] = (rank_claim){world, indices[i]};
+        pthread_create(&threads[i], NULL, own_thread, &claims[i]);
     }
     for (int i = 0; i < 3; i++)
         pthread_join(threads[i], NULL);

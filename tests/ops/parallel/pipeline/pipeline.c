@@ -27,7 +27,7 @@ typedef struct {
 typedef struct {
     witness *w;
     rsi_pass pass;
-} sighting;
+} witnessed_pass;
 
 static void note(witness *w, rsi_pass pass)
 {
@@ -41,7 +41,7 @@ static void note(witness *w, rsi_pass pass)
 
 static void note_backward(rs_node *node, rs_tensor *dy)
 {
-    const sighting *seen = rs_saved_state(node);
+    const witnessed_pass *seen = rs_saved_state(node);
     note(seen->w, seen->pass);
     rs_add_grad(node, 0, dy);
 }
@@ -71,7 +71,7 @@ static rs_tensor *run_piece(rs_module *chunk, rs_tensor *x, int64_t micro_batch,
     note(w, (rsi_pass){false, c, micro_batch});
     rs_tensor *y = rs_forward(chunk, x ? x : rs_slice(whole_batch(w, "x"), 0, first, ROWS));
     y = rs_track(rs_clone(y), "witness", RS_TENSORS(y), note_backward);
-    rs_save_state(y, &(sighting){w, {true, c, micro_batch}}, sizeof(sighting));
+    rs_save_state(y, &(witnessed_pass){w, {true, c, micro_batch}}, sizeof(witnessed_pass));
     bool last = c == shape.chunks - 1 && w->stage == shape.stages - 1;
     return last ? rs_mse_loss(y, rs_slice(whole_batch(w, "target"), 0, first, ROWS)) : y;
 }
