@@ -2,34 +2,9 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "compare_runs.h"
 #include "exports.h"
 #include "files.h"
 #include "history.h"
-
-static int compare(rsi_cli *cli)
-{
-    rsi_add_option(cli, (rsi_option){"tolerance", "also pass if no two losses are further apart",
-                                     RSI_REAL, .unset = true});
-    rsi_add_switch(cli, "relative", "measure loss gaps relative to the larger loss");
-    rsi_add_database_option(cli->options, &cli->problem);
-    rsi_add_switch(cli, "json", "print JSON");
-    if (!rsi_read_arguments(cli, 2, 2) || !rsi_open_to_read(cli))
-        return RSI_EXIT_PASSED;
-
-    const rsi_option *gap = rsi_option_find(cli->options, "tolerance");
-    rsi_tolerance tolerance = {!gap->unset, rsi_integer_of(cli->options, "relative"), gap->real};
-    int64_t a = rsi_run_named(cli, 0), b = rsi_run_named(cli, 1);
-    json_t *comparison = rsi_compare_runs(&cli->db, a, b, tolerance);
-    const char *result = rsi_text_in(comparison, "result");
-    bool passed = strcmp(result, "equal") == 0 || strcmp(result, "close") == 0;
-    if (rsi_integer_of(cli->options, "json"))
-        rsi_print_json(&cli->db, stdout, json_incref(comparison));
-    else if (comparison)
-        rsi_print_comparison(&cli->db, cli->host.screen, comparison);
-    json_decref(comparison);
-    return passed ? RSI_EXIT_PASSED : RSI_EXIT_FINDING;
-}
 
 typedef void exporter(rsi_db *db, const int64_t *runs, int count, FILE *out);
 
@@ -115,7 +90,8 @@ static int merge(rsi_cli *cli)
 const rsi_command rsi_history_commands[] = {
     {"runs", "[filters]", "List stored runs", rsi_runs_command},
     {"show", "[RUN]", "Show a stored run", rsi_show_command},
-    {"compare", "RUN RUN [options]", "Say whether two runs agree, and where they part", compare},
+    {"compare", "RUN RUN [options]", "Say whether two runs agree, and where they part",
+     rsi_compare_command},
     {"replay", "[RUN] [options]", "Repeat a stored run and check that it gives the same bits",
      rsi_replay_command},
     {"report", "[RUN...] [-o FILE]", "Write runs as one self-contained HTML page", report},

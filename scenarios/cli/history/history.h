@@ -6,6 +6,7 @@
 
 int rsi_runs_command(rsi_cli *cli);
 int rsi_show_command(rsi_cli *cli);
+int rsi_compare_command(rsi_cli *cli);
 int rsi_replay_command(rsi_cli *cli);
 
 #endif

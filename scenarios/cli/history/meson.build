@@ -1,1 +1,1 @@
-history_sources = files('commands.c', 'replay.c', 'runs.c')
+history_sources = files('commands.c', 'compare.c', 'replay.c', 'runs.c')
