@@ -8,7 +8,7 @@ judge = static_library(
   'judge',
   files(
     'records/assembly.c', 'records/histories.c', 'records/json_text.c', 'records/measure.c',
-    'records/named_tensor.c', 'records/rank_log.c', 'records/safetensors.c',
+    'records/named_tensor.c', 'records/rank_log.c', 'records/safetensors.c', 'records/projection.c',
     'judge/comparison.c', 'judge/judge.c', 'judge/noise.c', 'judge/outcome.c', 'judge/pattern.c',
     'judge/plan.c', 'judge/tolerance.c', 'judge/unsure.c',
   ),

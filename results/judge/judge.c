@@ -48,6 +48,8 @@ static rsi_comparison *begin_comparison(rsi_judge *judge, rsi_named_tensor *tens
     c->step = judge->step;
     c->tensor = tensor;
     c->compared = false;
+    for (int v = 0; v < c->plan->variant_count; v++)
+        c->of[v].wants_projection = rsi_is_stored(&c->plan->variants[v]);
     for (int p = 0; p < c->pairs->count; p++) {
         c->between[p] = (rsi_distance){
             .variant = c->pairs->at[p].variant, .against = c->pairs->at[p].against, .wanted = true};

@@ -119,7 +119,8 @@ static bool same_shape(const rsi_region *a, const rsi_region *b)
            memcmp(a->global, b->global, (size_t)a->ndim * sizeof(int64_t)) == 0;
 }
 
-static void read_window(rsi_assembly *assembly, rsi_summary *summary, double *values, int64_t first)
+static void read_window(rsi_assembly *assembly, rsi_summary *summary,
+                        rsi_projection_buckets *buckets, double *values, int64_t first)
 {
     int64_t count = rsi_min(RSI_WINDOW, assembly->whole.count - first);
     const void *stored = rsi_assembly_read(assembly, first, count);
@@ -129,6 +130,9 @@ static void read_window(rsi_assembly *assembly, rsi_summary *summary, double *va
     memset(values + count, 0, (size_t)(rsi_round_up(count, LANES) - count) * sizeof *values);
     summary->value = first == 0 ? values[0] : summary->value;
     summarize(summary, values, count);
+    if (summary->wants_projection)
+        rsi_projection_add(&summary->projection, buckets, &assembly->whole, values, first,
+                           summary->nonfinite == 0);
 }
 
 bool rsi_measure(rsi_named_tensor *tensor, rsi_summary *summaries, rsi_distance *pairs,
@@ -137,14 +141,17 @@ bool rsi_measure(rsi_named_tensor *tensor, rsi_summary *summaries, rsi_distance 
     rsi_assembly *in = tensor->in;
     int64_t sizes[RSI_MAX_VARIANTS] = {0}, longest = 0;
     for (int v = 0; v < tensor->variant_count; v++) {
-        summaries[v] = (rsi_summary){0};
+        summaries[v] = (rsi_summary){.wants_projection = summaries[v].wants_projection};
         sizes[v] = rsi_readable(&in[v]) ? in[v].whole.count : 0;
         longest = rsi_max(longest, sizes[v]);
     }
     int64_t stride = rsi_round_up(rsi_min(longest, RSI_WINDOW) + 1, LANES);
-    double *values = malloc((size_t)(stride * rsi_max(tensor->variant_count, 1)) * sizeof *values);
-    if (!values)
+    size_t variants = (size_t)rsi_max(tensor->variant_count, 1);
+    rsi_projection_buckets *buckets =
+        malloc(variants * (sizeof *buckets + (size_t)stride * sizeof(double)));
+    if (!buckets)
         return false;
+    double *values = (double *)(buckets + variants);
     rsi_distance *end = pairs + pair_count;
     for (rsi_distance *pair = pairs; pair < end; pair++)
         pair->measured = pair->wanted && rsi_readable(&in[pair->variant]) &&
@@ -154,7 +161,7 @@ bool rsi_measure(rsi_named_tensor *tensor, rsi_summary *summaries, rsi_distance 
     for (int64_t first = 0; first < longest; first += RSI_WINDOW) {
         for (int v = 0; v < tensor->variant_count; v++)
             if (first < sizes[v])
-                read_window(&in[v], &summaries[v], values + v * stride, first);
+                read_window(&in[v], &summaries[v], &buckets[v], values + v * stride, first);
         for (rsi_distance *pair = pairs; pair < end; pair++) {
             int64_t count = rsi_min(RSI_WINDOW, in[pair->variant].whole.count - first);
             if (pair->measured && count > 0)
@@ -162,7 +169,7 @@ bool rsi_measure(rsi_named_tensor *tensor, rsi_summary *summaries, rsi_distance 
                         values + pair->against * stride, count);
         }
     }
-    free(values);
+    free(buckets);
 
     for (int v = 0; v < tensor->variant_count; v++)
         summaries[v].l2 = sqrt(summaries[v].l2);

@@ -3,12 +3,18 @@
 #define RSI_MEASURE_H
 
 #include "named_tensor.h"
+#include "projection.h"
 
 typedef struct {
+    /* Asked */
+    bool wants_projection;
+
+    /* Found */
     uint64_t hash;      /* of the global tensor, so the same under any layout */
     double l2, max_abs; /* of the finite elements */
     int64_t nonfinite;
     double value; /* the first element */
+    rsi_projection projection;
 } rsi_summary;
 
 /* What MindSpeed's multi_compare looks at, with `against` as the golden result. */

@@ -25,6 +25,11 @@ bool rsi_db_failed(rsi_db *db)
     return rsi_complain(db->problem, RS_ERR_SYSTEM, "%s: %s", db->path, sqlite3_errmsg(db->handle));
 }
 
+static int bind_blob(sqlite3_stmt *statement, int index, rsi_blob blob)
+{
+    return sqlite3_bind_blob64(statement, index, blob.bytes, blob.size, SQLITE_TRANSIENT);
+}
+
 static bool bind(rsi_db *db, sqlite3_stmt *statement, const char *types, va_list args)
 {
     int result = SQLITE_OK;
@@ -33,6 +38,8 @@ static bool bind(rsi_db *db, sqlite3_stmt *statement, const char *types, va_list
             result = sqlite3_bind_int64(statement, i + 1, va_arg(args, int64_t));
         else if (types[i] == 'd')
             result = sqlite3_bind_double(statement, i + 1, va_arg(args, double));
+        else if (types[i] == 'b')
+            result = bind_blob(statement, i + 1, va_arg(args, rsi_blob));
         else
             result = sqlite3_bind_text(statement, i + 1, va_arg(args, const char *), -1,
                                        SQLITE_TRANSIENT);
@@ -177,19 +184,22 @@ static void migrate(rsi_db *db, int version)
     }
 }
 
-/* Reading must not change the file, so one of an older version is brought up to date in memory. */
-static void migrate_in_memory(rsi_db *db, int version)
+/* Reading must not change the file, nor copy it, for it may be large. So the tables and views that
+ * an older version lacks are made as temporary ones. */
+static void migrate_temporarily(rsi_db *db, int version)
 {
-    sqlite3 *file = db->handle;
-    sqlite3_open(":memory:", &db->handle);
-    sqlite3_backup *copy =
-        db->handle ? sqlite3_backup_init(db->handle, "main", file, "main") : NULL;
-    if (copy)
-        sqlite3_backup_step(copy, -1);
-    if (!copy || sqlite3_backup_finish(copy) != SQLITE_OK)
-        rsi_db_failed(db);
-    sqlite3_close(file);
-    migrate(db, version);
+    rsi_db_run(db, "PRAGMA query_only = 0", "");
+    for (; version < rsi_schema_version; version++) {
+        sqlite3_stmt *script =
+            rsi_db_query(db,
+                         "SELECT replace(replace(?, 'CREATE TABLE', 'CREATE TEMP TABLE'),"
+                         " 'CREATE VIEW', 'CREATE TEMP VIEW')",
+                         "s", rsi_migrations[version]);
+        while (rsi_db_next(db, script))
+            if (sqlite3_exec(db->handle, rsi_text_at(script, 0), NULL, NULL, NULL) != SQLITE_OK)
+                rsi_db_failed(db);
+    }
+    rsi_db_run(db, "PRAGMA query_only = 1", "");
 }
 
 static bool folder_allows(const char *path, int mode)
@@ -234,7 +244,7 @@ bool rsi_db_open_to_read(rsi_db *db, const char *path, rsi_problem *problem)
 
     int version = checked_version(db);
     if (!problem->status && version < rsi_schema_version)
-        migrate_in_memory(db, version);
+        migrate_temporarily(db, version);
     return !problem->status;
 }
 

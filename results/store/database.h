@@ -3,6 +3,7 @@
 #define RSI_DATABASE_H
 
 #include <sqlite3.h>
+#include <stddef.h>
 
 #include "problem.h"
 
@@ -31,8 +32,14 @@ void rsi_db_close(rsi_db *db);
 bool rsi_db_begin(rsi_db *db);
 bool rsi_db_commit(rsi_db *db);
 
-/* `types` has a letter for each argument that follows: i for int64_t, d for double, s for a string
- * or NULL. rsi_db_next is true at each row, and finalizes the statement after the last. */
+typedef struct {
+    const void *bytes;
+    size_t size;
+} rsi_blob;
+
+/* `types` has a letter for each argument that follows: i for int64_t, d for double, b for rsi_blob,
+ * s for a string or NULL. rsi_db_next is true at each row, and finalizes the statement after the
+ * last. */
 sqlite3_stmt *rsi_db_query(rsi_db *db, const char *sql, const char *types, ...);
 bool rsi_db_next(rsi_db *db, sqlite3_stmt *rows);
 

@@ -1,6 +1,7 @@
 /* The stored tables and the views over them. The views are the interface (docs/results.md); the
  * tables may change from version to version. A released migration is never edited: add another.
- * Every table's first column is its run's id, which is all that merge.c knows of them. */
+ * Every table's first column is its run's id, which is all that merge.c knows of them.
+ * A migration only creates tables and views, so that a reader can make them as temporary ones. */
 #include "arithmetic.h"
 #include "database.h"
 
@@ -96,6 +97,12 @@ const char *const rsi_migrations[] = {
 
     "CREATE VIEW events AS SELECT run, position, variant, rank, step, type, name, group_name,"
     " label, bytes, begins, ends FROM stored_event;\n",
+
+    /* Format 2. A row of stored_tensor has the bytes of its rsi_projection here, unless it is
+       older. */
+    "CREATE TABLE stored_projection ("
+    " run INTEGER, series INTEGER, step INTEGER, projection BLOB NOT NULL,"
+    " PRIMARY KEY (run, series, step)) WITHOUT ROWID;\n",
 };
 
 const int rsi_schema_version = RSI_COUNT(rsi_migrations);

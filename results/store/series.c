@@ -10,11 +10,12 @@
 
 enum { ROWS_IN_A_BATCH = 20000 };
 
-typedef enum { SCALAR, TENSOR, ERROR, SERIES, TOTALS, STATEMENTS } statement;
+typedef enum { SCALAR, TENSOR, PROJECTION, ERROR, SERIES, TOTALS, STATEMENTS } statement;
 
 static const char *const statements[STATEMENTS] = {
     [SCALAR] = "INSERT INTO stored_scalar VALUES (?, ?, ?, ?)",
     [TENSOR] = "INSERT INTO stored_tensor VALUES (?, ?, ?, ?, ?, ?)",
+    [PROJECTION] = "INSERT INTO stored_projection VALUES (?, ?, ?, ?)",
     [ERROR] = "INSERT INTO stored_error VALUES (?, ?, ?, ?, ?)",
     [SERIES] = "INSERT INTO stored_series (run, id, variant, name, against, dtype, shape)"
                " VALUES (?, ?, ?, ?, ?, ?, ?)",
@@ -26,6 +27,7 @@ typedef struct {
     statement table;
     int64_t series, step, hash, nonfinite;
     double first, second;
+    int64_t projection; /* its place among the set's, from 1; 0 for none */
 } row;
 
 typedef struct {
@@ -52,7 +54,9 @@ struct rsi_series_set {
     rsi_histories ids;
     series *all;
     row *rows;
-    int64_t series_count, series_capacity, row_count, row_capacity;
+    rsi_projection *projections;
+    int64_t series_count, series_capacity, row_count, row_capacity, projection_count,
+        projection_capacity;
 };
 
 rsi_series_set *rsi_series_new(rsi_db *db)
@@ -74,6 +78,7 @@ void rsi_series_free(rsi_series_set *set)
     rsi_histories_clear(&set->ids);
     free(set->all);
     free(set->rows);
+    free(set->projections);
     free(set);
 }
 
@@ -117,6 +122,18 @@ static void add_row(rsi_series_set *set, row added)
     }
 }
 
+/* Its place, for a row; 0 when out of memory. */
+static int64_t add_projection(rsi_series_set *set, const rsi_projection *added)
+{
+    rsi_projection *projections = with_room(set, set->projections, set->projection_count,
+                                            &set->projection_capacity, sizeof *projections);
+    if (!projections)
+        return 0;
+    set->projections = projections;
+    projections[set->projection_count] = *added;
+    return ++set->projection_count;
+}
+
 static void add_value(rsi_series_set *set, series_ids *ids, const rsi_comparison *c, int variant)
 {
     const rsi_assembly *assembly = &c->tensor->in[variant];
@@ -136,12 +153,15 @@ static void add_value(rsi_series_set *set, series_ids *ids, const rsi_comparison
     if (scalar)
         memcpy(&entry[1], &summary->value, sizeof entry[1]);
     s->hash = XXH3_64bits_withSeed(entry, sizeof entry, s->hash);
+    int64_t projection =
+        summary->wants_projection && !scalar ? add_projection(set, &summary->projection) : 0;
     add_row(set, (row){.table = scalar ? SCALAR : TENSOR,
                        .series = ids->of_variant[variant],
                        .step = c->step,
                        .hash = (int64_t)summary->hash,
                        .nonfinite = summary->nonfinite,
-                       .first = scalar ? summary->value : summary->l2});
+                       .first = scalar ? summary->value : summary->l2,
+                       .projection = projection});
 }
 
 static void add_error(rsi_series_set *set, series_ids *ids, const rsi_comparison *c, int pair)
@@ -215,6 +235,13 @@ static void insert_series(rsi_series_set *set, int64_t run, int64_t id)
     s->changed = false;
 }
 
+static void insert_projection(rsi_series_set *set, int64_t run, const row *r)
+{
+    const rsi_projection *projection = &set->projections[r->projection - 1];
+    rsi_db_rerun(set->db, prepared(set, PROJECTION), "iiib", run, r->series, r->step,
+                 (rsi_blob){projection, rsi_projection_bytes(projection)});
+}
+
 void rsi_series_insert(rsi_series_set *set, int64_t run)
 {
     for (int64_t id = 1; id <= set->series_count; id++)
@@ -228,6 +255,8 @@ void rsi_series_insert(rsi_series_set *set, int64_t run)
         else
             rsi_db_rerun(set->db, insert, r->table == ERROR ? "iiidd" : "iiid", run, r->series,
                          r->step, r->first, r->second);
+        if (r->projection)
+            insert_projection(set, run, r);
     }
-    set->row_count = 0;
+    set->row_count = set->projection_count = 0;
 }
