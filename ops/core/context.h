@@ -6,6 +6,7 @@
 #include <sys/queue.h>
 
 #include "arithmetic.h"
+#include "array.h"
 #include "layer.h"
 
 typedef struct rsi_context rsi_context;
@@ -23,6 +24,15 @@ typedef enum {
     RSI_SEE_GRADIENT,  /* before an optimizer's step */
     RSI_SEE_PARAMETER, /* after it */
 } rsi_observation;
+
+/* Stands around an optimizer's update of one parameter, or of this rank's shard of it. */
+typedef struct {
+    /* Returns the gradient to use, which must stay valid until `after`. */
+    rsi_array (*before)(const rs_tensor *param, rsi_array weights, rsi_array gradient);
+
+    /* True if it has replaced the new weights. */
+    bool (*after)(const rs_tensor *param, rsi_array weights);
+} rsi_update_watcher;
 
 /* The head of anything that a scope owns. */
 typedef struct rsi_owned {
@@ -48,10 +58,11 @@ struct rsi_context {
      * rounding alone can move a result. */
     double nudge;
     uint64_t nudge_seed;
-    /* Either may be NULL. `name` is the module's or the parameter's. */
+    /* Any may be NULL. `name` is the module's or the parameter's. */
     rsi_loaded (*find_loaded)(rs_rank *rank, const char *name);
     void (*observe)(rs_rank *rank, rsi_observation what, const char *name, rs_tensor *x);
-    void *user; /* for those two */
+    const rsi_update_watcher *update_watcher;
+    void *user; /* for those three */
 
     TAILQ_HEAD(rsi_owned_list, rsi_owned) owned; /* by depth, then by age */
     int depth;

@@ -21,10 +21,44 @@ static void update_task(void *arg, int64_t task, void *scratch)
         job->update, first, rsi_min(RSI_TASK_ELEMENTS, job->count - first));
 }
 
-void rsi_apply_update(rs_rank *rank, const rsi_update *update, int64_t count)
+static void run_update(const rs_tensor *param, const rsi_update *update)
 {
-    rs_parallel_for(rank, rsi_ceil_div(count, RSI_TASK_ELEMENTS), 0, update_task,
-                    &(update_job){update, count});
+    rs_parallel_for(param->rank, rsi_ceil_div(param->numel, RSI_TASK_ELEMENTS), 0, update_task,
+                    &(update_job){update, param->numel});
+}
+
+/* The watcher sees the most precise copy of the weights, which a residual needs put together. */
+static void run_watched_update(const rs_tensor *param, rsi_update update,
+                               const rsi_update_watcher *watcher)
+{
+    int64_t count = param->numel;
+    float *merged = update.residual ? rs_alloc(param->rank, count * (int64_t)sizeof *merged) : NULL;
+    if (rs_rank_status(param->rank))
+        return;
+    rsi_array weights = merged ? (rsi_array){merged, RS_F32} : update.param;
+
+    if (merged)
+        rsi_merge_masters(merged, update.param.data, update.residual, NULL, count);
+    update.grad = watcher->before(param, weights, update.grad);
+    run_update(param, &update);
+    if (merged)
+        rsi_merge_masters(merged, update.param.data, update.residual, NULL, count);
+    bool replaced = watcher->after(param, weights);
+
+    if (replaced && merged)
+        rsi_split_masters(update.param.data, update.residual, merged, NULL, count);
+    if (replaced && update.rounded.data)
+        rs_convert(update.rounded.data, update.rounded.dtype, weights.data, weights.dtype, count);
+    rs_free(merged);
+}
+
+void rsi_apply_update(const rs_tensor *param, const rsi_update *update)
+{
+    const rsi_context *context = rsi_healthy_context(param->rank);
+    if (context && context->update_watcher)
+        run_watched_update(param, *update, context->update_watcher);
+    else
+        run_update(param, update);
 }
 
 rs_tensor *rs_optim_state(rs_optim *optim, int index, int which)
@@ -63,7 +97,7 @@ static void plain_step(rs_optim *optim)
             update.first = rsi_writing(rs_optim_state(optim, i, 0), "optim_step");
         if (optim->is_adam)
             update.second = rsi_writing(rs_optim_state(optim, i, 1), "optim_step");
-        rsi_apply_update(optim->rank, &update, param->numel);
+        rsi_apply_update(param, &update);
     }
     rsi_observe_params(optim->params, false);
 }

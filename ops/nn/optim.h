@@ -38,7 +38,7 @@ rs_optim *rsi_decouple_decay(rs_optim *optim);
 /* Shows the context's observer the gradients, or else the parameters. */
 void rsi_observe_params(const rs_module *module, bool gradients);
 
-/* Runs an update whose arrays and step are filled in. */
-void rsi_apply_update(rs_rank *rank, const rsi_update *update, int64_t count);
+/* Runs an update of `param`, whose arrays and step are filled in, through the context's watcher. */
+void rsi_apply_update(const rs_tensor *param, const rsi_update *update);
 
 #endif

@@ -98,7 +98,7 @@ static void update_shard(rs_optim *optim, const param_shard *shard, const rsi_op
     update.rounded = rsi_writing(shard->master ? shard->value : NULL, "optim_step");
     update.residual = rsi_write(shard->residual, "optim_step");
     update.ties_to_even = state->buckets.flags & RS_GRID_DETERMINISTIC;
-    rsi_apply_update(optim->rank, &update, shard->value->numel);
+    rsi_apply_update(shard->value, &update);
 }
 
 static void step(rs_optim *optim)
