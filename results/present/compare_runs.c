@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "arithmetic.h"
+#include "compare_tensors.h"
 #include "summary.h"
 
 static const char PAIRS[] = "SELECT a.variant AS a, b.variant AS b FROM variants a, variants b "
@@ -19,7 +20,8 @@ static const char NAMES[] =
     "  WHERE run = ? AND variant = ? AND against IS NULL)"
     " SELECT name, a.id, b.id, a.hash = b.hash, a.shape = b.shape, a.shape = '[]'"
     " FROM a LEFT JOIN b USING (name)"
-    " UNION ALL SELECT name, NULL, id, 0, 0, 0 FROM b WHERE name NOT IN (SELECT name FROM a)"
+    " UNION ALL SELECT name, NULL, id, 0, 0, shape = '[]' FROM b WHERE name NOT IN (SELECT name "
+    "FROM a)"
     " ORDER BY 2 NULLS LAST";
 
 #define SHARED_STEPS(table)                                                                        \
@@ -65,34 +67,32 @@ typedef struct {
     json_t *first_pair;
     double largest_gap; /* NaN until a loss has been compared */
     bool loss_missing;  /* from one side of a pair */
+    rsi_tensor_gate gate;
 } comparer;
 
-typedef struct {
-    int64_t a, b; /* series; 0 if that run has none */
-    bool same_hash, same_shape, scalar;
-} match;
-
 /* The first shared step before `limit` at which the two differ, or with `any` the first at all. */
-static int64_t first_shared_step(const comparer *c, match m, int64_t limit, bool any)
+static int64_t first_shared_step(const comparer *c, rsi_matched_name m, int64_t limit, bool any)
 {
-    int64_t found = rsi_db_integer(c->db, m.scalar ? SCALAR_DIFFERENCE : TENSOR_DIFFERENCE,
-                                   "iiiiii", c->a, m.a, c->b, m.b, limit, (int64_t)any);
+    int64_t found =
+        rsi_db_integer(c->db, m.scalar ? SCALAR_DIFFERENCE : TENSOR_DIFFERENCE, "iiiiii", c->a,
+                       m.series[0], c->b, m.series[1], limit, (int64_t)any);
     return found ? found - 1 : NEVER;
 }
 
-static int64_t first_difference(const comparer *c, match m, int64_t limit)
+static int64_t first_difference(const comparer *c, rsi_matched_name m, int64_t limit)
 {
     if (!m.same_shape)
-        return rsi_db_integer(c->db, FIRST_STEP, "ii", c->a, m.a);
+        return rsi_db_integer(c->db, FIRST_STEP, "ii", c->a, m.series[0]);
     return m.same_hash ? NEVER : first_shared_step(c, m, limit, false);
 }
 
-static void measure_loss_gaps(comparer *c, match m, json_t *pair)
+static void measure_loss_gaps(comparer *c, rsi_matched_name m, json_t *pair)
 {
     double largest = 0, mean = 0;
-    sqlite3_stmt *row = m.same_hash ? NULL
-                                    : rsi_db_query(c->db, LOSS_GAPS, "iiiii", c->a, m.a, c->b, m.b,
-                                                   (int64_t)c->tolerance.relative);
+    sqlite3_stmt *row = m.same_hash
+                            ? NULL
+                            : rsi_db_query(c->db, LOSS_GAPS, "iiiii", c->a, m.series[0], c->b,
+                                           m.series[1], (int64_t)c->tolerance.relative);
     while (rsi_db_next(c->db, row)) {
         largest = sqlite3_column_double(row, 0);
         mean = sqlite3_column_double(row, 2);
@@ -115,20 +115,26 @@ static void compare_pair(comparer *c, json_t *pair)
     sqlite3_stmt *row = rsi_db_query(c->db, NAMES, "isis", c->a, rsi_text_in(pair, "a"), c->b,
                                      rsi_text_in(pair, "b"));
     while (rsi_db_next(c->db, row)) {
-        match m = {sqlite3_column_int64(row, 1), sqlite3_column_int64(row, 2),
-                   sqlite3_column_int(row, 3), sqlite3_column_int(row, 4),
-                   sqlite3_column_int(row, 5)};
+        rsi_matched_name m = {
+            .name = rsi_text_at(row, 0),
+            .variant = rsi_text_in(pair, "a"),
+            .series = {sqlite3_column_int64(row, 1), sqlite3_column_int64(row, 2)},
+            .same_hash = sqlite3_column_int(row, 3),
+            .same_shape = sqlite3_column_int(row, 4),
+            .scalar = sqlite3_column_int(row, 5)};
+        if (c->tolerance.of_tensors)
+            rsi_gate_name(&c->gate, &m);
         bool comparable =
-            m.a && m.b &&
+            m.series[0] && m.series[1] &&
             (m.same_hash || !m.same_shape || first_shared_step(c, m, NEVER, true) != NEVER);
         *(comparable ? &shared : &others) += 1;
         int64_t step = comparable ? first_difference(c, m, first_step) : NEVER;
         if (step < first_step) {
             first_step = step;
             rsi_json_put(c->db, pair, "parts_at_step", json_integer(step));
-            rsi_json_put(c->db, pair, "tensor", rsi_json_text(rsi_text_at(row, 0)));
+            rsi_json_put(c->db, pair, "tensor", rsi_json_text(m.name));
         }
-        if (strcmp(rsi_text_at(row, 0), "loss") != 0)
+        if (strcmp(m.name, "loss") != 0)
             continue;
         if (comparable && m.scalar && m.same_shape)
             measure_loss_gaps(c, m, pair);
@@ -185,21 +191,34 @@ static const char *result_of(const comparer *c, bool same_length)
         return "incomparable";
     if (!same_length) /* or a run that hung after its first step would pass */
         return "different";
+    if (c->gate.failed)
+        return "different";
     if (c->first_step == NEVER)
         return "equal";
-    bool close = c->tolerance.given && !c->loss_missing && c->largest_gap <= c->tolerance.gap;
-    return close ? "close" : "different";
+    const rsi_tolerance *allowed = &c->tolerance;
+    if (allowed->of_losses && (c->loss_missing || !(c->largest_gap <= allowed->loss_gap)))
+        return "different";
+    if (c->gate.unmeasured)
+        return "incomparable";
+    return allowed->of_losses || allowed->of_tensors ? "close" : "different";
+}
+
+bool rsi_comparison_passed(const json_t *comparison)
+{
+    const char *result = rsi_text_in(comparison, "result");
+    return strcmp(result, "equal") == 0 || strcmp(result, "close") == 0;
 }
 
 json_t *rsi_compare_runs(rsi_db *db, int64_t a, int64_t b, rsi_tolerance tolerance)
 {
+    json_t *a_facts = describe_run(db, a), *b_facts = describe_run(db, b);
     comparer c = {db, a, b, tolerance, .first_step = NEVER, .largest_gap = NAN};
+    c.gate = (rsi_tensor_gate){db, {a_facts, b_facts}, tolerance.tensor_distance, json_array()};
     json_t *pairs = rsi_json_rows(db, rsi_db_query(db, PAIRS, "ii", a, b), false);
     for (size_t i = 0; i < json_array_size(pairs); i++)
         compare_pair(&c, json_array_get(pairs, i));
 
-    json_t *comparison = json_object(), *a_facts = describe_run(db, a),
-           *b_facts = describe_run(db, b);
+    json_t *comparison = json_object();
     bool same_length = rsi_integer_in(a_facts, "steps") == rsi_integer_in(b_facts, "steps");
     rsi_json_put(db, comparison, "result", json_string(result_of(&c, same_length)));
     rsi_json_put(db, comparison, "first_difference",
@@ -211,8 +230,13 @@ json_t *rsi_compare_runs(rsi_db *db, int64_t a, int64_t b, rsi_tolerance toleran
                  isnan(c.largest_gap) || c.loss_missing ? json_null()
                                                         : rsi_json_number(c.largest_gap));
     rsi_json_put(db, comparison, "tolerance",
-                 tolerance.given ? json_real(tolerance.gap) : json_null());
+                 tolerance.of_losses ? json_real(tolerance.loss_gap) : json_null());
     rsi_json_put(db, comparison, "relative", json_boolean(tolerance.relative));
+    rsi_json_put(db, comparison, "tensor_tolerance",
+                 tolerance.of_tensors ? json_real(tolerance.tensor_distance) : json_null());
+    rsi_json_put(db, comparison, "distances",
+                 tolerance.of_tensors ? rsi_gate_json(&c.gate) : json_null());
+    json_decref(c.gate.worst);
     rsi_json_put(db, comparison, "settings", rsi_changed_settings(db, a_facts, b_facts));
     rsi_json_put(db, comparison, "variants", pairs);
     rsi_json_put(db, comparison, "a", a_facts);

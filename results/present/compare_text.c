@@ -1,4 +1,5 @@
-/* A comparison of two runs, for people. */
+/* A comparison of two runs or batches, for people. */
+#include <ctype.h>
 #include <inttypes.h>
 #include <string.h>
 
@@ -102,27 +103,147 @@ static void print_side(FILE *out, const char *letter, const json_t *facts)
     fputc('\n', out);
 }
 
+static void print_result(rsi_screen screen, const json_t *comparison)
+{
+    rsi_phrase word = rsi_format("%s", rsi_text_in(comparison, "result"));
+    for (char *c = word.text; *c; c++)
+        *c = (char)toupper((unsigned char)*c);
+    rsi_print_styled(screen, rsi_comparison_passed(comparison) ? RSI_GREEN : RSI_RED, word.text);
+    fputs("  ", screen.out);
+}
+
+static rsi_phrase counted(int64_t count, const char *noun)
+{
+    return rsi_format("%" PRId64 " %s%s", count, noun, count == 1 ? "" : "s");
+}
+
+static void print_distances(FILE *out, const json_t *distances, double tolerance)
+{
+    int64_t failed = rsi_integer_in(distances, "failed"),
+            noise = rsi_integer_in(distances, "noise");
+    int64_t unmeasured = rsi_integer_in(distances, "unmeasured");
+    int64_t tensors = rsi_integer_in(distances, "tensors"),
+            scalars = rsi_integer_in(distances, "scalars");
+    fprintf(out, "Of %s and %s, the number within %g at every shared step is %" PRId64 ".\n",
+            counted(tensors, "tensor").text, counted(scalars, "scalar").text, tolerance,
+            tensors + scalars - failed - noise - unmeasured);
+    const json_t *old_runs = json_object_get(distances, "format_1_runs");
+    for (size_t i = 0; i < json_array_size(old_runs); i++)
+        fprintf(out,
+                "Run %lld was stored in format version 1, without projections, so it cannot be "
+                "compared by --tensor-tolerance; run it again.\n",
+                json_integer_value(json_array_get(old_runs, i)));
+    if (noise)
+        fprintf(out, "Left out as the rounding noise of a zero: %s.\n",
+                counted(noise, "tensor").text);
+    if (rsi_integer_in(distances, "left_out"))
+        fprintf(out, "Left out, at steps that only one run checked: %s.\n",
+                counted(rsi_integer_in(distances, "left_out"), "value").text);
+}
+
+static bool is_close_by_losses_alone(const json_t *comparison)
+{
+    return strcmp(rsi_text_in(comparison, "result"), "close") == 0 &&
+           !json_is_object(json_object_get(comparison, "distances"));
+}
+
+static const char TENSORS_LEFT_OUT[] = "Only losses were held to the tolerance, and tensors were "
+                                       "left out; --tensor-tolerance compares them.\n";
+
+/* What the result rests on. */
+static void print_reasons(FILE *out, const json_t *comparison)
+{
+    int64_t a_steps = rsi_integer_in(json_object_get(comparison, "a"), "steps");
+    int64_t b_steps = rsi_integer_in(json_object_get(comparison, "b"), "steps");
+    const json_t *distances = json_object_get(comparison, "distances");
+    rsi_print_parting(out, comparison);
+    if (a_steps != b_steps)
+        fprintf(out, "One run ends at step %" PRId64 " and the other at step %" PRId64 ".\n",
+                a_steps, b_steps);
+    if (json_is_object(json_object_get(comparison, "first_difference")))
+        print_loss_gap(out, comparison);
+    if (json_is_object(distances))
+        print_distances(out, distances,
+                        json_real_value(json_object_get(comparison, "tensor_tolerance")));
+}
+
+static void print_worst_tensors(rsi_screen screen, const json_t *comparison)
+{
+    json_t *worst = json_object_get(json_object_get(comparison, "distances"), "worst");
+    rsi_print_objects(screen, worst, "Furthest tensors, in relative norm");
+}
+
+static void print_runs_left_out(FILE *out, const json_t *facts)
+{
+    int64_t others = rsi_integer_in(facts, "runs_left_out");
+    if (!others)
+        return;
+    fputs("The tag ", out);
+    rsi_print_text(out, rsi_text_in(facts, "tag"), NULL);
+    fprintf(out, " has %" PRId64 " runs, and only the latest was compared; --batch compares all.\n",
+            others + 1);
+}
+
 void rsi_print_comparison(rsi_db *db, rsi_screen screen, json_t *comparison)
 {
     json_t *a = json_object_get(comparison, "a"), *b = json_object_get(comparison, "b");
-    const char *result = rsi_text_in(comparison, "result");
-    bool equal = strcmp(result, "equal") == 0, close = strcmp(result, "close") == 0;
-    rsi_print_styled(screen, equal || close ? RSI_GREEN : RSI_RED,
-                     equal                              ? "EQUAL"
-                     : close                            ? "CLOSE"
-                     : strcmp(result, "different") == 0 ? "DIFFERENT"
-                                                        : "INCOMPARABLE");
-    fputs("  ", screen.out);
-    rsi_print_parting(screen.out, comparison);
-    if (rsi_integer_in(a, "steps") != rsi_integer_in(b, "steps"))
-        fprintf(screen.out, "One run ends at step %" PRId64 " and the other at step %" PRId64 ".\n",
-                rsi_integer_in(a, "steps"), rsi_integer_in(b, "steps"));
-    if (json_is_object(json_object_get(comparison, "first_difference")))
-        print_loss_gap(screen.out, comparison);
+    print_result(screen, comparison);
+    print_reasons(screen.out, comparison);
+    if (is_close_by_losses_alone(comparison))
+        fputs(TENSORS_LEFT_OUT, screen.out);
+    print_runs_left_out(screen.out, a);
+    print_runs_left_out(screen.out, b);
     fputc('\n', screen.out);
     print_side(screen.out, "a", a);
     print_side(screen.out, "b", b);
+    print_worst_tensors(screen, comparison);
     rsi_print_settings(db, screen, json_object_get(comparison, "settings"), "a", "b");
     rsi_print_objects(screen, json_object_get(comparison, "variants"), "Variants compared");
     print_costs(db, screen, a, b);
+}
+
+/* ---- Batches ---- */
+
+static void print_batch_totals(FILE *out, const json_t *batch)
+{
+    const json_t *pairs = json_object_get(batch, "pairs");
+    int64_t total = (int64_t)json_array_size(pairs), passed = 0, equal = 0;
+    bool by_losses_alone = false;
+    for (size_t i = 0; i < json_array_size(pairs); i++) {
+        const json_t *pair = json_array_get(pairs, i);
+        passed += rsi_comparison_passed(pair);
+        equal += strcmp(rsi_text_in(pair, "result"), "equal") == 0;
+        by_losses_alone |= is_close_by_losses_alone(pair);
+    }
+    fprintf(out, "%s: %" PRId64 " equal, %" PRId64 " close, %" PRId64 " neither; %s unpaired.\n",
+            counted(total, "pair").text, equal, passed - equal, total - passed,
+            counted((int64_t)json_array_size(json_object_get(batch, "unpaired")), "run").text);
+    if (by_losses_alone)
+        fputs(TENSORS_LEFT_OUT, out);
+    if (rsi_integer_in(batch, "superseded"))
+        fprintf(out, "Left out for a later run with the same tag and options: %s.\n",
+                counted(rsi_integer_in(batch, "superseded"), "run").text);
+}
+
+void rsi_print_batch_comparison(rsi_screen screen, const json_t *batch)
+{
+    print_result(screen, batch);
+    print_batch_totals(screen.out, batch);
+    size_t index;
+    const json_t *run, *pair;
+    json_array_foreach (json_object_get(batch, "unpaired"), index, run) {
+        fputs(index == 0 ? "\nOnly in " : "Only in ", screen.out);
+        print_side(screen.out, rsi_text_in(run, "only_in"), run);
+    }
+    json_array_foreach (json_object_get(batch, "pairs"), index, pair) {
+        if (strcmp(rsi_text_in(pair, "result"), "equal") == 0)
+            continue;
+        fputc('\n', screen.out);
+        print_result(screen, pair);
+        print_reasons(screen.out, pair);
+        print_side(screen.out, "a", json_object_get(pair, "a"));
+        print_side(screen.out, "b", json_object_get(pair, "b"));
+        if (!rsi_comparison_passed(pair))
+            print_worst_tensors(screen, pair);
+    }
 }
