@@ -60,6 +60,8 @@ static const char *const others[] = {
     "show first --json",
     "compare 1 3",
     "compare 2 2 --json",
+    "compare 1 3 --tensor-tolerance 1e-4",
+    "compare first first --batch --tensor-tolerance 0 --json",
     "replay 1",
     "report 1 2 -o output",
     "trace 1 -o output",

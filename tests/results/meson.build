@@ -3,7 +3,9 @@ subdir('judge')
 suites += {
   'results': files(
     'records/safetensors.c', 'store/manual.c', 'store/merge.c', 'store/reliability.c',
-    'present/compare.c', 'present/exports.c', 'present/listing.c',
+    'records/projection.c',
+    'present/compare.c', 'present/compare_batch.c', 'present/compare_tensors.c',
+    'present/exports.c', 'present/listing.c',
   ),
 }
 
