@@ -91,8 +91,11 @@ static rsi_helper *idle_helper(rs_world *world)
     int error = pthread_create(&helper->thread, NULL, helper_main, helper);
     if (error) {
         sem_destroy(&helper->permit);
-        rsi_stop_world(world, RS_ERR_SYSTEM,
-                       rsi_format("cannot create a helper thread: %s", strerror(error)).text);
+        rsi_stop_world(
+            world, RS_ERR_SYSTEM,
+            rsi_format("cannot create a helper thread, for lack of memory or of threads: %s",
+                       strerror(error))
+                .text);
         return NULL;
     }
     helpers->count++;

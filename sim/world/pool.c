@@ -2,12 +2,11 @@
  * are kept when freed. A limit turns "too large" into an error before the kernel kills us. */
 #include "pool.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/queue.h>
-#include <unistd.h>
 
+#include "allowance.h"
 #include "arithmetic.h"
 #include "layer.h"
 #include "world_state.h"
@@ -27,19 +26,6 @@ struct rsi_pool {
     TAILQ_HEAD(header_list, header) kept; /* the latest first, since it may still be in cache */
 };
 
-static int64_t machine_memory(void)
-{
-    int64_t bytes = (int64_t)sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
-    FILE *cgroup = fopen("/sys/fs/cgroup/memory.max", "r");
-    if (cgroup) {
-        char line[32];
-        int64_t allowed = fgets(line, sizeof line, cgroup) ? strtoll(line, NULL, 10) : 0;
-        bytes = allowed > 0 ? rsi_min(bytes, allowed) : bytes;
-        fclose(cgroup);
-    }
-    return bytes;
-}
-
 rsi_pool *rsi_pool_new(int64_t limit)
 {
     rsi_pool *pool = calloc(1, sizeof *pool);
@@ -47,7 +33,7 @@ rsi_pool *rsi_pool_new(int64_t limit)
         return NULL;
     pthread_mutex_init(&pool->lock, NULL);
     TAILQ_INIT(&pool->kept);
-    pool->limit = limit > 0 ? limit : machine_memory() / 10 * 9;
+    pool->limit = limit > 0 ? limit : rsi_usable_memory() / 10 * 9;
     return pool;
 }
 

@@ -1,8 +1,8 @@
 /* A world's life: settings, threads, attaching and detaching, and its outcome. */
-#include <sched.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "allowance.h"
 #include "arithmetic.h"
 #include "helpers.h"
 #include "scheduler.h"
@@ -15,12 +15,6 @@ enum { STACK_BYTES = 1 << 20 };
 const char *rs_version(void)
 {
     return RSI_VERSION;
-}
-
-static int usable_cores(void)
-{
-    cpu_set_t cores;
-    return sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : 1;
 }
 
 static rs_status refuse(rs_world *world, rs_status status, const char *message)
@@ -56,7 +50,7 @@ rs_world *rs_world_new(int size)
         return NULL;
     pthread_mutex_init(&world->lock, NULL);
     pthread_cond_init(&world->changed, NULL);
-    world->jobs = (int)rsi_min(usable_cores(), RS_MAX_JOBS);
+    world->jobs = (int)rsi_min(rsi_usable_cores(), RS_MAX_JOBS);
     world->stack_bytes = STACK_BYTES;
     world->order = RS_ORDER_RING;
     world->phase = RSI_WORLD_PAUSED;
@@ -254,10 +248,12 @@ rs_status rsi_world_start(rs_world *world, void (*body)(rs_rank *rank, void *arg
         world->ranks[i].phase = RSI_DETACHED;
     world->detached = world->size - created;
     world->ready_count = created;
-    rsi_stop_world(world, RS_ERR_SYSTEM,
-                   rsi_format("cannot create the thread of rank %d of %d: %s", created, world->size,
-                              strerror(error))
-                       .text);
+    rsi_stop_world(
+        world, RS_ERR_SYSTEM,
+        rsi_format(
+            "cannot create the thread of rank %d of %d, for lack of memory or of threads: %s",
+            created, world->size, strerror(error))
+            .text);
     rsi_unlock(world);
     join_ranks(world);
     return world->status;
