@@ -58,11 +58,17 @@ subdir('scenarios')
 parts = [cli, host, api, run, ops, results, judge, sim]
 all_dependencies = [core_dependencies, openblas]
 
+# This code must run before OpenBLAS's constructor. A sanitizer must be first itself.
+startup = files('scenarios/cli/startup.c')
+sanitized = get_option('b_sanitize') != 'none'
+
 # The program carries the library within it, so that it runs from wherever it is put.
 ranksim = executable(
   'ranksim',
   program_main,
-  include_directories: public_headers,
+  startup,
+  c_args: '-DRSI_STARTUP_SECTION=".preinit_array"',
+  include_directories: cli_headers,
   link_with: [builtins, parts],
   dependencies: all_dependencies,
   install: true,
@@ -70,6 +76,10 @@ ranksim = executable(
 
 libranksim = shared_library(
   'ranksim',
+  startup,
+  c_args: '-DRSI_STARTUP_SECTION=".init_array"',
+  include_directories: cli_headers,
+  link_args: sanitized ? [] : cc.get_supported_link_arguments('-Wl,-z,initfirst'),
   link_whole: parts,
   dependencies: all_dependencies,
   gnu_symbol_visibility: 'hidden',

@@ -9,6 +9,18 @@ static rsi_fold3 as_matrix(const rs_tensor *x)
     return rsi_around(x->shape, x->shape.ndim - 1);
 }
 
+static const rsi_gemm_kernels *kernels_for(const rsi_gemm_job *job)
+{
+    return job->c.dtype == RS_F64 ? &rsi_gemm_f64 : &rsi_gemm_f32;
+}
+
+static void multiply_tile(void *job, int64_t index, void *scratch)
+{
+    rsi_enter_blas();
+    kernels_for(job)->tile(job, index, scratch);
+    rsi_leave_blas();
+}
+
 rs_tensor *rsi_product_into(rs_tensor *out, const char *how, const rs_tensor *a, const rs_tensor *b,
                             const rs_tensor *bias, const char *op)
 {
@@ -25,11 +37,9 @@ rs_tensor *rsi_product_into(rs_tensor *out, const char *how, const rs_tensor *a,
     job.b = rsi_reading(b, op);
     job.bias = rsi_reading(bias, op);
     job.c = rsi_writing(out, op);
-    const rsi_gemm_kernels *kernels = out->dtype == RS_F64 ? &rsi_gemm_f64 : &rsi_gemm_f32;
+    int64_t scratch_bytes = kernels_for(&job)->scratch_bytes(&job);
     int64_t tiles = rsi_ceil_div(job.m, RSI_GEMM_TILE) * rsi_ceil_div(job.n, RSI_GEMM_TILE);
-    return rs_parallel_for(out->rank, tiles, kernels->scratch_bytes(&job), kernels->tile, &job)
-               ? NULL
-               : out;
+    return rs_parallel_for(out->rank, tiles, scratch_bytes, multiply_tile, &job) ? NULL : out;
 }
 
 static rs_tensor *input_like(const rs_node *node, int input, const rs_tensor *dy)

@@ -15,3 +15,13 @@ suites += {
     'parallel/tensor/depth_parallel.c', 'parallel/tensor/linear.c',
   ),
 }
+
+# A sanitizer can have neither a limit on its address space nor a library loaded before it.
+if not sanitized
+  like_openmp = shared_module(
+    'like-openmp',
+    files('math/like_openmp.c'),
+    dependencies: [openblas, cc.find_library('dl', required: false)],
+  )
+  test('blas', find_program('math/blas.sh'), args: [ranksim, like_openmp], timeout: 900)
+endif

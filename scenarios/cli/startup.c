@@ -1,0 +1,35 @@
+/* Under `ulimit -v`, OpenBLAS can spin for ever before main begins, so this runs before it does:
+ * from a program's pre-initialisers, or as the constructor of a library linked with -z initfirst.
+ * The C library is not set up yet, and has no environment. */
+#include <malloc.h>
+#include <unistd.h>
+
+#include "allowance.h"
+#include "arithmetic.h"
+#include "blas.h"
+#include "host.h"
+
+/* glibc reserves 64 MiB for each of up to eight arenas a core. They get an eighth of the limit. */
+static void limit_arenas(int64_t limit)
+{
+#ifdef M_ARENA_MAX
+    mallopt(M_ARENA_MAX, (int)rsi_min(1 + limit / 8 / (64 << 20), RS_MAX_JOBS));
+#endif
+}
+
+static void fit_into_address_space(void)
+{
+    static const char message[] =
+        "ranksim: out of memory: the limit of ulimit -v or -d leaves no room for OpenBLAS\n";
+    int64_t limit = rsi_address_space_limit();
+    if (limit == INT64_MAX)
+        return;
+    limit_arenas(limit);
+    if (rsi_restrain_blas())
+        return;
+    (void)!write(STDERR_FILENO, message, sizeof message - 1);
+    _exit(RSI_EXIT_SYSTEM);
+}
+
+__attribute__((section(RSI_STARTUP_SECTION),
+               used)) static void (*const at_startup)(void) = fit_into_address_space;
