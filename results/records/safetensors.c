@@ -24,12 +24,16 @@ struct rsi_safetensors {
     rsi_stored tensors[];
 };
 
-static bool read_dtype(const char *code, rs_dtype *dtype)
+/* The wider unsigned types are at first taken for the signed ones of their size. */
+static bool read_dtype(const char *code, rsi_stored *tensor)
 {
     code = strcmp(code, "BOOL") == 0 ? "U8" : code;
+    tensor->is_unsigned = code[0] == 'U' && strcmp(code, "U8") != 0;
+    rsi_phrase as_signed = rsi_format("I%s", code + tensor->is_unsigned);
+    code = tensor->is_unsigned ? as_signed.text : code;
     for (int i = 0; i < RSI_COUNT(dtype_codes); i++) {
         if (strcmp(code, dtype_codes[i]) == 0) {
-            *dtype = (rs_dtype)i;
+            tensor->dtype = (rs_dtype)i;
             return true;
         }
     }
@@ -64,7 +68,7 @@ static const char *read_entry(rsi_stored *tensor, json_t *entry, const char *bod
     if (!read_shape(shape, &tensor->shape))
         return "has a shape that is malformed, has over 8 dimensions or over 2^48 elements";
 
-    if (!read_dtype(code, &tensor->dtype)) {
+    if (!read_dtype(code, tensor)) {
         *fault = rsi_format("has the unsupported dtype %s", code);
         return fault->text;
     }
@@ -125,13 +129,62 @@ static bool read_entries(rsi_safetensors *file, const char *body, int64_t body_s
     return true;
 }
 
+/* Tokens are often stored unsigned, and we have no such types. The bytes are little-endian. */
+static bool make_signed(const rsi_safetensors *file, rsi_stored *tensor, rsi_problem *problem)
+{
+    int64_t width = rs_dtype_size(tensor->dtype);
+    if (tensor->dtype == RS_I64) {
+        for (int64_t top = width - 1; top < tensor->bytes; top += width)
+            if (tensor->data[top] & 0x80)
+                return rsi_reject(problem, "%s: tensor %s has a value of 2^63 or more", file->path,
+                                  tensor->name);
+        return true;
+    }
+    tensor->widened = calloc((size_t)tensor->bytes + 1, 2);
+    if (!tensor->widened)
+        return rsi_out_of_memory(problem);
+    for (int64_t at = 0; at < tensor->bytes; at += width)
+        memcpy(tensor->widened + 2 * at, tensor->data + at, (size_t)width);
+    tensor->data = tensor->widened;
+    tensor->bytes *= 2;
+    tensor->dtype = tensor->dtype == RS_I16 ? RS_I32 : RS_I64;
+    return true;
+}
+
+static bool make_all_signed(rsi_safetensors *file, rsi_problem *problem)
+{
+    for (int64_t i = 0; i < file->count; i++)
+        if (file->tensors[i].is_unsigned && !make_signed(file, &file->tensors[i], problem))
+            return false;
+    return true;
+}
+
+/* Names the files that lie where a model's weights are expected. */
+static const char *what_it_is_instead(const char *bytes, int64_t size)
+{
+    static const struct {
+        const char *mark;
+        int64_t within;
+        const char *meaning;
+    } kinds[] = {
+        {"PK\3\4", 4, "it is a zip archive, as torch.save writes; use safetensors' save_file"},
+        {"version https://git-lfs", 23, "it is a Git LFS pointer; `git lfs pull` gets the file"},
+        {"\"weight_map\"", 1 << 16,
+         "it is the index of a sharded checkpoint; merge the shards that it lists into one file"},
+    };
+    for (int i = 0; i < RSI_COUNT(kinds); i++)
+        if (memmem(bytes, (size_t)rsi_min(size, kinds[i].within), kinds[i].mark,
+                   strlen(kinds[i].mark)))
+            return kinds[i].meaning;
+    return "it does not begin with a JSON header";
+}
+
 static json_t *read_header(const char *path, const char *bytes, int64_t size, uint64_t *length,
                            rsi_problem *problem)
 {
     if (size <= LENGTH_BYTES || bytes[LENGTH_BYTES] != '{') {
         rsi_reject(problem, "%s is not a safetensors file: %s", path,
-                   size <= LENGTH_BYTES ? "it is too short"
-                                        : "it does not begin with a JSON header");
+                   size <= LENGTH_BYTES ? "it is too short" : what_it_is_instead(bytes, size));
         return NULL;
     }
     memcpy(length, bytes, LENGTH_BYTES);
@@ -168,7 +221,8 @@ rsi_safetensors *rsi_safetensors_parse(const char *path, const char *bytes, int6
     file->path = path;
     file->header = header;
     int64_t body_at = LENGTH_BYTES + (int64_t)length;
-    if (read_entries(file, bytes + body_at, size - body_at, problem))
+    if (read_entries(file, bytes + body_at, size - body_at, problem) &&
+        make_all_signed(file, problem))
         return file;
     rsi_safetensors_free(file);
     return NULL;
@@ -176,8 +230,11 @@ rsi_safetensors *rsi_safetensors_parse(const char *path, const char *bytes, int6
 
 void rsi_safetensors_free(rsi_safetensors *file)
 {
-    if (file)
-        json_decref(file->header);
+    if (!file)
+        return;
+    for (int64_t i = 0; i < file->count; i++)
+        free(file->tensors[i].widened);
+    json_decref(file->header);
     free(file);
 }
 

@@ -22,9 +22,12 @@ typedef struct {
     const char *data; /* not necessarily aligned */
     int64_t bytes;
     atomic_bool claimed;
+    bool is_unsigned; /* in the file, which has U16, U32 or U64 */
+    char *widened;    /* `data`, if it is a copy in a type of twice the width */
 } rsi_stored;
 
-/* Checks the whole layout. `path` is for messages; it and `bytes` must outlive the result. */
+/* Checks the whole layout, and gives U16 as I32, and U32 and U64 as I64. `path` is for messages; it
+ * and `bytes` must outlive the result. */
 rsi_safetensors *rsi_safetensors_parse(const char *path, const char *bytes, int64_t size,
                                        rsi_problem *problem);
 void rsi_safetensors_free(rsi_safetensors *file);

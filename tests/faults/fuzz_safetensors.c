@@ -59,8 +59,9 @@ static void read_file(const char *bytes, size_t size)
     int64_t count = 0, total = 0;
     for (const rsi_stored *tensor; (tensor = rsi_safetensors_at(file, count)); count++) {
         REQUIRE(tensor->bytes == bytes_by_shape(tensor));
-        REQUIRE(tensor->data >= body && tensor->bytes <= bytes + size - tensor->data);
-        total += tensor->bytes;
+        REQUIRE(tensor->widened ||
+                (tensor->data >= body && tensor->bytes <= bytes + size - tensor->data));
+        total += tensor->widened ? tensor->bytes / 2 : tensor->bytes;
     }
     REQUIRE(total == bytes + size - body);
     require_a_round_trip(rsi_safetensors_at(file, 0), count);

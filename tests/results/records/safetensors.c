@@ -103,3 +103,41 @@ Test(safetensors, each_kind_of_malformed_file_is_named)
         assert_contains(problem.text, files[i].message);
     }
 }
+
+Test(safetensors, unsigned_integers_keep_their_values)
+{
+    static const char header[] = "{" ENTRY("a", "U16", "[2]", "[0,4]") "," ENTRY(
+        "b", "U32", "[1]", "[4,8]") "," ENTRY("c", "U64", "[1]", "[8,16]") "}";
+    char bytes[8 + sizeof header + 16] = {(char)(sizeof header - 1)};
+    char *body = stpcpy(bytes + 8, header);
+    memcpy(body, (uint8_t[16]){255, 255, 7, 0, 254, 255, 255, 255, 0, 0, 0, 0, 1}, 16);
+    rsi_problem problem = {0};
+    rsi_safetensors *file = rsi_safetensors_parse("f", bytes, body + 16 - bytes, &problem);
+    cr_assert_not_null(file, "%s", problem.text);
+    const rsi_stored *t = rsi_safetensors_at(file, 0);
+    cr_assert(t[0].dtype == RS_I32 && t[1].dtype == RS_I64 && t[2].dtype == RS_I64);
+    cr_assert_arr_eq(t[0].data, ((int32_t[]){65535, 7}), 8);
+    cr_assert_arr_eq(t[1].data, &(int64_t){4294967294}, 8);
+    cr_assert_arr_eq(t[2].data, &(int64_t){4294967296}, 8);
+    rsi_safetensors_free(file);
+
+    body[15] = (char)0x80;
+    cr_assert_null(rsi_safetensors_parse("f", bytes, body + 16 - bytes, &problem));
+    assert_contains(problem.text, "tensor c has a value of 2^63 or more");
+}
+
+Test(safetensors, other_files_of_a_checkpoint_are_recognised)
+{
+    static const char *const files[][2] = {
+        {"{\n  \"metadata\": {\"total_size\": 8},\n  \"weight_map\": {}\n}", "sharded checkpoint"},
+        {"{\"weight_map\":{\"a\":\"model-00001-of-00002.safetensors\"}}", "sharded checkpoint"},
+        {"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"},
+        {"PK\3\4 archive/data.pkl", "torch.save"},
+    };
+    for (int i = 0; i < RSI_COUNT(files); i++) {
+        rsi_problem problem = {0};
+        cr_assert_null(
+            rsi_safetensors_parse("f", files[i][0], (int64_t)strlen(files[i][0]), &problem));
+        assert_contains(problem.text, files[i][1]);
+    }
+}
