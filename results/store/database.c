@@ -10,13 +10,16 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-enum { BUSY_MILLISECONDS = 60000 };
+#include "files.h"
+
+enum { PAUSE_MILLISECONDS = 5, QUIET_MILLISECONDS = 1000, BUSY_MILLISECONDS = 60000 };
 
 bool rsi_db_failed(rsi_db *db)
 {
     int code = sqlite3_errcode(db->handle) & 0xFF;
     db->problem->lasting |= !db->problem->status;
-    if (code == SQLITE_NOMEM)
+    if (code == SQLITE_NOMEM || sqlite3_extended_errcode(db->handle) == SQLITE_IOERR_NOMEM ||
+        (code == SQLITE_IOERR && sqlite3_system_errno(db->handle) == ENOMEM))
         return rsi_out_of_memory(db->problem);
     if (code == SQLITE_NOTADB)
         return rsi_reject(db->problem, "%s is not a ranksim database", db->path);
@@ -130,13 +133,26 @@ const char *rsi_text_at(sqlite3_stmt *row, int column)
     return text ? text : "";
 }
 
+/* SQLite's busy handler: pauses, and says whether to try again. */
+static int wait_for_lock(void *arg, int tries)
+{
+    rsi_db *db = arg;
+    if (db->while_locked && db->waited >= QUIET_MILLISECONDS)
+        db->while_locked(db, db->waited == QUIET_MILLISECONDS);
+    if (db->problem->status || db->waited >= BUSY_MILLISECONDS)
+        return false;
+    sqlite3_sleep(PAUSE_MILLISECONDS);
+    db->waited += PAUSE_MILLISECONDS;
+    return true;
+}
+
 static bool connect_to(rsi_db *db, int flags, const char *parameters)
 {
-    /* As a URI with every special character escaped, so that any file name means itself. */
+    /* As a URI with every byte escaped, so that any file name means itself. */
     sqlite3_str *uri = sqlite3_str_new(NULL);
     sqlite3_str_appendall(uri, *db->path == '/' ? "file://" : "file:./");
     for (const char *c = db->path; *c; c++)
-        sqlite3_str_appendf(uri, strchr("%?#", *c) ? "%%%02X" : "%c", *c);
+        sqlite3_str_appendf(uri, *c == '/' ? "/" : "%%%02X", (unsigned char)*c);
     sqlite3_str_appendall(uri, parameters);
     char *name = sqlite3_str_finish(uri);
     if (!name)
@@ -145,7 +161,7 @@ static bool connect_to(rsi_db *db, int flags, const char *parameters)
     sqlite3_free(name);
     if (result != SQLITE_OK)
         return rsi_db_failed(db);
-    sqlite3_busy_timeout(db->handle, BUSY_MILLISECONDS);
+    sqlite3_busy_handler(db->handle, wait_for_lock, db);
     return true;
 }
 
@@ -216,29 +232,51 @@ static bool is_plain_file(rsi_db *db, const struct stat *status)
            rsi_reject(db->problem, "%s is not a ranksim database", db->path);
 }
 
-bool rsi_db_open_to_read(rsi_db *db, const char *path, rsi_problem *problem)
+static bool has_beside(const char *path, const char *suffix)
 {
-    *db = (rsi_db){NULL, path, problem};
+    char other[PATH_MAX + 8];
+    snprintf(other, sizeof other, "%s%s", path, suffix);
+    return access(other, F_OK) == 0;
+}
+
+/* A log is read through an index in the -shm file. Where that cannot be made, SQLite keeps the
+ * index in memory, but only under an exclusive lock, which the unix-none VFS pretends to take. */
+static void connect_without_index(rsi_db *db)
+{
+    if (!connect_to(db, SQLITE_OPEN_READONLY, "?vfs=unix-none"))
+        return;
+    sqlite3_db_config(db->handle, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1, NULL);
+    rsi_db_run(db, "PRAGMA locking_mode = EXCLUSIVE", "");
+}
+
+/* A log beside the file belongs to a writer, live or killed, and must not be folded in. Without
+ * one, a read-only connection would leave an empty log behind, or fail to make it. */
+static void connect_to_read(rsi_db *db, const char *target)
+{
+    bool has_log = has_beside(target, "-wal"), can_add_files = folder_allows(target, W_OK);
+    if (has_log && (can_add_files || has_beside(target, "-shm")))
+        connect_to(db, SQLITE_OPEN_READONLY, "");
+    else if (has_log)
+        connect_without_index(db);
+    else if (can_add_files && access(target, W_OK) == 0)
+        connect_to(db, SQLITE_OPEN_READWRITE, "");
+    else
+        connect_to(db, SQLITE_OPEN_READONLY, "?immutable=1");
+}
+
+static bool open_to_read(rsi_db *db, const char *path, rsi_problem *problem)
+{
     struct stat status;
     if (stat(path, &status) != 0)
         return errno == ENOENT
                    ? rsi_reject(problem, "there is no database %s; a run makes one", path)
                    : rsi_file_problem(problem, "read", path);
-    if (!is_plain_file(db, &status))
-        return false;
-
-    /* A log beside the file belongs to a writer, live or killed, and must not be folded in. Without
-     * one, a read-only connection would leave an empty log behind, or fail to make it. */
-    char target[PATH_MAX], log[PATH_MAX + 8];
+    char target[PATH_MAX];
     if (!realpath(path, target))
         return rsi_file_problem(problem, "read", path);
-    snprintf(log, sizeof log, "%s-wal", target);
-    if (access(log, F_OK) == 0)
-        connect_to(db, SQLITE_OPEN_READONLY, "");
-    else if (access(target, W_OK) == 0 && folder_allows(target, W_OK))
-        connect_to(db, SQLITE_OPEN_READWRITE, "");
-    else
-        connect_to(db, SQLITE_OPEN_READONLY, "?immutable=1");
+    if (!is_plain_file(db, &status) || !rsi_check_database_path(path, problem))
+        return false;
+    connect_to_read(db, target);
     rsi_db_run(db, "PRAGMA query_only = 1", "");
     rsi_db_run(db, "BEGIN", "");
 
@@ -248,10 +286,11 @@ bool rsi_db_open_to_read(rsi_db *db, const char *path, rsi_problem *problem)
     return !problem->status;
 }
 
-bool rsi_db_open_to_write(rsi_db *db, const char *path, rsi_problem *problem)
+static bool open_to_write(rsi_db *db, const char *path, rsi_problem *problem)
 {
-    *db = (rsi_db){NULL, path, problem};
     struct stat status;
+    if (!rsi_check_database_path(path, problem))
+        return false;
     if (stat(path, &status) != 0)
         return (errno == ENOENT && folder_allows(path, W_OK)) ||
                rsi_file_problem(problem, "create", path);
@@ -262,6 +301,23 @@ bool rsi_db_open_to_write(rsi_db *db, const char *path, rsi_problem *problem)
     connect_to(db, SQLITE_OPEN_READWRITE, "");
     checked_version(db);
     return !problem->status;
+}
+
+bool rsi_db_open(rsi_db *db, bool to_write)
+{
+    return (to_write ? open_to_write : open_to_read)(db, db->path, db->problem);
+}
+
+bool rsi_db_open_to_read(rsi_db *db, const char *path, rsi_problem *problem)
+{
+    *db = (rsi_db){.path = path, .problem = problem};
+    return rsi_db_open(db, false);
+}
+
+bool rsi_db_open_to_write(rsi_db *db, const char *path, rsi_problem *problem)
+{
+    *db = (rsi_db){.path = path, .problem = problem};
+    return rsi_db_open(db, true);
 }
 
 bool rsi_db_open_scratch(rsi_db *db, rsi_problem *problem)
@@ -276,18 +332,14 @@ void rsi_db_close(rsi_db *db)
     db->handle = NULL;
 }
 
-/* A log lets people query the database while runs write it. The switch ignores the busy timeout. */
+/* A log lets people query the database while runs write it. The switch ignores the busy handler. */
 static void use_log(rsi_db *db)
 {
-    enum { PAUSE_MILLISECONDS = 5 };
-    int result = SQLITE_BUSY;
-    for (int waited = 0; result == SQLITE_BUSY && waited < BUSY_MILLISECONDS;
-         waited += PAUSE_MILLISECONDS) {
+    int result;
+    do
         result = sqlite3_exec(db->handle, "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL",
                               NULL, NULL, NULL);
-        if (result == SQLITE_BUSY)
-            sqlite3_sleep(PAUSE_MILLISECONDS);
-    }
+    while (result == SQLITE_BUSY && wait_for_lock(db, 0));
     if (result != SQLITE_OK)
         rsi_db_failed(db);
 }
@@ -297,6 +349,7 @@ bool rsi_db_begin(rsi_db *db)
     if (db->problem->status ||
         (!db->handle && !connect_to(db, SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE, "")))
         return false;
+    db->waited = 0;
     if (!db->written)
         use_log(db);
     if (rsi_db_run(db, "BEGIN IMMEDIATE", "") && !db->written)
@@ -315,17 +368,20 @@ bool rsi_db_commit(rsi_db *db)
     return false;
 }
 
+#define LATEST_FIRST " ORDER BY started_at DESC, id DESC LIMIT 1"
+
 int64_t rsi_db_find_run(rsi_db *db, const char *name)
 {
     /* The cast keeps a tag such as 1e3 from being taken for a number. */
-    int64_t run = strcasecmp(name, "last") == 0
-                      ? rsi_db_integer(db, "SELECT max(id) FROM stored_run", "")
-                      : rsi_db_integer(db,
-                                       "SELECT coalesce((SELECT id FROM stored_run WHERE id = ?1"
-                                       "  AND CAST(id AS TEXT) = ?1),"
-                                       " (SELECT id FROM stored_run WHERE uuid = lower(?1)),"
-                                       " (SELECT max(id) FROM stored_run WHERE tag = ?1))",
-                                       "s", name);
+    int64_t run =
+        strcasecmp(name, "last") == 0
+            ? rsi_db_integer(db, "SELECT id FROM stored_run" LATEST_FIRST, "")
+            : rsi_db_integer(db,
+                             "SELECT coalesce((SELECT id FROM stored_run WHERE id = ?1"
+                             "  AND CAST(id AS TEXT) = ?1),"
+                             " (SELECT id FROM stored_run WHERE uuid = lower(?1)),"
+                             " (SELECT id FROM stored_run WHERE tag = ?1" LATEST_FIRST "))",
+                             "s", name);
     if (!run)
         rsi_reject(db->problem, "%s has no run \"%.80s\"; name one by id, by tag or as last",
                    db->path, name);

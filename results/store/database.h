@@ -10,11 +10,16 @@
 enum { RSI_APPLICATION_ID = 0x52534D31 }; /* "RSM1" */
 
 /* Calls do nothing once `problem` is set, so a sequence of them needs one check at its end. */
-typedef struct {
+typedef struct rsi_db {
     sqlite3 *handle; /* NULL until a database to write has been created */
     const char *path;
     rsi_problem *problem;
     bool written;
+
+    /* If set, is called often once a wait for another process's lock has lasted a second. It ends
+     * the wait by setting the problem. */
+    void (*while_locked)(struct rsi_db *db, bool first);
+    int waited; /* in milliseconds, for this transaction */
 } rsi_db;
 
 /* The file must exist, and is never changed. All queries see it as it was when opened. */
@@ -22,6 +27,9 @@ bool rsi_db_open_to_read(rsi_db *db, const char *path, rsi_problem *problem);
 
 /* Refuses a file that is not ours, but creates and changes nothing before rsi_db_begin. */
 bool rsi_db_open_to_write(rsi_db *db, const char *path, rsi_problem *problem);
+
+/* Either of those, for a `db` whose path, problem and while_locked the caller has set. */
+bool rsi_db_open(rsi_db *db, bool to_write);
 
 /* A private database to write, which is gone once closed. */
 bool rsi_db_open_scratch(rsi_db *db, rsi_problem *problem);
@@ -60,7 +68,8 @@ bool rsi_db_failed(rsi_db *db);
 /* A column as text; "" for NULL. */
 const char *rsi_text_at(sqlite3_stmt *row, int column);
 
-/* The run that an id, a UUID, a tag (its latest run) or "last" names; 0 after a problem. */
+/* The run that an id, a UUID, a tag or "last" names; 0 after a problem. The latter two mean the run
+ * that started last, which after a merge need not have the highest id. */
 int64_t rsi_db_find_run(rsi_db *db, const char *name);
 
 /* ---- merge.c ---- */

@@ -11,6 +11,11 @@
 
 #include "arithmetic.h"
 
+bool rsi_same_file(const struct stat *a, const struct stat *b)
+{
+    return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
+}
+
 bool rsi_input_open(rsi_input *input, const char *path, rsi_problem *problem)
 {
     *input = (rsi_input){"", 0};
@@ -34,7 +39,7 @@ bool rsi_input_open(rsi_input *input, const char *path, rsi_problem *problem)
 
 void rsi_input_close(rsi_input *input)
 {
-    if (input->size > 0)
+    if (input->size > 0 && !input->borrowed)
         munmap((void *)input->bytes, (size_t)input->size);
     *input = (rsi_input){NULL, 0};
 }
@@ -49,7 +54,7 @@ static bool resolve(const char *path, char resolved[PATH_MAX])
     snprintf(name, sizeof name, "%s", path);
     if (errno != ENOENT || path[strlen(path) - 1] == '/' || !realpath(dirname(folder), resolved))
         return false;
-    rsi_append(resolved, PATH_MAX, "/%s", basename(name));
+    rsi_append(resolved, PATH_MAX, "%s%s", resolved[1] ? "/" : "", basename(name));
     return true;
 }
 
@@ -65,8 +70,7 @@ static int own_stream(const char *path)
 {
     struct stat named, own;
     for (int stream = STDOUT_FILENO; stream <= STDERR_FILENO; stream++)
-        if (stat(path, &named) == 0 && fstat(stream, &own) == 0 && named.st_dev == own.st_dev &&
-            named.st_ino == own.st_ino)
+        if (stat(path, &named) == 0 && fstat(stream, &own) == 0 && rsi_same_file(&named, &own))
             return stream;
     return -1;
 }
@@ -81,17 +85,73 @@ static FILE *share_stream(int stream)
     return out;
 }
 
-/* SQLite keeps a database's latest changes in files beside it. */
-static bool belongs_to_database(const char *target, const char *database)
+/* SQLite keeps a database's latest changes in files beside it, and deletes what it finds there. */
+static const char *const SUFFIXES[] = {"", "-journal", "-wal", "-shm"};
+
+static bool is_database(const char *path)
 {
-    static const char *const suffixes[] = {"", "-wal", "-shm", "-journal"};
-    char resolved[PATH_MAX];
-    if (!resolve(database, resolved) || strncmp(target, resolved, strlen(resolved)) != 0)
+    static const char magic[] = "SQLite format 3";
+    char start[sizeof magic];
+    int file = is_stream(path) ? -1 : open(path, O_RDONLY | O_CLOEXEC);
+    if (file < 0)
         return false;
-    for (int i = 0; i < RSI_COUNT(suffixes); i++)
-        if (strcmp(target + strlen(resolved), suffixes[i]) == 0)
-            return true;
-    return false;
+    bool matches = read(file, start, sizeof start) == (ssize_t)sizeof start &&
+                   memcmp(start, magic, sizeof magic) == 0;
+    close(file);
+    return matches;
+}
+
+/* Whether `path` ends in `suffix`, and what comes before it. */
+static bool strip(const char *path, const char *suffix, char stem[PATH_MAX])
+{
+    int length = (int)strlen(path) - (int)strlen(suffix);
+    snprintf(stem, PATH_MAX, "%.*s", length, path);
+    return length > 0 && strcmp(path + length, suffix) == 0;
+}
+
+static bool spares_databases(const char *path, const char *target, const char *database,
+                             rsi_problem *problem)
+{
+    char own[PATH_MAX], stem[PATH_MAX];
+    bool has_own = resolve(database, own);
+    for (int i = 0; i < RSI_COUNT(SUFFIXES); i++) {
+        if (!strip(target, SUFFIXES[i], stem))
+            continue;
+        if (has_own && strcmp(stem, own) == 0)
+            return rsi_reject(problem, "cannot write %s: it is the database", path);
+        if (is_database(stem))
+            return rsi_reject(problem, "cannot write %s: it is %s database, which would be lost",
+                              path, i ? "part of a" : "a");
+    }
+    return true;
+}
+
+bool rsi_check_database_path(const char *path, rsi_problem *problem)
+{
+    /* SQLite's own limit is 512 bytes. Both leave room for "-journal". */
+    enum { LONGEST_PATH = 512 - 8, LONGEST_NAME = NAME_MAX - 8 };
+    char target[PATH_MAX], other[PATH_MAX + 8];
+    if (!resolve(path, target))
+        return rsi_file_problem(problem, "create", path);
+    if (strlen(target) > LONGEST_PATH || strlen(strrchr(target, '/') + 1) > LONGEST_NAME)
+        return rsi_reject(problem,
+                          "a database's name may have at most %d bytes and its full path %d: %s",
+                          LONGEST_NAME, LONGEST_PATH, target);
+
+    /* Closing a file drops the process's locks on it, so the -shm of an open log is not read. */
+    bool has_log = false;
+    for (int i = 1; i < RSI_COUNT(SUFFIXES) && !has_log; i++) {
+        snprintf(other, sizeof other, "%s%s", target, SUFFIXES[i]);
+        if (is_database(other))
+            return rsi_reject(problem, "opening %s would destroy the database %s; rename one", path,
+                              other);
+        has_log = strcmp(SUFFIXES[i], "-wal") == 0 && access(other, F_OK) == 0;
+    }
+    for (int i = 1; i < RSI_COUNT(SUFFIXES); i++)
+        if (strip(target, SUFFIXES[i], other) && is_database(other))
+            return rsi_reject(problem, "%s is a name that the database %s needs for itself", path,
+                              other);
+    return true;
 }
 
 bool rsi_output_check(const char *path, const char *database, rsi_problem *problem)
@@ -104,9 +164,17 @@ bool rsi_output_check(const char *path, const char *database, rsi_problem *probl
         return rsi_file_problem(problem, "write", path);
     if (stat(target, &status) == 0 && S_ISDIR(status.st_mode))
         return rsi_reject(problem, "cannot write %s: it is a directory", path);
-    if (belongs_to_database(target, database))
-        return rsi_reject(problem, "cannot write %s: it is the database", path);
+    if (!spares_databases(path, target, database, problem))
+        return false;
     return access(dirname(target), W_OK) == 0 || rsi_file_problem(problem, "write", path);
+}
+
+static void name_temporary(rsi_output *output)
+{
+    enum { LONGEST_STEM = NAME_MAX - 16 };
+    int64_t folder = strrchr(output->target, '/') + 1 - output->target;
+    snprintf(output->temporary, sizeof output->temporary, "%.*s.%d.part",
+             (int)(folder + LONGEST_STEM), output->target, (int)getpid());
 }
 
 bool rsi_output_open(rsi_output *output, const char *path, rsi_problem *problem)
@@ -120,8 +188,7 @@ bool rsi_output_open(rsi_output *output, const char *path, rsi_problem *problem)
     } else if (is_stream(path)) {
         output->out = fopen(path, "we");
     } else if (resolve(path, output->target)) {
-        snprintf(output->temporary, sizeof output->temporary, "%s.%d.part", output->target,
-                 (int)getpid());
+        name_temporary(output);
         output->out = fopen(output->temporary, "wxe");
         struct stat former;
         if (output->out && stat(output->target, &former) == 0)

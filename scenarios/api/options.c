@@ -71,7 +71,28 @@ const char *rsi_text_of(const rsi_options *options, const char *name)
 static bool refuse(const rsi_option *option, const char *text, const char *need,
                    rsi_problem *problem)
 {
-    return rsi_reject(problem, "--%s needs %s, not \"%.80s\"", option->name, need, text);
+    bool has_comma = (option->type == RSI_INT || option->type == RSI_REAL) && strchr(text, ',');
+    return rsi_reject(problem, "--%s needs %s, not \"%.80s\"%s", option->name, need, text,
+                      has_comma ? "; a number has no comma, and only sweep takes lists" : "");
+}
+
+static bool is_zero_padded(const char *number)
+{
+    return number[0] == '0' && isdigit((unsigned char)number[1]);
+}
+
+bool rsi_check_commas(const rsi_option *option, const char *list, rsi_problem *problem)
+{
+    bool numeric = option->type == RSI_INT || option->type == RSI_REAL || option->type == RSI_SHAPE;
+    if (!numeric || is_zero_padded(list)) /* as `seq -w` writes a list */
+        return true;
+    for (const char *comma = list; (comma = strchr(comma, ',')); comma++)
+        if (is_zero_padded(comma + 1))
+            return rsi_reject(problem,
+                              "--%s %.80s seems to have a comma inside a number, but a comma "
+                              "separates values; write numbers as 0.001 or 1000",
+                              option->name, list);
+    return true;
 }
 
 static bool check_limits(const rsi_option *option, double value, const char *text,
@@ -83,6 +104,8 @@ static bool check_limits(const rsi_option *option, double value, const char *tex
     rsi_phrase need = isinf(option->most)
                           ? rsi_format("%s of at least %.16g", what, option->least)
                           : rsi_format("%s from %.16g to %.16g", what, option->least, option->most);
+    if (option->in_gib)
+        rsi_append(need.text, sizeof need.text, " GiB");
     return refuse(option, text, need.text, problem);
 }
 
@@ -91,6 +114,36 @@ static bool read_real(const char *text, double *value)
     char *end;
     *value = strtod(text, &end);
     return end != text && !*end && isfinite(*value) && !strpbrk(text, "xX");
+}
+
+/* K, M, G or T, alone or with B, i or iB. All are powers of 1024, as in Slurm and Docker. */
+static bool read_gib(const char *text, double *gib)
+{
+    static const char units[] = "BKMGT";
+    char *unit;
+    double count = strtod(text, &unit);
+    if (unit == text || strpbrk(text, "xX"))
+        return false;
+    unit += strspn(unit, " ");
+    const char *known = *unit ? strchr(units, toupper((unsigned char)*unit)) : NULL;
+    if (!known)
+        return read_real(text, gib);
+    const char *rest = unit + 1;
+    if (known != units) {
+        rest += tolower((unsigned char)*rest) == 'i';
+        rest += tolower((unsigned char)*rest) == 'b';
+    }
+    *gib = ldexp(count, 10 * (int)(known - units) - 30);
+    return !*rest && isfinite(*gib);
+}
+
+static bool set_real(rsi_option *option, const char *text, rsi_problem *problem)
+{
+    if (option->in_gib && !read_gib(text, &option->real))
+        return refuse(option, text, "a size, such as 4G or 512M, or a number of GiB", problem);
+    if (!option->in_gib && !read_real(text, &option->real))
+        return refuse(option, text, "a finite number, such as 0.5 or 1e-3", problem);
+    return check_limits(option, option->real, text, problem);
 }
 
 static bool set_integer(rsi_option *option, const char *text, rsi_problem *problem)
@@ -111,6 +164,8 @@ static bool set_integer(rsi_option *option, const char *text, rsi_problem *probl
 
 static bool set_shape(rsi_option *option, const char *text, rsi_problem *problem)
 {
+    if (!rsi_check_commas(option, text, problem))
+        return false;
     const char *at = text + strspn(text, "[( ");
     for (option->ndim = 0;;) {
         char *end;
@@ -191,6 +246,7 @@ static bool set_text(rsi_option *option, const char *text, rsi_problem *problem)
     if (!*text || strlen(text) > LONGEST)
         return rsi_reject(problem, "--%s needs a value of 1 to %d bytes", option->name, LONGEST);
     option->text = text;
+    option->piped = NULL;
     return !option->accepts || option->accepts(text, problem);
 }
 
@@ -212,10 +268,7 @@ static bool read_value(rsi_option *option, const char *text, rsi_problem *proble
     case RSI_INT: return set_integer(option, trimmed.text, problem);
     case RSI_SHAPE: return set_shape(option, trimmed.text, problem);
     case RSI_CHOICE: return set_choice(option, trimmed.text, problem);
-    case RSI_REAL:
-        if (!read_real(trimmed.text, &option->real))
-            return refuse(option, trimmed.text, "a finite number, such as 0.5 or 1e-3", problem);
-        return check_limits(option, option->real, trimmed.text, problem);
+    case RSI_REAL: return set_real(option, trimmed.text, problem);
     default:
         if (!rsi_read_switch(trimmed.text, length, &on))
             return refuse(option, trimmed.text, "on or off", problem);

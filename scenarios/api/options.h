@@ -5,6 +5,7 @@
 #include <jansson.h>
 #include <stdio.h>
 
+#include "files.h"
 #include "problem.h"
 #include "region.h"
 
@@ -35,6 +36,7 @@ typedef struct {
     const char *fuzz;                                        /* ends at a space */
     char letter;                                             /* of the short form, if any */
     bool (*accepts)(const char *text, rsi_problem *problem); /* a further rule for a text, if any */
+    bool in_gib; /* a real that may be written with a unit, as 512M */
 
     bool unset, given;
     int64_t integer; /* also a switch's state and a choice's position */
@@ -42,6 +44,7 @@ typedef struct {
     int ndim;
     int64_t dims[RSI_MAX_DIMS];
     const char *text;
+    const rsi_input *piped; /* what a file gave, if it is a pipe */
 } rsi_option;
 
 typedef struct {
@@ -62,6 +65,9 @@ const char *rsi_text_of(const rsi_options *options, const char *name);
 
 /* Text and file options keep the pointer. */
 bool rsi_option_set(rsi_option *option, const char *text, rsi_problem *problem);
+
+/* Refuses a list of numbers in which a comma seems to be part of one, as in 0,001 or 1,000. */
+bool rsi_check_commas(const rsi_option *option, const char *list, rsi_problem *problem);
 
 /* A switch, or a choice that begins "off|", for which "on" means its second alternative. Either
  * may go without a value, and has a --no- form. */

@@ -22,8 +22,8 @@ static const rsi_option RUN_OPTIONS[] = {
     [TRACE] = {"trace", "keep events for the trace command", RSI_SWITCH},
     [TRACE_LIMIT] = {"trace-limit", "how many events to keep, the latest", RSI_INT, .least = 1,
                      .most = 1e7, .integer = 200000},
-    [MAX_MEMORY] = {"max-memory", "GiB for tensors [nine tenths of the machine's]", RSI_REAL,
-                    .least = 1e-6, .most = 1e6, .unset = true},
+    [MAX_MEMORY] = {"max-memory", "for tensors: GiB, or as in 512M [nine tenths of the machine's]",
+                    RSI_REAL, .least = 1e-6, .most = 1e6, .in_gib = true, .unset = true},
 };
 
 void rsi_add_run_options(rsi_options *options, rsi_problem *problem)

@@ -62,7 +62,11 @@ static bool open_inputs(rsi_scenario_inputs *inputs, const rsi_options *options,
         rsi_input *file = &inputs->files[i];
         if (option->type != RSI_FILE || option->scope == RSI_OF_COMMAND || option->unset)
             continue;
-        if (rsi_input_open(file, option->text, problem) && i == RSI_LOAD_OPTION)
+        if (option->piped)
+            *file = *option->piped;
+        else
+            rsi_input_open(file, option->text, problem);
+        if (!problem->status && i == RSI_LOAD_OPTION)
             inputs->loaded = rsi_safetensors_parse(option->text, file->bytes, file->size, problem);
     }
     return !problem->status;

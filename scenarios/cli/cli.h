@@ -5,6 +5,7 @@
 #include "arguments.h"
 #include "arithmetic.h"
 #include "host.h"
+#include "piped.h"
 #include "scenario_run.h"
 #include "storing.h"
 
@@ -26,6 +27,7 @@ struct rsi_cli {
     rsi_problem problem;
     rsi_arguments arguments;
     rsi_db db;
+    rsi_pipes *pipes;
     rs_scenario *scenario; /* the command's, if it takes one */
     rsi_options own;       /* the options of a command that takes none */
     rsi_options *options;  /* the scenario's, or else `own` */
@@ -46,6 +48,10 @@ void rsi_add_switch(rsi_cli *cli, const char *name, const char *help);
 
 /* Reads the options, and from `fewest` to `most` other words. */
 bool rsi_read_arguments(rsi_cli *cli, int fewest, int most);
+
+/* Reads the input files among these options that are pipes, and refuses one that an output of the
+ * command would replace. rsi_read_arguments does this for the command's own options. */
+bool rsi_take_inputs(rsi_cli *cli, rsi_option *options, int count);
 
 bool rsi_open_to_read(rsi_cli *cli);
 bool rsi_open_to_write(rsi_cli *cli);

@@ -86,21 +86,50 @@ bool rsi_read_arguments(rsi_cli *cli, int fewest, int most)
     if (arguments->word_count > most)
         return rsi_reject(&cli->problem, "unexpected argument \"%.80s\"; usage: %s %s",
                           arguments->words[most], cli->command->name, cli->command->usage);
-    return arguments->word_count >= fewest ||
-           rsi_reject(&cli->problem, "an argument is missing; usage: %s %s", cli->command->name,
-                      cli->command->usage);
+    if (arguments->word_count < fewest)
+        return rsi_reject(&cli->problem, "an argument is missing; usage: %s %s", cli->command->name,
+                          cli->command->usage);
+    return rsi_take_inputs(cli, cli->options->at, cli->options->count);
+}
+
+static void require_no_output_over(rsi_cli *cli, const rsi_option *input)
+{
+    struct stat read, written;
+    if (stat(input->text, &read) != 0 || !S_ISREG(read.st_mode))
+        return;
+    for (int i = 0; i < cli->options->count; i++) {
+        const rsi_option *output = &cli->options->at[i];
+        bool is_output = output->type == RSI_FILE && output->scope == RSI_OF_COMMAND &&
+                         !output->unset && strcmp(output->name, "db") != 0;
+        bool trains_on = strcmp(input->name, "load") == 0 && strcmp(output->name, "save") == 0;
+        if (is_output && !trains_on && stat(output->text, &written) == 0 &&
+            rsi_same_file(&read, &written))
+            rsi_reject(&cli->problem, "--%s would write over %s, which --%s reads", output->name,
+                       output->text, input->name);
+    }
+}
+
+bool rsi_take_inputs(rsi_cli *cli, rsi_option *options, int count)
+{
+    for (rsi_option *option = options; option < options + count; option++) {
+        if (option->type != RSI_FILE || option->scope == RSI_OF_COMMAND || option->unset)
+            continue;
+        require_no_output_over(cli, option);
+        option->piped = rsi_read_pipe(&cli->pipes, option->text, &cli->problem);
+    }
+    return !cli->problem.status;
 }
 
 bool rsi_open_to_read(rsi_cli *cli)
 {
     return !cli->problem.status &&
-           rsi_db_open_to_read(&cli->db, rsi_text_of(cli->options, "db"), &cli->problem);
+           rsi_host_open(&cli->db, rsi_text_of(cli->options, "db"), false, &cli->problem);
 }
 
 bool rsi_open_to_write(rsi_cli *cli)
 {
     return !cli->problem.status &&
-           rsi_db_open_to_write(&cli->db, rsi_text_of(cli->options, "db"), &cli->problem);
+           rsi_host_open(&cli->db, rsi_text_of(cli->options, "db"), true, &cli->problem);
 }
 
 int64_t rsi_run_named(rsi_cli *cli, int index)

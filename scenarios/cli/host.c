@@ -1,5 +1,6 @@
 #include "host.h"
 
+#include <poll.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -31,6 +32,41 @@ bool rsi_host_prepare_to_run(rsi_host *host, rsi_problem *problem)
         host->prepared = true;
     }
     return host->prepared;
+}
+
+static void while_locked(rsi_db *db, bool first)
+{
+    if (rsi_interrupted()) {
+        db->problem->lasting = true;
+        rsi_complain(db->problem, RS_ERR_INTERRUPTED, "interrupted while waiting to write to %s",
+                     db->path);
+    } else if (first) {
+        fputs(is_terminal(STDERR_FILENO) ? "\r\033[K" : "", stderr); /* over a progress bar */
+        fputs("Another process has locked ", stderr);
+        rsi_print_text(stderr, db->path, NULL);
+        fputs("; waiting up to a minute for it.\n", stderr);
+    }
+}
+
+bool rsi_host_open(rsi_db *db, const char *path, bool to_write, rsi_problem *problem)
+{
+    *db = (rsi_db){.path = path, .problem = problem, .while_locked = while_locked};
+    return rsi_db_open(db, to_write);
+}
+
+void rsi_host_outlive_reader(rsi_host *host)
+{
+    signal(SIGPIPE, SIG_IGN);
+    host->outlives_reader = true;
+}
+
+bool rsi_host_lost_output(const rsi_host *host)
+{
+    if (!ferror(stdout))
+        return false;
+    struct pollfd out = {.fd = STDOUT_FILENO};
+    bool reader_left = poll(&out, 1, 0) > 0 && (out.revents & (POLLERR | POLLHUP));
+    return !(reader_left && host->outlives_reader);
 }
 
 static bool interrupted(void *progress)
@@ -69,12 +105,15 @@ int rsi_host_end(const rsi_host *host, rsi_problem *problem, int status)
 {
     if (host->prepared)
         rsi_release_interrupts(&host->former_signals);
-    if (fflush(stdout) != 0 || ferror(stdout))
+    fflush(stdout);
+    if (rsi_host_lost_output(host))
         rsi_file_problem(problem, "write", "standard output");
     if (!problem->status)
         return status;
     fprintf(stderr, "%s: ", host->program);
     rsi_print_text(stderr, problem->text, NULL);
     fputc('\n', stderr);
+    if (problem->status == RS_ERR_INTERRUPTED)
+        return RSI_EXIT_INTERRUPTED;
     return problem->status == RS_ERR_INVALID ? RSI_EXIT_USAGE : RSI_EXIT_SYSTEM;
 }

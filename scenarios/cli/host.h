@@ -22,6 +22,7 @@ typedef struct {
     const char *stored_as; /* the same, but never an absolute path, since databases travel */
     rsi_screen screen;     /* standard output */
     bool interactive;      /* standard error is a terminal that can redraw a line */
+    bool outlives_reader;  /* of standard output */
 
     bool prepared; /* to run, and so these two are set */
     rsi_machine machine;
@@ -32,6 +33,15 @@ void rsi_host_begin(rsi_host *host, const char *program);
 
 /* Describes the machine, and until rsi_host_end turns Ctrl-C into rsi_interrupted. */
 bool rsi_host_prepare_to_run(rsi_host *host, rsi_problem *problem);
+
+/* Opens a database whose long waits for a lock are announced, and end at Ctrl-C. */
+bool rsi_host_open(rsi_db *db, const char *path, bool to_write, rsi_problem *problem);
+
+/* From now on it is no error if standard output is a pipe that nobody reads any more. */
+void rsi_host_outlive_reader(rsi_host *host);
+
+/* Whether a write to standard output has failed in a way that matters. */
+bool rsi_host_lost_output(const rsi_host *host);
 
 /* Passes Ctrl-C on to a run, and shows its steps in `progress`, which may be NULL. */
 rsi_monitor rsi_host_monitor(rsi_progress *progress);

@@ -84,5 +84,6 @@ int rs_main(int argc, char **argv, const rs_scenario_entry *const *scenarios, in
     int status = dispatch(&cli);
     rsi_db_close(&cli.db);
     free(cli.scenario);
+    rsi_free_pipes(cli.pipes);
     return rsi_host_end(&cli.host, &cli.problem, status);
 }

@@ -123,7 +123,7 @@ int rsi_torch_main(char **words, rsi_torch_hooks *hooks)
     rsi_run_result result = {0};
     bool understood = rsi_request_read(&request, words, &problem);
     rsi_host_begin(&host, request.program);
-    if (understood && rsi_db_open_to_write(&db, request.database, &problem) &&
+    if (understood && rsi_host_open(&db, request.database, true, &problem) &&
         rsi_host_prepare_to_run(&host, &problem)) {
         result = run(&request, hooks, &host.machine, &db);
         hooks->all_ended();

@@ -2,7 +2,8 @@ subdir('judge')
 
 suites += {
   'results': files(
-    'records/safetensors.c', 'store/manual.c', 'store/merge.c', 'store/reliability.c',
+    'records/safetensors.c', 'store/manual.c', 'store/merge.c', 'store/paths.c',
+    'store/reliability.c',
     'records/projection.c',
     'present/compare.c', 'present/compare_batch.c', 'present/compare_tensors.c',
     'present/exports.c', 'present/listing.c',

@@ -90,6 +90,8 @@ void rsi_batch_begin(rsi_batch *batch)
     if (batch->mode == RSI_VERIFY)
         require_a_reference(cli);
     const char *junit = rsi_text_of(cli->options, "junit");
+    if (junit)
+        rsi_host_outlive_reader(&cli->host); /* the file must have every case */
     batch->format = rsi_format_asked(cli);
     batch->log = batch->format == RSI_AS_TEXT ? cli->host.screen : (rsi_screen){stderr};
     batch->progress = rsi_progress_begin(cli->host.interactive && !batch->shows_steps);
@@ -102,8 +104,8 @@ void rsi_batch_begin(rsi_batch *batch)
 
 bool rsi_batch_goes_on(rsi_batch *batch)
 {
-    if (ferror(stdout) || batch->cli->problem.status || rsi_interrupted() ||
-        batch->done == batch->total)
+    if (rsi_host_lost_output(&batch->cli->host) || batch->cli->problem.status ||
+        rsi_interrupted() || batch->done == batch->total)
         return false;
     rsi_progress_show(&batch->progress, "case", batch->done, batch->total);
     return true;

@@ -42,6 +42,8 @@ static bool read_axis(axis *a, const rsi_option *option, const char *list, rsi_p
     a->values = calloc(most, sizeof *a->values);
     if (!a->list || !a->values)
         return rsi_out_of_memory(problem);
+    if (!rsi_check_commas(option, list, problem))
+        return false;
     for (char *value = a->list, *next; value; value = next) {
         char *end = value + value_length(value, option);
         next = *end ? end + 1 : NULL;
@@ -63,7 +65,8 @@ static bool read_axes(grid *g, rsi_cli *cli)
             continue;
         axis *a = &g->axes[g->axis_count++];
         a->option = i;
-        if (!read_axis(a, &cli->options->at[i], cli->arguments.raw[i], &cli->problem))
+        if (!read_axis(a, &cli->options->at[i], cli->arguments.raw[i], &cli->problem) ||
+            !rsi_take_inputs(cli, a->values, a->count))
             return false;
         g->combinations *= a->count;
         if (g->combinations > MOST_COMBINATIONS)
@@ -247,6 +250,9 @@ int rsi_sweep(rsi_cli *cli)
     cli->arguments.raw = lists;
     if (rsi_read_arguments(cli, 0, 0) && read_axes(&g, cli)) {
         read_shard(&g, rsi_text_of(cli->options, "shard"), &cli->problem);
+        if (cli->pipes && rsi_integer_of(cli->options, "resume"))
+            rsi_reject(&cli->problem,
+                       "--resume knows an input by its name, so it cannot be a pipe");
         require_a_legal_combination(&g, cli);
         if (!cli->problem.status)
             status = run_grid(&g, cli);

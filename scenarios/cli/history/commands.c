@@ -60,7 +60,7 @@ static void merge_from(rsi_cli *cli, const char *path)
 {
     rsi_db source = {0};
     rsi_merged merged = {0};
-    if (rsi_db_begin(&cli->db) && rsi_db_open_to_read(&source, path, &cli->problem))
+    if (rsi_db_begin(&cli->db) && rsi_host_open(&source, path, false, &cli->problem))
         merged = rsi_db_merge(&cli->db, &source, 0);
     rsi_db_close(&source);
     if (!rsi_db_commit(&cli->db))
@@ -79,7 +79,7 @@ static int merge(rsi_cli *cli)
     /* One mistyped name must not leave a merge half done. */
     for (int i = 0; i < sources->word_count && !cli->problem.status; i++) {
         rsi_db source;
-        rsi_db_open_to_read(&source, sources->words[i], &cli->problem);
+        rsi_host_open(&source, sources->words[i], false, &cli->problem);
         rsi_db_close(&source);
     }
     for (int i = 0; i < sources->word_count; i++)

@@ -30,9 +30,11 @@ static bool restore_scenario(rsi_cli *cli, json_t *stored)
                           "cannot replay run %" PRId64 ", which %s; repeat it and use compare: %s",
                           rsi_integer_in(stored, "run"), obstacle, rsi_text_in(stored, "command"));
     cli->scenario = rsi_declare(entry, &cli->problem);
-    return cli->scenario &&
-           rsi_options_from_json(&cli->scenario->options, json_object_get(stored, "options"),
-                                 &cli->problem);
+    if (!cli->scenario)
+        return false;
+    rsi_options *options = &cli->scenario->options;
+    return rsi_options_from_json(options, json_object_get(stored, "options"), &cli->problem) &&
+           rsi_take_inputs(cli, options->at, options->count);
 }
 
 /* Two runs can be compared only within one database. */

@@ -13,7 +13,7 @@
     " AND (?4 IS NULL OR finding = lower(?4)) AND (?5 IS NULL OR started_at >= ?5)"                \
     " AND (?6 = '{}' OR NOT EXISTS (SELECT 1 FROM json_each(?6) w"                                 \
     "  WHERE json_extract(r.options, '$.\"' || w.key || '\"') IS NOT w.value))"                    \
-    " ORDER BY id DESC LIMIT ?7) ORDER BY id"
+    " ORDER BY started_at DESC, id DESC LIMIT ?7) ORDER BY id"
 
 /* The value as a run of some scenario would have stored it, so that bfloat16 finds bf16. */
 static json_t *stored_value(rsi_cli *cli, const char *name, const char *value)

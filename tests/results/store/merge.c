@@ -54,3 +54,15 @@ Test(merge, one_bad_name_merges_nothing)
     assert_refused(ranksim("merge a.db notes.txt"), 2, "notes.txt is not a ranksim database");
     cr_assert_str_eq(shell("ls").out, "a.db\nnotes.txt\n");
 }
+
+Test(merge, the_latest_run_is_the_one_that_started_last)
+{
+    ranksim_ok("run " TINY " --tag nightly");
+    sql("UPDATE stored_run SET started_at = '2020-01-01T00:00:00Z'");
+    shell("mv ranksim.db old.db");
+    ranksim_ok("run " TINY " --tag nightly");
+    ranksim_ok("merge old.db");
+    cr_assert_str_eq(member(ranksim_ok("show nightly --json").out, "$.run"), "1");
+    cr_assert_str_eq(member(ranksim_ok("show last --json").out, "$.run"), "1");
+    cr_assert_str_eq(member(ranksim_ok("runs --limit 1 --json").out, "$[0].id"), "1");
+}

@@ -20,6 +20,27 @@ Test(reliability, eight_processes_write_one_new_database_at_once)
                      "8|1|64");
 }
 
+Test(reliability, a_wait_for_a_lock_is_announced_and_ends_at_the_first_ctrl_c)
+{
+    ranksim_ok("run " TINY);
+    rsi_db holder;
+    rsi_problem problem = {0};
+    cr_assert(rsi_db_open_to_write(&holder, "ranksim.db", &problem) && rsi_db_begin(&holder));
+    static const char *const commands[] = {"run", "sweep"};
+    for (int i = 0; i < 2; i++) {
+        result got = shell(": >said; $RANKSIM %s " TINY " 2>said &"
+                           " while kill -0 $! && ! grep -q waiting said; do sleep 0.02; done;"
+                           " kill -INT $!; wait $!",
+                           commands[i]);
+        cr_assert_eq(got.status, 130);
+        cr_assert_str_eq(read_file("said", NULL),
+                         "Another process has locked ranksim.db; waiting up to a minute for it.\n"
+                         "ranksim: interrupted while waiting to write to ranksim.db\n");
+    }
+    rsi_db_close(&holder);
+    cr_assert_str_eq(sql("SELECT count(*) FROM runs"), "1");
+}
+
 static void assert_only_the_second_run_is_cut(const char *first_as_it_was)
 {
     assert_contains(ranksim_ok("show 2").out, "INCOMPLETE");

@@ -1,5 +1,8 @@
 subdir('batch')
 
 suites += {
-  'cli': [files('bad_input.c', 'files.c', 'replay.c', 'running.c', 'spelling.c'), faulty_built],
+  'cli': [
+    files('bad_input.c', 'files.c', 'pipes.c', 'replay.c', 'running.c', 'spelling.c'),
+    faulty_built,
+  ],
 }

@@ -80,3 +80,43 @@ Test(spelling, help_is_there_in_every_usual_form)
     }
     cr_assert_str_empty(shell("ls").out);
 }
+
+Test(spelling, a_size_of_memory_may_have_a_unit)
+{
+    static const char *const sizes[][2] = {
+        {"4", "4.0"},        {"4G", "4.0"},    {"4GiB", "4.0"},
+        {"4 gb", "4.0"},     {"512M", "0.5"},  {"1.5Gi", "1.5"},
+        {"262144k", "0.25"}, {"1T", "1024.0"}, {"1073741824B", "1.0"},
+    };
+    for (int i = 0; i < RSI_COUNT(sizes); i++) {
+        ranksim_ok("run view --max-memory '%s'", sizes[i][0]);
+        cr_assert_str_eq(of_last_run("json_extract(options, '$.\"max-memory\"')"), sizes[i][1]);
+    }
+    static const char *const wrong[] = {"G", "4X", "4GG", "4Gbit", "4BB", "infG"};
+    for (int i = 0; i < RSI_COUNT(wrong); i++)
+        assert_refused(ranksim("run view --max-memory %s", wrong[i]), 2, "such as 4G");
+    assert_refused(ranksim("run conv3d --lr 4G"), 2, "a finite number");
+}
+
+Test(spelling, a_comma_inside_a_number_is_refused_and_lists_are_not)
+{
+    static const char *const wrong[] = {
+        "sweep conv3d --lr 0,001",
+        "sweep conv3d --lr 0.1,0,05",
+        "sweep collective --count 1,000",
+        "sweep collective --count 8,1,024",
+        "sweep conv3d --channels 4x1,024",
+        "run conv3d --channels 1,024",
+        "run conv3d --lr 0,5",
+        "run collective --count 1,000",
+    };
+    for (int i = 0; i < RSI_COUNT(wrong); i++)
+        assert_refused(ranksim("%s", wrong[i]), 2, " comma");
+    static const char *const lists[] = {"0,1", "1,0", "1,2", "64,128", "8,512", "08,09"};
+    for (int i = 0; i < RSI_COUNT(lists); i++)
+        ranksim_ok("sweep collective --seed %s", lists[i]);
+    cr_assert_str_eq(sql("SELECT group_concat(json_extract(options, '$.seed')) FROM runs"),
+                     "0,1,1,0,1,2,64,128,8,512,8,9");
+    result got = ranksim_ok("sweep conv3d --shape 1x1x12x5x5 --channels 2 --steps 1 --lr 0,0.1");
+    assert_contains(got.out, "\n2 passed");
+}
