@@ -1,11 +1,18 @@
 /* Preloaded, this makes any OpenBLAS behave as the OpenMP build does: a product is spoilt unless
  * its own thread has asked OpenMP for one thread. */
-#include <cblas.h>
 #include <dlfcn.h>
+
+enum { OPENMP_BUILD = 2 };
 
 static _Thread_local int threads;
 
 void omp_set_num_threads(int count);
+int openblas_get_parallel(void);
+
+typedef void sgemm(int order, int a_form, int b_form, int m, int n, int k, float alpha,
+                   const float *a, int a_stride, const float *b, int b_stride, float beta, float *c,
+                   int c_stride);
+sgemm cblas_sgemm;
 
 void omp_set_num_threads(int count)
 {
@@ -14,14 +21,14 @@ void omp_set_num_threads(int count)
 
 int openblas_get_parallel(void)
 {
-    return OPENBLAS_OPENMP;
+    return OPENMP_BUILD;
 }
 
-void cblas_sgemm(enum CBLAS_ORDER order, enum CBLAS_TRANSPOSE a_form, enum CBLAS_TRANSPOSE b_form,
-                 blasint m, blasint n, blasint k, float alpha, const float *a, blasint a_stride,
-                 const float *b, blasint b_stride, float beta, float *c, blasint c_stride)
+void cblas_sgemm(int order, int a_form, int b_form, int m, int n, int k, float alpha,
+                 const float *a, int a_stride, const float *b, int b_stride, float beta, float *c,
+                 int c_stride)
 {
-    __typeof__(cblas_sgemm) *real = (__typeof__(cblas_sgemm) *)dlsym(RTLD_NEXT, "cblas_sgemm");
+    sgemm *real = (sgemm *)dlsym(RTLD_NEXT, "cblas_sgemm");
     real(order, a_form, b_form, m, n, k, threads == 1 ? alpha : 2 * alpha, a, a_stride, b, b_stride,
          beta, c, c_stride);
 }
