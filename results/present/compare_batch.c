@@ -6,22 +6,25 @@
 
 /* A run that was repeated with the very same options counts as its latest repeat. Every other run
  * is in a pair, or beside a NULL: with the run of the same options if there is one, and else with
- * the latest that differs only in options that change no result. */
+ * the latest that differs only in options that change no result. Windows find these, for SQLite
+ * would run a join in quadratic time. */
 static const char PAIRS[] =
     "WITH sides(side, tag) AS (VALUES (0, ?), (1, ?)),"
     " tagged AS (SELECT side, id, scenario, mode, options, started_at, row_number() OVER"
     "  (PARTITION BY side, scenario, mode, options ORDER BY started_at DESC, id DESC) AS age"
     "  FROM sides JOIN runs USING (tag)),"
-    " latest AS MATERIALIZED (SELECT *, json_array(scenario, mode,"
+    " latest AS (SELECT *, json_array(scenario, mode,"
     "  (SELECT group_concat(term) FROM (SELECT key || '=' || quote(value) AS term"
     "   FROM json_each(options) WHERE value IS NOT NULL"
     "   AND key NOT IN ('jobs', 'shuffle', 'trace', 'trace-limit', 'max-memory') ORDER BY key)))"
     "  AS settings FROM tagged WHERE age = 1),"
-    " offers AS (SELECT x.side, x.id, y.id AS partner, row_number() OVER (PARTITION BY x.side, x.id"
-    "  ORDER BY x.options = y.options DESC, y.started_at DESC, y.id DESC) AS choice"
-    "  FROM latest x LEFT JOIN latest y ON y.settings = x.settings AND y.side != x.side)"
-    " SELECT DISTINCT iif(side, partner, id), iif(side, id, partner),"
-    " (SELECT count(*) FROM tagged WHERE age > 1) FROM offers WHERE choice = 1"
+    " offers AS (SELECT side, id,"
+    "  nullif(sum(id) OVER (PARTITION BY scenario, mode, options) - id, 0) AS twin,"
+    "  first_value(iif(side, NULL, id)) OVER (alike ORDER BY side, started_at DESC, id DESC) AS a,"
+    "  first_value(iif(side, id, NULL)) OVER (alike ORDER BY -side, started_at DESC, id DESC) AS b"
+    "  FROM latest WINDOW alike AS (PARTITION BY settings))"
+    " SELECT DISTINCT iif(side, ifnull(twin, a), id), iif(side, id, ifnull(twin, b)),"
+    " (SELECT count(*) FROM tagged WHERE age > 1) FROM offers"
     " ORDER BY 1 NULLS LAST, 2";
 
 int64_t rsi_runs_with_tag(rsi_db *db, const char *tag)
