@@ -31,8 +31,16 @@ typedef struct {
     double share;   /* 1 / size, rounded to the element type */
 } reduction;
 
+/* In gloo a member passes on its own term unless the subtotal beats it, and a comparison with NaN
+ * is false. So a NaN survives only on the last member, and elsewhere hides the terms before it. */
 #define COMBINE_FLOATS(total, term)                                                                \
-    if (op == RS_PRODUCT)                                                                          \
+    if (as_gloo && op == RS_MIN)                                                                   \
+        for (int64_t i = 0; i < count; i++)                                                        \
+            (total)[i] = (total)[i] < (term)[i] ? (total)[i] : (term)[i];                          \
+    else if (as_gloo && op == RS_MAX)                                                              \
+        for (int64_t i = 0; i < count; i++)                                                        \
+            (total)[i] = (total)[i] > (term)[i] ? (total)[i] : (term)[i];                          \
+    else if (op == RS_PRODUCT)                                                                     \
         for (int64_t i = 0; i < count; i++)                                                        \
             (total)[i] *= (term)[i];                                                               \
     else if (op == RS_MIN)                                                                         \
@@ -46,13 +54,13 @@ typedef struct {
         (total)[i] += (term)[i]
 
 RSI_VECTORIZED static void combine_f32(float *restrict total, const float *restrict term, rs_op op,
-                                       int64_t count)
+                                       bool as_gloo, int64_t count)
 {
     COMBINE_FLOATS(total, term);
 }
 
 RSI_VECTORIZED static void combine_f64(double *restrict total, const double *restrict term,
-                                       rs_op op, int64_t count)
+                                       rs_op op, bool as_gloo, int64_t count)
 {
     COMBINE_FLOATS(total, term);
 }
@@ -83,10 +91,11 @@ static void round_to_dtype(const reduction *job, block *values, int64_t count)
 static void hop(const reduction *job, block *total, const void *term, int64_t count)
 {
     rs_op op = job->call->is.op;
+    bool as_gloo = job->order == RS_ORDER_GLOO;
     if (job->wide == RS_F32)
-        combine_f32(total->f32, term, op, count);
+        combine_f32(total->f32, term, op, as_gloo, count);
     else if (job->wide == RS_F64)
-        combine_f64(total->f64, term, op, count);
+        combine_f64(total->f64, term, op, as_gloo, count);
     else
         for (int64_t i = 0; i < count; i++)
             total->i64[i] = combine_integers(total->i64[i], ((const int64_t *)term)[i], op);

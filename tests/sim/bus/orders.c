@@ -1,4 +1,5 @@
 /* Reduction orders, against hashes from real gloo and formulas written out afresh. */
+#include <math.h>
 #include <stdlib.h>
 
 #include "bus_support.h"
@@ -184,4 +185,65 @@ Test(orders, rounding_once_keeps_subtotals_in_a_wider_type)
 Test(orders, an_average_scales_first_even_when_the_share_rounds_to_zero)
 {
     check((job){1024, 1, RS_E4M3, RS_ORDER_RING, ring, REDUCE, RS_AVG});
+}
+
+/* On three ranks, of which one holds NaN and each other its index plus 1. */
+typedef struct {
+    rs_op op;
+    int holder;      /* of the NaN; -1 for zeros, of which rank 1's are negative */
+    double gloos[3]; /* the answer in each third of 12 elements */
+    rs_dtype dtype;
+} extremum;
+
+static void reduce_extremum(rs_rank *r, void *arg)
+{
+    enum { COUNT = 12, THIRD = 4 };
+    const extremum *e = arg;
+    rs_group *world = rs_world_group(r);
+    int self = rs_rank_index(r);
+    double own = e->holder < 0 ? (self == 1 ? -0.0 : 0.0) : self == e->holder ? NAN : self + 1.0;
+    double values[COUNT], in[COUNT], out[3][COUNT];
+    for (int i = 0; i < COUNT; i++)
+        values[i] = own;
+    rs_convert(in, e->dtype, values, RS_F64, COUNT);
+
+    rs_bus_all_reduce(world, in, out[0], COUNT, e->dtype, e->op, NULL);
+    rs_bus_reduce(world, in, out[1], COUNT, e->dtype, e->op, 2, NULL);
+    rs_bus_broadcast(world, out[1], COUNT, e->dtype, 2, NULL);
+    rs_bus_reduce_scatter(world, in, values, THIRD, e->dtype, e->op, NULL);
+    rs_bus_all_gather(world, values, out[2], THIRD, e->dtype, NULL);
+    for (int kind = 0; kind < 3; kind++) {
+        rs_convert(values, RS_F64, out[kind], e->dtype, COUNT);
+        for (int i = 0; i < COUNT; i++) {
+            double got = values[i], gloos = e->gloos[i / THIRD];
+            REQUIRE(r,
+                    isnan(gloos) ? isnan(got) : got == gloos && !signbit(got) == !signbit(gloos));
+        }
+    }
+}
+
+/* The answers are those of PyTorch 2.13's gloo, which gives them in all four dtypes. */
+Test(orders, gloo_keeps_a_nan_or_a_zeros_sign_only_on_the_chunks_owner)
+{
+    const extremum cases[] = {
+        {RS_MIN, 0, {NAN, 2, 3}},   {RS_MIN, 1, {1, NAN, 1}},   {RS_MIN, 2, {1, 2, NAN}},
+        {RS_MAX, 0, {NAN, 3, 3}},   {RS_MAX, 1, {1, NAN, 3}},   {RS_MAX, 2, {2, 2, NAN}},
+        {RS_MIN, -1, {0, -0.0, 0}}, {RS_MAX, -1, {0, -0.0, 0}},
+    };
+    const rs_dtype dtypes[] = {RS_F32, RS_F64, RS_BF16, RS_F16};
+    for (int i = 0; i < RSI_COUNT(cases); i++) {
+        for (int j = 0; j < RSI_COUNT(dtypes); j++) {
+            extremum e = cases[i];
+            e.dtype = dtypes[j];
+            run_and_free(world_in_order(3, RS_ORDER_GLOO, RS_ROUND_HOP), reduce_extremum, &e);
+        }
+    }
+}
+
+Test(orders, the_other_orders_propagate_a_nan_from_any_rank)
+{
+    for (rs_order order = RS_ORDER_RANK; order < RS_ORDER_GLOO; order++)
+        for (int i = 0; i < 2 * 3; i++)
+            run_and_free(world_in_order(3, order, RS_ROUND_HOP), reduce_extremum,
+                         &(extremum){i % 2 ? RS_MIN : RS_MAX, i / 2, {NAN, NAN, NAN}, RS_F32});
 }
