@@ -146,6 +146,8 @@ static void differentiate(rs_node *node)
     node->running = true;
     if (dy)
         node->backward(node, dy);
+    if (dy && rs_rank_status(node->rank))
+        rsi_place_error(node->rank, rsi_format("backward of %s: ", node->name).text);
     node->running = false;
     node->spent = true;
     rsi_forget_saved(node);

@@ -13,8 +13,14 @@ void *rsi_rank_state(const rs_rank *rank);
 
 rs_status rsi_fail(rs_rank *rank, rs_status status, const char *format, ...) RSI_PRINTF(3, 4);
 
+/* Puts `place` before the message of the rank's RS_ERR_INVALID, unless it begins so already. */
+void rsi_place_error(rs_rank *rank, const char *place);
+
 /* Zeroed memory for bookkeeping, to be given to free(). NULL fails the rank. */
 void *rsi_calloc(rs_rank *rank, size_t count, size_t size);
+
+/* The name of a dimension that the mesh has. */
+const char *rsi_mesh_axis_name(const rs_mesh *mesh, int dim);
 
 bool rsi_in_batch(const rs_rank *rank);
 

@@ -59,6 +59,15 @@ rs_status rsi_fail(rs_rank *rank, rs_status status, const char *format, ...)
     return rs_rank_fail(rank, status, message);
 }
 
+void rsi_place_error(rs_rank *rank, const char *place)
+{
+    if (rank->status != RS_ERR_INVALID || strncmp(rank->error, place, strlen(place)) == 0)
+        return;
+    char message[RSI_ERROR_SIZE];
+    snprintf(message, sizeof message, "%s%s", place, rank->error);
+    memcpy(rank->error, message, sizeof message);
+}
+
 bool rs_expect_error(rs_rank *rank, const char *text)
 {
     if (!rank || !text)

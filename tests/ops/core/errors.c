@@ -157,3 +157,28 @@ Test(errors, null_handles_are_harmless_without_a_rank)
     rs_zero_grad(NULL);
     rs_release(NULL);
 }
+
+static void multiplies_wrongly(rs_node *node, rs_tensor *dy)
+{
+    rs_add_grad(node, 0, rs_matmul(dy, dy));
+}
+
+static void gives_a_transposed_gradient(rs_node *node, rs_tensor *dy)
+{
+    rs_add_grad(node, 0, rs_transpose(dy, 0, 1));
+}
+
+static bool backward_fails_with(rs_rank *r, rs_backward_fn *backward, const char *message)
+{
+    rs_tensor *x = rs_requires_grad(normal(r, "x", RS_SHAPE(2, 3)));
+    rs_backward(rs_sum(rs_track(rs_exp(x), "mine", RS_TENSORS(x), backward)));
+    return strcmp(rs_rank_error(r), message) == 0 && rs_expect_error(r, message);
+}
+
+RANK_TEST(errors, an_error_in_a_backward_names_its_op_once, 1)
+{
+    CHECK(backward_fails_with(r, multiplies_wrongly,
+                              "backward of mine: matmul: [2, 3] cannot be multiplied by [2, 3]"));
+    CHECK(backward_fails_with(r, gives_a_transposed_gradient,
+                              "backward of mine: the gradient is [3, 2] but input 0 is [2, 3]"));
+}
