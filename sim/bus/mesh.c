@@ -159,6 +159,11 @@ int rs_mesh_ndim(const rs_mesh *mesh)
     return mesh ? mesh->ndim : 0;
 }
 
+const char *rsi_mesh_axis_name(const rs_mesh *mesh, int dim)
+{
+    return mesh->names[dim];
+}
+
 rs_group *rs_mesh_axis(rs_mesh *mesh, int dim)
 {
     if (mesh && dim >= 0 && dim < mesh->ndim)

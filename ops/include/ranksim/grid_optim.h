@@ -21,7 +21,14 @@ typedef enum rs_grid_flag {
 /* `chunks` are this rank's pieces of the model, whose parameters have one dtype, and `grid` is from
  * rs_mesh_megatron. Masters, moments and gradients are in rs_dtype_wide; gradients collect until
  * a step, after which they need rs_zero_grad. 1-D parameters do not decay. `bucket_elements` is 0
- * for Megatron's default. A step with a gradient that is not finite fails with RS_ERR_CHECK. */
+ * for Megatron's default. A step with a gradient that is not finite fails with RS_ERR_CHECK.
+ *
+ * The grid may have further axes, such as "cp" and "ep", which count as part of dp. A parameter
+ * that one of them cuts is refused.
+ *
+ * rs_optim_params holds a 1-D shard, under its parameter's name, for each trainable parameter of
+ * which this rank updates an element. The others are left out and the last chunk's come first, so
+ * the indices, which rs_optim_state takes too, are not the model's and may differ between ranks. */
 RS_API rs_optim *rs_grid_adamw(rs_module *const *chunks, int count, rs_mesh *grid, double lr,
                                unsigned flags, int64_t bucket_elements);
 

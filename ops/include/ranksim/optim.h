@@ -32,7 +32,8 @@ RS_API void rs_zero_grad(rs_optim *optim);
 RS_API double rs_grad_norm(rs_module *module);
 RS_API double rs_clip_grad_norm(rs_module *module, double max_norm);
 
-/* A module that holds what this rank updates: whole parameters, or its pieces of them. */
+/* A module that holds what this rank updates: whole parameters, or its pieces of them. For
+ * rs_grid_adamw, which leaves some out and renumbers the rest, see there. */
 RS_API rs_module *rs_optim_params(const rs_optim *optim);
 
 /* The state, not a copy, of that module's parameter `index`: 0 is SGD's momentum or Adam's first

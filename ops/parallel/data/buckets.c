@@ -149,7 +149,7 @@ static void lay_out_chunk(rsi_buckets *all, const rs_module *chunk, int64_t buck
 }
 
 bool rsi_make_buckets(rsi_buckets *buckets, rs_module *const *chunks, int count, rs_mesh *grid,
-                      unsigned flags, int64_t bucket_elements)
+                      rs_group *dp, unsigned flags, int64_t bucket_elements)
 {
     rs_rank *rank = chunks[0]->rank;
     int64_t params = 0;
@@ -157,7 +157,7 @@ bool rsi_make_buckets(rsi_buckets *buckets, rs_module *const *chunks, int count,
         params += rs_param_count(chunks[i]);
     *buckets =
         (rsi_buckets){.rank = rank,
-                      .dp = rs_mesh_group(grid, "dp"),
+                      .dp = dp,
                       .flags = flags,
                       .at = rs_scope_alloc(rank, params * (int64_t)sizeof(rsi_bucket)),
                       .members = rs_scope_alloc(rank, params * (int64_t)sizeof(rsi_bucketed))};

@@ -35,7 +35,7 @@ struct rsi_buckets {
 /* Lays out the trainable parameters, and points their gradients into the buffers. False after an
  * error. */
 bool rsi_make_buckets(rsi_buckets *buckets, rs_module *const *chunks, int count, rs_mesh *grid,
-                      unsigned flags, int64_t bucket_elements);
+                      rs_group *dp, unsigned flags, int64_t bucket_elements);
 
 void rsi_clear_buckets(rsi_buckets *buckets);
 

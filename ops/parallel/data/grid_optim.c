@@ -7,6 +7,7 @@
  *
  * It follows Megatron-LM core_v0.12.1, but has no loss scale. */
 #include <math.h>
+#include <string.h>
 
 #include "buckets.h"
 #include "chunks.h"
@@ -197,6 +198,37 @@ static bool check_model(rs_rank *rank, rs_module *const *chunks, int count, unsi
     return !rs_rank_status(rank);
 }
 
+/* The axes along which ranks hold the same parameters: dp, and any besides pp and tp, as Megatron
+ * counts context parallelism. */
+static rsi_phrase replica_axes(rs_mesh *grid)
+{
+    rsi_phrase axes = {"dp"};
+    for (int dim = 0; dim < rs_mesh_ndim(grid); dim++) {
+        const char *name = rsi_mesh_axis_name(grid, dim);
+        if (strcmp(name, "pp") != 0 && strcmp(name, "dp") != 0 && strcmp(name, "tp") != 0)
+            rsi_append(axes.text, sizeof axes.text, ",%s", name);
+    }
+    return axes;
+}
+
+/* Averaging would mix up the parts of a parameter that another axis cuts, as ep cuts experts. */
+static bool check_uncut(const rsi_buckets *buckets, const char *axes)
+{
+    for (int i = 0; i < buckets->member_count; i++) {
+        const rs_tensor *param = buckets->members[i].param;
+        const rsi_region *own = &param->placement.region;
+        rsi_region first = *own;
+        rs_label(buckets->rank, param->name);
+        rs_bus_broadcast(buckets->dp, first.offset, own->ndim, RS_I64, 0, NULL);
+        if (memcmp(first.offset, own->offset, sizeof first.offset) != 0)
+            return rsi_refuse(buckets->rank,
+                              "grid_adamw: the ranks along %s hold different parts of %s, but its "
+                              "gradient would be averaged over them",
+                              axes, param->name);
+    }
+    return !rs_rank_status(buckets->rank);
+}
+
 rs_optim *rs_grid_adamw(rs_module *const *chunks, int count, rs_mesh *grid, double lr,
                         unsigned flags, int64_t bucket_elements)
 {
@@ -205,10 +237,16 @@ rs_optim *rs_grid_adamw(rs_module *const *chunks, int count, rs_mesh *grid, doub
     grid_state *state = rank && check_model(rank, chunks, count, flags, bucket_elements)
                             ? rs_scope_alloc(rank, sizeof *state)
                             : NULL;
-    if (!state || !rsi_make_buckets(&state->buckets, chunks, count, grid, flags, bucket_elements))
+    rsi_phrase axes = replica_axes(grid);
+    rs_group *dp = state ? rs_mesh_group(grid, axes.text) : NULL;
+    if (!dp || !rsi_make_buckets(&state->buckets, chunks, count, grid, dp, flags, bucket_elements))
+        return NULL;
+    if (rs_group_size(dp) > rs_group_size(rs_mesh_group(grid, "dp")) &&
+        !check_uncut(&state->buckets, axes.text))
         return NULL;
     state->tp = tp;
-    state->norm_group = rs_mesh_group(grid, flags & RS_GRID_DISTRIBUTED ? "pp,dp,tp" : "pp,tp");
+    state->norm_group = rs_mesh_group(
+        grid, flags & RS_GRID_DISTRIBUTED ? rsi_format("pp,tp,%s", axes.text).text : "pp,tp");
     state->norm = NAN;
     state->shards =
         rs_scope_alloc(rank, state->buckets.member_count * (int64_t)sizeof(param_shard));

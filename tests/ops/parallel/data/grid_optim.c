@@ -182,3 +182,39 @@ RANK_TEST(optimizer, misuse_is_refused, 1)
     REFUSED(rs_optim_step(optim), "used these gradients already");
     REFUSED(run_batch(r, model), "after its bucket was reduced");
 }
+
+RANK_TEST(optimizer, further_axes_are_averaged_over_like_dp, 8)
+{
+    rs_mesh *meshes[] = {rs_mesh_new(rs_world_group(r), "pp,dp,ep,cp,tp", (int[]){1, 2, 2, 2, 1}),
+                         rs_mesh_megatron(rs_world_group(r), 1, 1)};
+    for (unsigned flags = 0; flags <= SHARDED; flags++) {
+        rs_module *models[] = {mlp_new(r), mlp_new(r)};
+        double norms[2];
+        for (int i = 0; i < 2; i++) {
+            rs_optim *optim = rs_grid_adamw(&models[i], 1, meshes[i], 0.1, flags, 0);
+            run_batch(r, models[i]);
+            rs_optim_step(optim);
+            norms[i] = rs_grid_grad_norm(optim);
+        }
+        CHECK(norms[0] == norms[1]);
+        for (int i = 0; i < rs_param_count(models[0]); i++)
+            check_close(r, "cp", rs_param_at(models[0], i), rs_param_at(models[1], i), 0);
+    }
+}
+
+FAILING_TEST(optimizer, a_parameter_that_a_further_axis_cuts_is_refused, 2, RS_ERR_INVALID,
+             "along dp,ep hold different parts of experts.bias")
+{
+    rs_mesh *mesh = rs_mesh_new(rs_world_group(r), "pp,dp,ep,tp", (int[]){1, 1, 2, 1});
+    rs_module *experts = rs_nn_column_linear(r, "experts", 2, 4, rs_mesh_group(mesh, "ep"));
+    rs_grid_adamw(&experts, 1, mesh, 0.1, 0, 0);
+}
+
+/* Of the bucket's 384 elements, b's parameters lie in rank 0's half and a's in rank 1's. */
+RANK_TEST(optimizer, its_params_are_only_the_shards_that_this_rank_updates, 2)
+{
+    rs_module *shards = rs_optim_params(dp_adamw(r, mlp_new(r), SHARDED, 0));
+    CHECK(rs_param_count(shards) == 2);
+    CHECK(strcmp(rs_name_of(rs_param_at(shards, 0)), rs_rank_index(r) ? "a.weight" : "b.weight") ==
+          0);
+}
