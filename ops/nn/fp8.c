@@ -10,6 +10,31 @@
 
 enum { SLOTS = RS_FP8_GRAD + 1, MOST_HISTORY = 1024 };
 
+typedef enum {
+    EXACT,       /* amax over the format's largest value */
+    BY_EXPONENT, /* the same of their powers of two, as the OCP specifies; amax may saturate */
+    ROUNDED_UP,  /* the exact one, up to a power of two */
+} scale_rule;
+
+typedef struct {
+    bool delayed, starts_at_one;
+    int history;                      /* by default */
+    int side;                         /* of a block that shares a scale; 0 for the whole tensor */
+    bool square_weight, square_input; /* the second only in the product for dW */
+    scale_rule rule;
+} recipe_traits;
+
+static const recipe_traits RECIPES[] = {
+    [RS_FP8_DELAYED] = {.delayed = true, .history = 1},
+    [RS_FP8_CURRENT] = {.rule = EXACT},
+    [RS_FP8_BLOCKWISE] = {.side = 128, .square_weight = true, .square_input = true},
+    [RS_FP8_MX] = {.side = 32, .rule = BY_EXPONENT},
+    [RS_FP8_MX_SQUARE] = {.side = 32, .square_weight = true, .rule = BY_EXPONENT},
+    [RS_FP8_TE_DELAYED] = {.delayed = true, .starts_at_one = true, .history = MOST_HISTORY},
+    [RS_FP8_TE_BLOCKWISE] = {.side = 128, .square_weight = true, .rule = ROUNDED_UP},
+    [RS_FP8_TE_MX] = {.side = 32, .rule = ROUNDED_UP},
+};
+
 typedef struct {
     int64_t calls, noted;
     double used, next; /* scales */
@@ -19,7 +44,7 @@ typedef struct {
 struct rs_fp8 {
     rs_rank *rank;
     rs_fp8_format format;
-    rs_fp8_recipe recipe;
+    const recipe_traits *recipe;
     rs_group *amax_group;
     int margin, interval, history;
     slot_state slots[SLOTS];
@@ -27,12 +52,19 @@ struct rs_fp8 {
 
 rs_fp8 *rs_fp8_new(rs_rank *rank, rs_fp8_format format, rs_fp8_recipe recipe, rs_group *amax_group)
 {
-    if ((unsigned)format > RS_FP8_E5M2 || (unsigned)recipe > RS_FP8_MX_SQUARE)
+    if ((unsigned)format > RS_FP8_E5M2 || (unsigned)recipe >= RSI_COUNT(RECIPES))
         return rsi_refuse(rank, "fp8_new: unknown format or recipe");
     rs_fp8 *fp8 = rs_scope_alloc(rank, sizeof *fp8);
     if (!fp8)
         return NULL;
-    *fp8 = (rs_fp8){rank, format, recipe, amax_group, .interval = 1, .history = 1};
+    *fp8 = (rs_fp8){
+        .rank = rank,
+        .format = format,
+        .recipe = &RECIPES[recipe],
+        .amax_group = amax_group,
+        .interval = 1,
+        .history = RECIPES[recipe].history,
+    };
     for (int slot = 0; slot < SLOTS; slot++)
         fp8->slots[slot].used = fp8->slots[slot].next = 1;
     return fp8;
@@ -112,13 +144,14 @@ void rsi_choose_scale(rsi_quantizer *q, rs_fp8_slot slot, rs_tensor *x)
     slot_state *state = &q->fp8->slots[slot];
     if (x->dtype == RS_F64)
         rsi_refuse(x->rank, "FP8 products take f32, bf16 or f16, not f64");
-    if (q->fp8->recipe == RS_FP8_CURRENT)
-        state->used = scale_for(amax_of(q->fp8, x), dtype_of(q->fp8, slot), 1);
-    if (q->fp8->recipe == RS_FP8_DELAYED) {
+    const recipe_traits *recipe = q->fp8->recipe;
+    if (recipe->delayed) {
         double stored = state->next;
         if (state->calls % q->fp8->interval == 0)
             renew_delayed_scale(q->fp8, slot, x);
-        state->used = state->calls++ == 0 ? state->next : stored;
+        state->used = state->calls++ == 0 && !recipe->starts_at_one ? state->next : stored;
+    } else if (recipe->side == 0) {
+        state->used = scale_for(amax_of(q->fp8, x), dtype_of(q->fp8, slot), 1);
     }
     q->scales[slot] = state->used;
 }
@@ -128,30 +161,34 @@ typedef struct {
 } extent;
 
 /* The part of a matrix that shares a scale. */
-static extent block_of(rs_fp8_recipe recipe, rs_fp8_slot slot, rsi_product_role role, extent whole)
+static extent block_of(const recipe_traits *recipe, rs_fp8_slot slot, rsi_product_role role,
+                       extent whole)
 {
-    if (recipe <= RS_FP8_CURRENT)
+    int64_t side = recipe->side;
+    if (side == 0)
         return whole;
-    int64_t side = recipe == RS_FP8_BLOCKWISE ? 128 : 32;
-    bool square = slot == RS_FP8_WEIGHT ? recipe != RS_FP8_MX
-                                        : recipe == RS_FP8_BLOCKWISE && slot == RS_FP8_INPUT &&
-                                              role == RSI_FOR_WEIGHT_GRAD;
+    bool square = slot == RS_FP8_WEIGHT
+                      ? recipe->square_weight
+                      : recipe->square_input && slot == RS_FP8_INPUT && role == RSI_FOR_WEIGHT_GRAD;
     bool sums_rows =
         role == RSI_FOR_WEIGHT_GRAD || (role == RSI_FOR_INPUT_GRAD && slot == RS_FP8_WEIGHT);
     return (extent){square || sums_rows ? side : 1, square || !sums_rows ? side : 1};
 }
 
-static float block_scale(rs_fp8_recipe recipe, rs_dtype dtype, const float *values, extent block,
+static float block_scale(scale_rule rule, rs_dtype dtype, const float *values, extent block,
                          int64_t stride)
 {
     float amax = 0;
     for (int64_t row = 0; row < block.rows; row++)
         for (int64_t column = 0; column < block.columns; column++)
             amax = fmaxf(amax, fabsf(values[row * stride + column]));
-    if (recipe == RS_FP8_BLOCKWISE || amax == 0 || isinf(amax))
+    if (rule == EXACT || amax == 0 || isinf(amax))
         return (float)scale_for(amax, dtype, 1);
     /* MX: the power of two that gives amax the exponent of the largest FP8 value. */
-    return ldexpf(1, (int)rsi_max(ilogbf(amax) - ilogbf(largest_of(dtype)), -127));
+    int exponent = ilogbf(amax) - ilogbf(largest_of(dtype));
+    if (rule == ROUNDED_UP && ldexpf(amax, -exponent) > largest_of(dtype))
+        exponent++;
+    return ldexpf(1, (int)rsi_max(exponent, -127));
 }
 
 /* Values beyond the format's range saturate, as they do on hardware; infinity stays a fault. */
@@ -193,9 +230,9 @@ rs_tensor *rsi_operand(const rsi_quantizer *q, rs_fp8_slot slot, rsi_product_rol
             extent block = {rsi_min(most.rows, whole.rows - top),
                             rsi_min(most.columns, whole.columns - left)};
             float *corner = values + top * whole.columns + left;
-            float scale = q->fp8->recipe <= RS_FP8_CURRENT
-                              ? (float)q->scales[slot]
-                              : block_scale(q->fp8->recipe, dtype, corner, block, whole.columns);
+            float scale = q->fp8->recipe->side == 0 ? (float)q->scales[slot]
+                                                    : block_scale(q->fp8->recipe->rule, dtype,
+                                                                  corner, block, whole.columns);
             for (int64_t row = 0; row < block.rows; row++)
                 round_row(corner + row * whole.columns, block.columns, dtype, scale);
         }

@@ -171,9 +171,7 @@ static void prepare(rs_scenario *s, rs_rank *r)
     /* Blocks that a shard's edge cuts get other scales than on one rank; other scales are the same.
      */
     rs_dtype operands = prepare_fp8(s, r);
-    int64_t block = rs_chose(r, "fp8-recipe", "blockwise")    ? 128
-                    : rs_choice(r, "fp8-recipe") >= RS_FP8_MX ? 32
-                                                              : 1;
+    int64_t block = fp8_block_side(r);
     int64_t shard = rs_int(r, rs_chose(r, "style", "column") ? "out" : "in") / rs_int(r, "ranks");
     bool cuts_blocks = operands != rs_default_dtype(r) && rs_int(r, "ranks") > 1 && shard % block;
     double operand_error = cuts_blocks ? 2 * rs_dtype_epsilon(operands) : 0;
@@ -196,7 +194,8 @@ RS_SCENARIO(linear, s, "A tensor-parallel linear layer, in all its forms, agains
 {
     rs_param_choice(s, "style", "column|row",
                     "whether the ranks cut the output or the input features");
-    rs_param_choice(s, "form", "megatron|te", "gather the input again in backward, or keep it");
+    rs_param_choice(s, "form", "megatron|te",
+                    "gather the input again in backward, or (te) keep it");
     rs_param_switch(s, "sequence-parallel", false, "cut the sequence outside the layer");
     rs_param_switch(s, "fused", false,
                     "cut the work into chunks, and overlap transfers with products");

@@ -70,6 +70,17 @@ static void parallel(rs_rank *r)
             self);
 }
 
+/* The reference is not quantised, so no bound holds for operands that underflow or saturate. */
+static void require_no_scaling(rs_rank *r, const char *name)
+{
+    double size = typical_size(r, name, rs_real(r, "std"));
+    if (size != 0 && (size < 0x1p-5 || size > 64))
+        rs_fail(r,
+                "--fp8-recipe te-delayed starts with a scale of 1, so the %s needs values of size "
+                "0.03125 to 64, not %g",
+                name, size);
+}
+
 static void prepare(rs_scenario *s, rs_rank *r)
 {
     int64_t ranks = rs_int(r, "ranks");
@@ -82,6 +93,10 @@ static void prepare(rs_scenario *s, rs_rank *r)
     rs_dtype operands = prepare_fp8(s, r);
     if (operands != rs_default_dtype(r)) /* the reference is not quantised */
         bound += rs_dtype_epsilon(operands);
+    if (!rs_chose(r, "fp8", "off") && rs_chose(r, "fp8-recipe", "te-delayed")) {
+        require_no_scaling(r, "input");
+        require_no_scaling(r, "weight");
+    }
     /* A sum's error scales with its terms even where they cancel. */
     double size = rounding_size(r, sqrt(terms) * typical_size(r, "input", rs_real(r, "std")) *
                                        typical_size(r, "weight", rs_real(r, "std")));

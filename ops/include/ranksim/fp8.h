@@ -20,6 +20,10 @@ typedef enum rs_fp8_recipe {
     RS_FP8_BLOCKWISE = 2, /* for 128 values of the summed axis; 128x128 for W, and x in dW */
     RS_FP8_MX = 3,        /* a power of two for 32 values along the summed axis */
     RS_FP8_MX_SQUARE = 4, /* the same, with 32x32 blocks for weights */
+    /* Transformer Engine's, which differ from the above. */
+    RS_FP8_TE_DELAYED = 5,   /* the first scale is 1, and the history 1024 by default */
+    RS_FP8_TE_BLOCKWISE = 6, /* scales round up to a power of two; 128x128 only for W */
+    RS_FP8_TE_MX = 7,        /* the power of two rounds up, so that nothing saturates */
 } rs_fp8_recipe;
 
 typedef enum rs_fp8_slot { RS_FP8_INPUT = 0, RS_FP8_WEIGHT = 1, RS_FP8_GRAD = 2 } rs_fp8_slot;

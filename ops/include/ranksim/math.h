@@ -20,7 +20,7 @@ RS_API rs_tensor *rs_exp(rs_tensor *x);
 RS_API rs_tensor *rs_log(rs_tensor *x);
 RS_API rs_tensor *rs_tanh(rs_tensor *x);
 RS_API rs_tensor *rs_relu(rs_tensor *x);
-RS_API rs_tensor *rs_gelu(rs_tensor *x); /* the exact one, with erf */
+RS_API rs_tensor *rs_gelu(rs_tensor *x); /* with erf; Megatron's default is the tanh form */
 
 /* Copies, in another dtype or the same. */
 RS_API rs_tensor *rs_cast(rs_tensor *x, rs_dtype dtype);
@@ -42,7 +42,7 @@ RS_API rs_tensor *rs_mean(rs_tensor *x);
 RS_API rs_tensor *rs_sum_dim(rs_tensor *x, int dim);
 RS_API rs_tensor *rs_mean_dim(rs_tensor *x, int dim);
 
-/* Equal maxima share the gradient. */
+/* Equal maxima share the gradient. The maximum of nothing, which PyTorch refuses, is -infinity. */
 RS_API rs_tensor *rs_amax(rs_tensor *x);
 RS_API rs_tensor *rs_amax_dim(rs_tensor *x, int dim);
 

@@ -11,8 +11,7 @@ typedef enum rs_linear_flag {
     RS_SEQUENCE_PARALLEL = 1 << 0,
     /* Cuts the work into chunks, and moves one while it multiplies the next. */
     RS_FUSED = 1 << 1,
-    /* Transformer Engine's form: keeps the gathered input, where Megatron gathers it again in
-       backward. */
+    /* Keeps the gathered input, which Megatron and Transformer Engine gather again in backward. */
     RS_KEEP_GATHERED = 1 << 2,
     RS_NO_BIAS = 1 << 3,
     /* The caller adds the bias, parameter 1; and for a row layer under RS_SEQUENCE_PARALLEL sums

@@ -21,8 +21,20 @@ typedef struct {
     int64_t rows, columns;
 } block;
 
+static float scale_of(double amax, format f, rs_fp8_recipe recipe)
+{
+    switch (recipe) {
+    case RS_FP8_MX:
+    case RS_FP8_MX_SQUARE: return (float)exp2(floor(log2(amax)) - f.top_exponent);
+    case RS_FP8_TE_DELAYED: return 1;
+    case RS_FP8_TE_BLOCKWISE: return (float)(1 / exp2(floor(log2(f.largest / amax))));
+    case RS_FP8_TE_MX: return (float)exp2(ceil(log2(amax / f.largest)));
+    default: return (float)amax / f.largest;
+    }
+}
+
 /* The matrix in f64, after quantising it in blocks. */
-static rs_tensor *quantised(rs_tensor *x, format f, block b, bool power_of_two)
+static rs_tensor *quantised(rs_tensor *x, format f, block b, rs_fp8_recipe recipe)
 {
     rs_tensor *y = rs_cast(rs_detach(x), RS_F64);
     double *v = rs_mutable_data(y);
@@ -33,8 +45,7 @@ static rs_tensor *quantised(rs_tensor *x, format f, block b, bool power_of_two)
             for (int64_t i = top; i < top + b.rows && i < rows; i++)
                 for (int64_t j = left; j < left + b.columns && j < columns; j++)
                     amax = fmax(amax, fabs(v[i * columns + j]));
-            float scale = power_of_two ? (float)exp2(floor(log2(amax)) - f.top_exponent)
-                                       : (float)amax / f.largest;
+            float scale = scale_of(amax, f, recipe);
             for (int64_t i = top; i < top + b.rows && i < rows; i++)
                 for (int64_t j = left; j < left + b.columns && j < columns; j++)
                     v[i * columns + j] = rounded((float)v[i * columns + j] / scale, f) * scale;
@@ -61,12 +72,14 @@ RANK_TEST(fp8, every_recipe_and_format_follows_the_model_in_all_three_products, 
         [RS_FP8_BLOCKWISE] = {{1, 128}, big, {1, 128}, big, {128, 1}, big},
         [RS_FP8_MX] = {across, across, across, down, down, down},
         [RS_FP8_MX_SQUARE] = {across, tile, across, tile, down, down},
+        [RS_FP8_TE_DELAYED] = {all, all, all, all, all, all},
+        [RS_FP8_TE_BLOCKWISE] = {{1, 128}, big, {1, 128}, big, {128, 1}, {128, 1}},
+        [RS_FP8_TE_MX] = {across, across, across, down, down, down},
     };
     for (int i = 0; i < 3 * COUNT(blocks); i++) {
         rs_fp8_format mode = (rs_fp8_format)(i % 3);
         int recipe = i / 3;
         format f = mode == RS_FP8_E5M2 ? E5M2 : E4M3, g = mode == RS_FP8_E4M3 ? E4M3 : E5M2;
-        bool mx = recipe >= RS_FP8_MX;
         rsi_phrase what = rsi_format("recipe %d, format %d", recipe, mode);
         rs_scope_begin(r);
         rs_tensor *x = rs_requires_grad(uneven(r, "x", 133, 140)),
@@ -76,17 +89,19 @@ RANK_TEST(fp8, every_recipe_and_format_follows_the_model_in_all_three_products, 
         rs_tensor *y = rs_fp8_linear(x, w, bias, rs_fp8_new(r, mode, (rs_fp8_recipe)recipe, NULL));
         rs_backward_with(y, dy);
         check_close(r, what.text, y,
-                    rs_linear(quantised(x, f, blocks[recipe].x_for_y, mx),
-                              quantised(w, f, blocks[recipe].w_for_y, mx), rs_cast(bias, RS_F64)),
+                    rs_linear(quantised(x, f, blocks[recipe].x_for_y, recipe),
+                              quantised(w, f, blocks[recipe].w_for_y, recipe),
+                              rs_cast(bias, RS_F64)),
                     1e-6);
         check_close(r, what.text, rs_grad(x),
-                    rs_matmul(quantised(dy, g, blocks[recipe].dy_for_dx, mx),
-                              quantised(w, f, blocks[recipe].w_for_dx, mx)),
+                    rs_matmul(quantised(dy, g, blocks[recipe].dy_for_dx, recipe),
+                              quantised(w, f, blocks[recipe].w_for_dx, recipe)),
                     1e-6);
-        check_close(r, what.text, rs_grad(w),
-                    rs_matmul(rs_transpose(quantised(dy, g, blocks[recipe].dy_for_dw, mx), 0, 1),
-                              quantised(x, f, blocks[recipe].x_for_dw, mx)),
-                    1e-6);
+        check_close(
+            r, what.text, rs_grad(w),
+            rs_matmul(rs_transpose(quantised(dy, g, blocks[recipe].dy_for_dw, recipe), 0, 1),
+                      quantised(x, f, blocks[recipe].x_for_dw, recipe)),
+            1e-6);
         check_close(r, what.text, rs_grad(bias), rs_sum_dim(dy, 0), 0);
         rs_scope_end(r, NULL);
     }
@@ -131,6 +146,25 @@ RANK_TEST(fp8, the_history_slides_and_margin_and_interval_apply, 1)
     CHECK_VALUES(scales(delayed(r, 0, 2, 1), VECTOR(8, 4, 2, 1, 16, 1)), 8, 8, 8, 2, 2, 16);
 }
 
+RANK_TEST(fp8, transformer_engines_delayed_scale_starts_at_one_and_remembers_1024_calls, 1)
+{
+    rs_fp8 *fp8 = rs_fp8_new(r, RS_FP8_E4M3, RS_FP8_TE_DELAYED, NULL);
+    CHECK_VALUES(scales(fp8, VECTOR(4, 8, 2, 2)), 1, 4, 8, 8);
+    scales(fp8, rs_full(r, RS_F64, RS_SHAPE(1021), 2));
+    CHECK_VALUES(scales(fp8, VECTOR(2, 2)), 8, 2);
+}
+
+RANK_TEST(fp8, transformer_engines_block_scales_round_up_to_a_power_of_two, 1)
+{
+    CHECK(through(r, rs_fp8_new(r, RS_FP8_E4M3, RS_FP8_MX, NULL), 500) == 448);
+    CHECK(fabs(through(r, rs_fp8_new(r, RS_FP8_E4M3, RS_FP8_BLOCKWISE, NULL), 500) - 500) < 1e-3);
+    for (int recipe = RS_FP8_TE_BLOCKWISE; recipe <= RS_FP8_TE_MX; recipe++) {
+        rs_fp8 *fp8 = rs_fp8_new(r, RS_FP8_E4M3, recipe, NULL);
+        CHECK(through(r, fp8, 500) == 512);
+        CHECK(through(r, fp8, 448) == 448);
+    }
+}
+
 RANK_TEST(fp8, a_stale_scale_saturates, 1)
 {
     rs_fp8 *fp8 = rs_fp8_new(r, RS_FP8_E5M2, RS_FP8_DELAYED, NULL);
@@ -140,7 +174,7 @@ RANK_TEST(fp8, a_stale_scale_saturates, 1)
 
 RANK_TEST(fp8, zeros_stay_zeros_and_faults_stay_faults, 1)
 {
-    for (int i = 0; i < 3 * (RS_FP8_MX_SQUARE + 1); i++) {
+    for (int i = 0; i < 3 * (RS_FP8_TE_MX + 1); i++) {
         rs_fp8 *fp8 = rs_fp8_new(r, (rs_fp8_format)(i % 3), (rs_fp8_recipe)(i / 3), NULL);
         CHECK(through(r, fp8, 0) == 0);
         CHECK(isnan(through(r, fp8, NAN)));
