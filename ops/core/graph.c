@@ -165,6 +165,11 @@ bool rs_needs_grad(const rs_node *node, int input)
     return node && input >= 0 && input < node->input_count && node->inputs[input].node;
 }
 
+int rsi_input_count(const rs_node *node)
+{
+    return node->input_count;
+}
+
 rs_shape rsi_input_shape(const rs_node *node, int input)
 {
     return node->inputs[input].shape;

@@ -142,6 +142,8 @@ void rsi_node_retain(rs_node *node);
 void rsi_node_release(rs_node *node);
 bool rsi_has_grad_hook(const rs_tensor *leaf);
 
+int rsi_input_count(const rs_node *node);
+
 /* What an input of the node was. */
 rs_shape rsi_input_shape(const rs_node *node, int input);
 rs_dtype rsi_input_dtype(const rs_node *node, int input);

@@ -78,10 +78,11 @@ rs_tensor *rs_slice(rs_tensor *x, int dim, int64_t first, int64_t length)
 static void cat_backward(rs_node *node, rs_tensor *dy)
 {
     int dim = *(const int *)rs_saved_state(node);
-    for (int64_t i = 0, first = 0; first < dy->shape.dims[dim]; i++) {
-        int64_t length = rsi_input_shape(node, (int)i).dims[dim];
-        if (rs_needs_grad(node, (int)i))
-            rs_add_grad(node, (int)i, rs_slice(dy, dim, first, length));
+    int64_t first = 0;
+    for (int i = 0; i < rsi_input_count(node); i++) {
+        int64_t length = rsi_input_shape(node, i).dims[dim];
+        if (rs_needs_grad(node, i))
+            rs_add_grad(node, i, rs_slice(dy, dim, first, length));
         first += length;
     }
 }

@@ -3,7 +3,7 @@ suites += {
     'core/attachment.c', 'core/autograd.c', 'core/errors.c', 'core/generator.c',
     'core/lifetimes.c',
     'kernels/products.c',
-    'math/math.c', 'math/transformer.c',
+    'math/empty.c', 'math/math.c', 'math/transformer.c',
     'nn/fp8.c', 'nn/models.c', 'nn/modules.c', 'nn/optim_wrapper.c',
   ),
   'parallel': files(
