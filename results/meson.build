@@ -9,8 +9,9 @@ judge = static_library(
   files(
     'records/assembly.c', 'records/histories.c', 'records/json_text.c', 'records/measure.c',
     'records/named_tensor.c', 'records/rank_log.c', 'records/safetensors.c', 'records/projection.c',
-    'judge/comparison.c', 'judge/judge.c', 'judge/noise.c', 'judge/outcome.c', 'judge/pattern.c',
-    'judge/plan.c', 'judge/tolerance.c', 'judge/unsure.c',
+    'judge/checks.c', 'judge/comparison.c', 'judge/free_weights.c', 'judge/judge.c',
+    'judge/judging.c', 'judge/noise.c', 'judge/noise_level.c', 'judge/outcome.c', 'judge/pattern.c',
+    'judge/plan.c', 'judge/precision.c', 'judge/tolerance.c', 'judge/update_check.c',
   ),
   include_directories: judge_headers,
   dependencies: [math, xxhash, jansson],
@@ -20,8 +21,8 @@ judge = static_library(
 results = static_library(
   'results',
   files(
-    'store/database.c', 'store/files.c', 'store/merge.c', 'store/piped.c', 'store/schema.c',
-    'store/series.c', 'store/writer.c',
+    'store/check_rows.c', 'store/database.c', 'store/files.c', 'store/merge.c', 'store/piped.c',
+    'store/schema.c', 'store/series.c', 'store/writer.c', 'present/coverage.c',
     'present/compare_batch.c', 'present/compare_runs.c', 'present/compare_tensors.c',
     'present/compare_text.c', 'present/plot.c', 'present/report.c',
     'present/summary.c', 'present/table.c', 'present/timeline.c',

@@ -12,7 +12,10 @@ library_settings = {
 
 run = static_library(
   'run',
-  files('run/machine.c', 'run/measurements.c', 'run/run.c', 'run/run_rank.c', 'run/worlds.c'),
+  files(
+    'run/follow.c', 'run/machine.c', 'run/measurements.c', 'run/run.c', 'run/run_rank.c',
+    'run/worlds.c',
+  ),
   include_directories: run_headers,
   kwargs: library_settings,
 )
@@ -21,7 +24,7 @@ api = static_library(
   'api',
   files(
     'api/declare.c', 'api/forms.c', 'api/options.c', 'api/record.c', 'api/run_options.c',
-    'api/save.c', 'api/scenario_rank.c', 'api/scenario_run.c',
+    'api/save.c', 'api/scenario_rank.c', 'api/scenario_run.c', 'api/watch_updates.c',
   ),
   include_directories: api_headers,
   kwargs: library_settings,

@@ -37,7 +37,11 @@ rsi_step_records *rsi_judge_last_records(rsi_judge *judge);
 /* Whether more steps could not change the verdict or its explanation. */
 bool rsi_judge_is_settled(const rsi_judge *judge);
 
-/* The judgements that need all steps. `assertions` counts those that the ranks have made. */
-void rsi_judge_finish(rsi_judge *judge, int64_t assertions);
+/* The judgements that need all steps, once the outcome has its count of assertions. */
+void rsi_judge_finish(rsi_judge *judge);
+
+/* Whether a reference has recorded an overflow in the step after the last that was judged. It takes
+ * that step out of the logs, so nothing can be judged afterwards. */
+bool rsi_judge_next_step_overflows(rsi_judge *judge, rsi_rank_log *logs, int log_count);
 
 #endif

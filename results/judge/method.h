@@ -2,27 +2,23 @@
 #ifndef RSI_METHOD_H
 #define RSI_METHOD_H
 
-#include "judge.h"
+#include "judging.h"
 
-/* What the loop lends its method. */
-typedef struct {
-    const rsi_run_plan *plan;
-    rsi_judge_hooks hooks;
-    rsi_outcome *outcome;
-    rsi_pairs pairs;
-} rsi_judging;
-
+/* Those that return a bool are false when out of memory. */
 typedef struct {
     /* Lists the pairs, and returns the method's own state; NULL when out of memory. */
     void *(*begin)(rsi_judging *judging);
 
-    /* Before measuring: says what it wants of each pair. If NULL, every distance is measured. */
+    bool (*begin_step)(void *self); /* may be NULL, as may the next three */
+    void (*end_step)(void *self);
+    bool (*is_settled)(const void *self);
+
+    /* Before measuring: says what it wants of each pair. Without it, every distance is measured. */
     void (*ask)(void *self, rsi_comparison *c);
 
-    /* After measuring: sets the shares and `compared`, and reports. False when out of memory. */
+    /* After measuring: sets the shares and the check, and reports. */
     bool (*judge)(void *self, rsi_comparison *c);
 
-    bool (*is_settled)(const void *self); /* may be NULL, for never */
     void (*finish)(void *self);
     void (*free)(void *self);
 } rsi_method;

@@ -1,199 +1,63 @@
 /* The noise judge, for `verify`. It needs no tolerance, because it measures what rounding does.
  *
- * Rounding errors shrink with precision and bugs do not. So in f64 a variant must match the
- * reference to within a multiple of the noise: how far the reference itself moves when its inputs
- * are nudged by a rounding error. In the requested dtype, a variant's error from the f64 reference
- * is then set beside the one-rank run's own. docs/verify.md has the method and its calibration. */
+ * Rounding errors shrink with precision and bugs do not. So the finest run of a variant, in f64 if
+ * there is one, must match its follower to within a multiple of the noise: how far that moves when
+ * its inputs and weights are nudged by a rounding error. No bound depends on the variant's own
+ * error. docs/verify.md has the method and its calibration. */
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "arithmetic.h"
-#include "histories.h"
 #include "method.h"
-#include "pattern.h"
-#include "unsure.h"
-
-/* How many times the noise a difference may be. Fine types can afford a wide margin. */
-static const double F64_MARGIN = 1e4, F32_MARGIN = 100, COARSE_MARGIN = 4;
-
-typedef struct {
-    double noise, exact_noise, largest_l2; /* each the most so far */
-    rsi_earlier earlier;
-    rsi_unsure unsure; /* of a gradient */
-} history;
-
-typedef struct {
-    rsi_judging *judging;
-    const rsi_run_plan *plan;
-    int truth; /* the most precise run of the reference */
-    rsi_histories histories;
-    rsi_draft wrong, imprecise;
-    rsi_draft suspect;        /* a module output that differs in this step */
-    double slack, next_slack; /* by how many bounds Adam has parted the weights; see unsure.h */
-
-    /* The comparison in hand */
-    rsi_comparison *c;
-    rsi_assembly *in;
-    history *past;
-    int64_t step;
-} noise_judge;
-
-/* The most precise run of a plain variant. */
-static int finest(const rsi_run_plan *plan, int plain)
-{
-    for (int v = 0; v < plan->variant_count; v++)
-        if (plan->variants[v].role == RSI_EXACT && plan->variants[v].twin == plain)
-            return v;
-    return plain;
-}
+#include "noise_state.h"
+#include "update_check.h"
 
 static void *begin(rsi_judging *judging)
 {
     noise_judge *j = calloc(1, sizeof *j);
     if (!j)
         return NULL;
-    j->judging = judging;
-    j->plan = judging->plan;
-    j->truth = finest(j->plan, 0);
-    j->histories.bytes = sizeof(history);
-    j->slack = j->next_slack = 1;
-    for (int v = 0; v < j->plan->variant_count; v++)
-        if (v != j->truth && j->plan->variants[v].role != RSI_SHUFFLED)
-            rsi_pair_add(&judging->pairs, v, j->truth, rsi_is_stored(&j->plan->variants[v]));
+    const rsi_run_plan *plan = judging->plan;
+    *j = (noise_judge){.judging = judging,
+                       .plan = plan,
+                       .truth = rsi_finest(plan, 0),
+                       .histories.bytes = sizeof(rsi_noise_history),
+                       .last_precise = -1};
+    for (int v = 0; v < plan->variant_count; v++) {
+        const rsi_variant *variant = &plan->variants[v];
+        if (variant->role == RSI_FOLLOWER)
+            rsi_pair_add(&judging->pairs, variant->leader, v, false);
+        else if (v != j->truth && variant->role != RSI_SHUFFLED)
+            rsi_pair_add(&judging->pairs, v, j->truth, rsi_is_stored(variant));
+        if (variant->leader && variant->role != RSI_FOLLOWER)
+            rsi_pair_add(&judging->pairs, v, rsi_follower_of(plan, variant->leader), false);
+    }
     return j;
 }
 
 static void free_judge(void *self)
 {
     noise_judge *j = self;
-    for (history *past = NULL; (past = rsi_history_next(&j->histories, past));)
-        free(past->unsure.at);
+    for (rsi_noise_history *past = NULL; (past = rsi_history_next(&j->histories, past));)
+        rsi_forget_elements(past);
     rsi_histories_clear(&j->histories);
     free(j);
 }
 
-/* ---- Errors and noise ---- */
-
-static int pair_index(const noise_judge *j, int variant)
+/* What a variant's finest run is held against. */
+static int reference_of(const noise_judge *j, int fine)
 {
-    return rsi_pair_index(j->c->pairs, variant, j->truth);
+    return rsi_follower_or(j->judging, fine, j->truth);
 }
 
-static double error_of(const noise_judge *j, int variant)
+static bool is_output(const noise_judge *j)
 {
-    const rsi_distance *pair = &j->c->between[pair_index(j, variant)];
-    return pair->measured ? pair->l2 : NAN;
+    return j->c->tensor->origin == RSI_AUTOMATIC_OUTPUT;
 }
 
-/* The greatest or least error among a plain variant's runs in one role; NaN if there are none. */
-static double extreme_error(const noise_judge *j, int plain, rsi_role role,
-                            double (*pick)(double, double))
-{
-    double error = NAN;
-    for (int v = 0; v < j->plan->variant_count; v++)
-        if (v != j->truth && j->plan->variants[v].twin == plain &&
-            j->plan->variants[v].role == role)
-            error = pick(error, error_of(j, v));
-    return error;
-}
-
-/* The most that rounding has done to the finest run of the reference, and to its own dtype's. */
-static double exact_noise_of(const noise_judge *j)
-{
-    return extreme_error(j, 0, j->truth ? RSI_EXACT_NUDGED : RSI_NUDGED, fmax);
-}
-
-static double noise_of(const noise_judge *j)
-{
-    return fmax(extreme_error(j, 0, RSI_PLAIN, fmax), extreme_error(j, 0, RSI_NUDGED, fmax));
-}
-
-static void update_noise(const noise_judge *j)
-{
-    history *past = j->past;
-    double exact = exact_noise_of(j), own = noise_of(j);
-    past->largest_l2 = fmax(past->largest_l2, j->c->of[j->truth].l2);
-    past->exact_noise = fmax(past->exact_noise, isfinite(exact) ? exact : 0);
-    past->noise = fmax(past->noise, isfinite(own) ? own : 0);
-}
-
-/* The coarsest rounding that has gone into this variant's record. */
-static double epsilon_of(const noise_judge *j, int variant)
-{
-    double epsilon = rs_dtype_epsilon(j->in[variant].recorded);
-    for (int v = 0; j->plan->variants[variant].role == RSI_PLAIN && v < j->plan->variant_count; v++)
-        epsilon = fmax(epsilon, 2 * j->plan->variants[v].nudge);
-    return epsilon;
-}
-
-/* What rounding the result just once may do. Of the types, only f16 underflows in practice. */
-static double least_noise(const noise_judge *j, int variant)
-{
-    const rsi_assembly *record = &j->in[variant];
-    double underflow = record->recorded == RS_F16 ? 0x1p-24 * sqrt((double)record->whole.count) : 0;
-    return fmax(epsilon_of(j, variant) * j->past->largest_l2, underflow) / 2;
-}
-
-/* The norm of a few errors varies more from draw to draw than that of many. */
-static double coarse_margin(const rsi_assembly *of)
-{
-    return COARSE_MARGIN * (1 + 6 / sqrt((double)rsi_max(of->whole.count, 1)));
-}
-
-/* ---- Adam ---- */
-
-/* Whether this variant's gradients are coarse enough to sway Adam. */
-static bool may_sway_adam(const noise_judge *j, int variant)
-{
-    const rsi_variant *info = &j->plan->variants[variant];
-    return info->role == RSI_PLAIN && info->dtype != RS_F64 && isfinite(error_of(j, variant));
-}
-
-static bool note_unsure(const noise_judge *j)
-{
-    for (int plain = 1; j->c->tensor->kind == RSI_GRADIENT && plain <= j->plan->subject; plain++)
-        if (may_sway_adam(j, plain) &&
-            !rsi_note_unsure(&j->past->unsure, &j->in[plain], &j->in[j->truth],
-                             sqrt(epsilon_of(j, plain)) / 2))
-            return false;
-    return true;
-}
-
-/* The share of `bound` that a variant's `error` takes. Where a weight's error is excused, all that
- * later steps compute from that weight may be off in proportion. */
-static double share_of(noise_judge *j, int variant, double error, double bound)
-{
-    if (error == 0)
-        return 0;
-    const history *gradient =
-        rsi_history_find(&j->histories, rsi_format("%s.grad", j->c->tensor->name).text);
-    if (gradient && gradient->unsure.at && may_sway_adam(j, variant) &&
-        gradient->unsure.count == j->in[variant].whole.count) {
-        j->next_slack = fmax(j->next_slack, error_of(j, variant) / bound);
-        error = fmin(error, rsi_sure_error(&gradient->unsure, &j->in[variant], &j->in[j->truth]));
-    }
-    return error / bound / (j->plan->variants[variant].role == RSI_PLAIN ? j->slack : 1);
-}
-
-/* ---- The checks ---- */
-
-/* An error as a share of the reference's norm, where it has one. */
-static rsi_phrase size_text(const noise_judge *j, double error, int digits)
-{
-    double norm = j->c->of[j->truth].l2;
-    if (norm == 0)
-        return rsi_format("%.*g", digits, error);
-    double percent = 100 * error / norm;
-    return percent >= 9.5 && percent < 1e9 && (digits < 3 || percent >= 999)
-               ? rsi_format("%.0f%%", percent)
-               : rsi_format("%.*g%%", digits, percent);
-}
-
-static const char *in_norm(const noise_judge *j)
-{
-    return j->in[j->truth].whole.ndim ? " in norm" : "";
-}
+/* ---- What counts ---- */
 
 /* Whether the scenario means this name to be equal in the variant and the reference. */
 static bool is_meant_to_match(const noise_judge *j, int plain)
@@ -201,7 +65,7 @@ static bool is_meant_to_match(const noise_judge *j, int plain)
     const rsi_run_plan *plan = j->plan;
     for (const rsi_rule *rule = plan->rules; rule < plan->rules + plan->rule_count; rule++)
         if ((rule->variant == plain || rule->against == plain) &&
-            rsi_name_matches(rule->pattern, j->c->tensor->name))
+            rsi_name_matches(rule->pattern, j->c->name))
             return true;
     return plan->rule_count == 0 || j->c->tensor->origin != RSI_RECORDED;
 }
@@ -210,179 +74,370 @@ static bool is_meant_to_match(const noise_judge *j, int plain)
  * has the reference's shape. */
 static bool is_evidence(const noise_judge *j, int variant)
 {
+    const rsi_assembly *found = &j->in[variant],
+                       *expected = &j->in[reference_of(j, rsi_finest(j->plan, j->plan->subject))];
     return j->c->tensor->origin == RSI_RECORDED ||
-           (!j->in[j->truth].fault && j->in[variant].fault != RSI_GAP &&
-            (variant == j->truth || j->c->between[pair_index(j, variant)].measured));
+           (rsi_readable(found) && found->fault != RSI_GAP && expected->count && !expected->fault &&
+            rsi_same_whole(&found->whole, &expected->whole));
 }
 
-static bool differs(noise_judge *j, int variant, rsi_draft *report)
+/* A script's user has asked for its parameters, so one that cannot be compared is no pass. Where
+ * the two runs name or cut a parameter differently, the script may still be right. */
+static bool is_missing(noise_judge *j, int variant, int against, rsi_draft *draft)
 {
     rsi_comparison *c = j->c;
-    int p = pair_index(j, variant);
-    const rsi_distance *pair = &c->between[p];
-    if (!pair->measured) {
-        rsi_draft_unmatched(report, c, pair);
-        return j->in[variant].count || j->in[j->truth].count;
-    }
-    c->compared = true;
-    double epsilon = epsilon_of(j, variant);
-    double margin = epsilon < 1e-10  ? F64_MARGIN
-                    : epsilon < 1e-5 ? F32_MARGIN
-                                     : coarse_margin(&j->in[variant]);
-    double noise = fmax(j->past->exact_noise, least_noise(j, variant));
-    /* If a nudge decides whether the reference overflows, nothing can be said of a variant. */
-    c->shares[p] = isinf(exact_noise_of(j)) ? 0 : share_of(j, variant, pair->l2, margin * noise);
-    if (c->shares[p] <= 1)
+    bool has = j->in[variant].count, expected = j->in[against].count;
+    if (!has && !expected)
+        return false;
+    rsi_check_cover(&c->check, has && expected ? RSI_UNPLACED : RSI_ONE_SIDED);
+    bool is_zero_gradient = c->tensor->kind == RSI_GRADIENT && has != expected &&
+                            c->of[variant].max_abs + c->of[against].max_abs == 0;
+    if (!j->plan->is_script || c->tensor->origin != RSI_AUTOMATIC_PARAMETER || is_zero_gradient)
         return false;
 
-    rsi_draft_begin(report, "wrong", c, variant);
+    rsi_draft_unmatched(draft, c, rsi_between(c, variant, against));
+    if (has != expected && c->step > 0 && !j->unplaced.class)
+        return true;
+    if (j->unplaced.class)
+        return false;
+    if (j->in[variant].fault)
+        rsi_draft_fault(draft, c, variant);
+    j->unplaced = *draft;
+    j->unplaced.class = "undecided";
     rsi_draft_append(
-        report,
-        "%s is the first tensor that differs from %s%s: by %s%s, where rounding explains %s",
-        c->tensor->name, j->plan->variants[0].name, j->truth ? ", even in f64" : "",
-        size_text(j, pair->l2, 3).text, in_norm(j), size_text(j, noise, 1).text);
-    rsi_describe_error(report, c, pair, margin * noise, &j->past->earlier, &j->judging->hooks);
-    if (margin == F64_MARGIN && pair->rel_l2 < rs_dtype_epsilon(RS_F32))
-        rsi_draft_append(report,
-                         "\nThat is within f32's rounding: look for a cast or a constant in f32.");
-    return true;
+        &j->unplaced,
+        "\nA watched parameter needs the name and shape that it has on one rank. Make a "
+        "shard a DTensor, or record the whole tensor in its place.");
+    return false;
 }
 
-/* In the requested dtype, an overflow that the reference does not share is lost precision. */
-static bool is_faulty(const noise_judge *j, int variant, rsi_draft *report)
+/* ---- Faults that need no bound ---- */
+
+static bool does_not_assemble(const noise_judge *j, int variant, rsi_draft *draft)
 {
     rsi_fault fault = j->in[variant].fault;
-    bool only_overflows =
-        j->truth && variant && j->plan->variants[variant].role == RSI_PLAIN && !fault;
-    if (only_overflows || !is_evidence(j, variant) || !rsi_draft_fault(report, j->c, variant))
+    if (!fault || !is_evidence(j, variant))
         return false;
+    rsi_draft_fault(draft, j->c, variant);
     if (fault == RSI_DRIFT)
-        rsi_draft_append(report, "\nCopies must agree. Look for a reduction that is missing or is "
-                                 "over the wrong group.");
-    else if (j->truth && variant == 0 && !fault)
-        rsi_draft_append(report, "\nIt is finite in f64, so the reference itself overflows %s.",
-                         rs_dtype_name(j->plan->variants[0].dtype));
+        rsi_draft_append(draft, "\nCopies must agree. Look for a reduction that is missing or is "
+                                "over the wrong group.");
     return true;
 }
 
-static bool depends_on_schedule(const noise_judge *j, rsi_draft *report)
+static bool depends_on_schedule(const noise_judge *j, rsi_draft *draft)
 {
-    for (int v = 0; v < j->plan->variant_count; v++) {
+    for (int v = 0; j->c->tensor->origin != RSI_AT_UPDATE && v < j->plan->variant_count; v++) {
         int twin = j->plan->variants[v].twin;
         if (j->plan->variants[v].role != RSI_SHUFFLED || j->c->of[v].hash == j->c->of[twin].hash)
             continue;
-        rsi_draft_begin(report, "schedule", j->c, twin);
+        rsi_draft_begin(draft, "schedule", j->c, twin);
         rsi_draft_append(
-            report,
+            draft,
             "%s changes with the order in which ranks run\n"
             "Ranks may share memory outside the bus, or read some that was never written.",
-            j->c->tensor->name);
+            j->c->name);
         return true;
     }
     return false;
 }
 
-static bool is_wrong(noise_judge *j, rsi_draft *report)
+/* ---- When nothing can be told ---- */
+
+static void give_up(noise_judge *j, const rsi_draft *reason, int64_t from_step)
+{
+    if (j->undecided.class)
+        return;
+    j->undecided = (rsi_draft){.class = "undecided", .variant = reason->variant, .step = from_step};
+    rsi_append(j->undecided.tensor, sizeof j->undecided.tensor, "%s", reason->tensor);
+    rsi_draft_append(&j->undecided, "undecided from step %" PRId64 ": %s\n", from_step,
+                     reason->message);
+    if (from_step > 1)
+        rsi_draft_append(&j->undecided, "The steps before it are right. ");
+    rsi_draft_append(&j->undecided, "Try %sa lower learning rate, larger sizes or a finer dtype.",
+                     from_step > 1 ? "fewer steps, " : "");
+}
+
+static void notice_overflow_of_reference(noise_judge *j)
+{
+    for (int v = 0; v < j->plan->variant_count && !is_output(j); v++) {
+        const rsi_variant *variant = &j->plan->variants[v];
+        /* Once there is a follower, the reference's own records at an update come and go. */
+        bool counts = variant->leader || (rsi_is_stored(variant) && variant->twin == 0 &&
+                                          j->c->tensor->origin != RSI_AT_UPDATE);
+        if (!counts || j->in[v].fault || !rsi_overflows(j->c, v))
+            continue;
+        rsi_draft reason;
+        rsi_draft_fault(&reason, j->c, v);
+        reason.variant = 0;
+        rsi_draft_append(&reason, ", so the reference itself overflows%s%s",
+                         j->plan->is_script ? "" : " ",
+                         j->plan->is_script ? "" : rs_dtype_name(variant->dtype));
+        give_up(j, &reason, j->c->step);
+        return;
+    }
+}
+
+/* ---- Differences ---- */
+
+static double recent_noise(noise_judge *j, int fine)
+{
+    int against = reference_of(j, rsi_finest(j->plan, j->plan->subject));
+    double now = rsi_twin_error(j, 0, j->truth ? RSI_EXACT_NUDGED : RSI_NUDGED, against, fmax);
+    /* Only the subject's step goes into the memory. */
+    rsi_noise_history copy = *j->past;
+    rsi_noise_history *past = j->plan->variants[fine].twin == j->plan->subject ? j->past : &copy;
+    double size = rsi_recent(&past->usual_size, j->c->of[against].l2);
+    double noise = fmax(rsi_recent(&past->usual_noise, now), rsi_least_noise(j, fine, size));
+    return isinf(now) ? now : noise;
+}
+
+static void count_blindness(noise_judge *j, bool blind)
+{
+    rsi_record_kind kind = j->c->tensor->kind;
+    if (kind == RSI_PARAMETER || is_output(j))
+        return;
+    *(kind == RSI_GRADIENT ? &j->gradients.all : &j->results.all) += 1;
+    *(kind == RSI_GRADIENT ? &j->gradients.blind : &j->results.blind) += blind;
+}
+
+static void explain_difference(const noise_judge *j, const rsi_distance *pair, double noise,
+                               rsi_draft *draft)
+{
+    double margin = rsi_margin_of(j, pair->variant);
+    rsi_draft_begin(draft, "wrong", j->c, pair->variant);
+    rsi_draft_append(
+        draft, "%s is the first tensor that differs from %s%s: by %s%s, where rounding explains %s",
+        j->c->name, j->plan->variants[0].name, j->truth ? ", even in f64" : "",
+        rsi_size_text(j, pair->against, pair->l2, 3).text, rsi_in_norm(j),
+        rsi_size_text(j, pair->against, noise, 1).text);
+    rsi_describe_error(draft, j->c, pair, margin * noise, &j->past->earlier, &j->judging->hooks);
+    if (rsi_epsilon_of(j, pair->variant) < 1e-10 && pair->rel_l2 < rs_dtype_epsilon(RS_F32))
+        rsi_draft_append(draft,
+                         "\nThat is within f32's rounding: look for a cast or a constant in f32.");
+}
+
+static bool are_free_weights(const noise_judge *j)
+{
+    return j->c->tensor->kind == RSI_PARAMETER && !j->past->followed;
+}
+
+static bool is_coarse(const noise_judge *j, int variant)
+{
+    return rsi_epsilon_of(j, variant) > 1e-10;
+}
+
+/* Weights that Adam has sent apart are no mistake, but nothing computed from them can be judged. */
+static double error_of_free_weights(noise_judge *j, const rsi_distance *pair, double bound)
+{
+    if (pair->l2 > bound && !j->parted.class) {
+        rsi_draft_begin(&j->parted, "undecided", j->c, pair->variant);
+        rsi_draft_append(
+            &j->parted,
+            "%s has parted from the reference by %s, as an optimizer can make it where a "
+            "gradient is all rounding",
+            j->c->name, rsi_size_text(j, pair->against, pair->l2, 2).text);
+    }
+    return rsi_sure_error(j, pair->variant, pair->against);
+}
+
+static bool differs(noise_judge *j, int fine, rsi_draft *draft)
+{
+    rsi_comparison *c = j->c;
+    const rsi_distance *pair = rsi_between(c, fine, reference_of(j, fine));
+    if (!pair->measured) {
+        rsi_draft_unmatched(draft, c, pair);
+        return j->in[fine].count || j->in[pair->against].count;
+    }
+    double margin = rsi_margin_of(j, fine), noise = recent_noise(j, fine), error = pair->l2;
+    if (error > margin * noise && c->of[pair->against].l2 == 0)
+        noise = fmax(noise, rsi_cancelled_noise(j, pair));
+    if (are_free_weights(j) && is_coarse(j, fine)) {
+        if (rsi_change_differs(j, fine, pair->against, draft))
+            return true;
+        error = error_of_free_weights(j, pair, margin * noise);
+    }
+
+    double share = error == 0 || isinf(noise) ? 0 : error / (margin * noise);
+    bool blind = pair->l2 > 0 && margin * noise >= c->of[pair->against].l2;
+    c->shares[rsi_pair_index(c->pairs, fine, j->truth)] = share;
+    rsi_check_bound(&c->check, !blind, share, pair->rel_l2);
+    if (c->of[pair->against].l2 > 0)
+        count_blindness(j, blind);
+    /* In f64 the weights' own bound is far below any update. */
+    if (are_free_weights(j) && !is_coarse(j, fine) && c->step > 0 && share <= 1)
+        rsi_check_cover(&c->implied_update, c->check.coverage);
+    if (share > 1)
+        explain_difference(j, pair, noise, draft);
+    return share > 1;
+}
+
+static bool is_wrong_in(noise_judge *j, int plain, rsi_draft *draft)
+{
+    int fine = rsi_finest(j->plan, plain);
+    if (does_not_assemble(j, fine, draft))
+        return true;
+    if (plain > 0 && j->undecided.class)
+        rsi_check_cover(&j->c->check, RSI_UNDECIDED);
+    else if (plain > 0 && !is_evidence(j, fine))
+        return is_missing(j, fine, reference_of(j, fine), draft);
+    else if (plain > 0 && rsi_overflows(j->c, fine))
+        return rsi_draft_fault(draft, j->c, fine);
+    else if (plain > 0 && !is_meant_to_match(j, plain))
+        rsi_check_cover(&j->c->check, RSI_NO_RULE);
+    else if (plain > 0 && differs(j, fine, draft))
+        return true;
+    return does_not_assemble(j, plain, draft);
+}
+
+static bool is_wrong(noise_judge *j, rsi_draft *draft)
 {
     for (int plain = 0; plain <= j->plan->subject; plain++) {
-        int fine = finest(j->plan, plain);
-        bool comparable = plain > 0 && is_meant_to_match(j, plain) && is_evidence(j, fine);
-        if (is_faulty(j, fine, report) || (comparable && differs(j, fine, report)) ||
-            is_faulty(j, plain, report)) {
-            report->variant = plain;
+        if (is_wrong_in(j, plain, draft)) {
+            draft->variant = plain;
             return true;
         }
     }
-    return depends_on_schedule(j, report);
+    return depends_on_schedule(j, draft);
 }
 
-/* Every run of the variant must be far worse than the worst of the reference's: one unlucky
- * rounding, such as one that flips a ReLU, is not a property of the code. */
-static void judge_precision(noise_judge *j)
+static void report_wrong(noise_judge *j, const rsi_draft *draft)
 {
-    int subject = j->plan->subject;
-    if (!j->truth || !is_meant_to_match(j, subject) || !is_evidence(j, subject) ||
-        isnan(error_of(j, subject)) || isinf(noise_of(j)))
+    j->c->check.failed = true;
+    if (j->wrong.class)
         return;
-    double error = fmin(error_of(j, subject), extreme_error(j, subject, RSI_NUDGED, fmin));
-    double usual = fmax(j->past->noise, least_noise(j, subject));
-    double *share = &j->c->shares[pair_index(j, subject)];
-    *share = share_of(j, subject, error, coarse_margin(&j->in[subject]) * usual);
-
-    rsi_draft *report = &j->imprecise;
-    const char *reference = j->plan->variants[0].name;
-    if (*share <= 1 || report->class || j->c->tensor->origin == RSI_AUTOMATIC_OUTPUT)
-        return;
-    rsi_draft_begin(report, "precision", j->c, subject);
-    rsi_draft_append(report, "%s is right in f64, but in %s it ", j->c->tensor->name,
-                     rs_dtype_name(j->plan->variants[subject].dtype));
-    if (isinf(error))
-        rsi_draft_append(
-            report, "overflows, and %s's does not\nLook for a sum that is divided only afterwards.",
-            reference);
-    else
-        rsi_draft_append(
-            report,
-            "is off by %s%s, where %s is off by %s\n"
-            "Rounding on one rank explains %s at most. Look for a long sum in a short type.",
-            size_text(j, error_of(j, subject), 3).text, in_norm(j), reference,
-            size_text(j, error_of(j, 0), 2).text, size_text(j, usual, 2).text);
-}
-
-static void report_wrong(noise_judge *j, const rsi_draft *report)
-{
-    j->wrong = j->suspect.class ? j->suspect : *report;
+    j->wrong = j->suspect.class ? j->suspect : *draft;
     if (j->suspect.class)
         rsi_draft_append(&j->wrong,
                          "\nThe first result that it spoils is %s; start there if this output is "
                          "meant to be partial.",
-                         report->tensor);
-    if (j->past->earlier.step > 0)
+                         draft->tensor);
+    if (j->past->earlier.step > 0 && j->past->earlier.step < j->c->step && !j->undecided.class)
         rsi_draft_append(&j->wrong, "\nEverything was right at step %" PRId64 ".",
                          j->past->earlier.step);
 }
 
-static bool take_in_hand(noise_judge *j, rsi_comparison *c)
+/* An update that is right in f64 and not in the requested dtype has lost precision. */
+static void judge_update_of(noise_judge *j, int leader)
 {
-    if (c->step != j->step) {
-        j->suspect.class = NULL;
-        j->slack = j->next_slack;
-    }
-    j->c = c;
-    j->in = c->tensor->in;
-    j->step = c->step;
-    j->past = rsi_history_of(&j->histories, c->tensor->name);
-    return j->past != NULL;
+    int follower = rsi_follower_or(j->judging, leader, 0);
+    bool is_finest = leader == rsi_finest(j->plan, j->plan->variants[leader].twin);
+    rsi_draft draft;
+    if (j->undecided.class)
+        rsi_check_cover(&j->c->check, RSI_UNDECIDED);
+    else if (!follower)
+        rsi_check_cover(&j->c->check, RSI_ONE_SIDED);
+    else if (!rsi_update_differs(j->c, leader, follower, !j->wrong.class,
+                                 is_finest ? "wrong" : "precision", &draft))
+        return;
+    else if (is_finest)
+        report_wrong(j, &draft);
+    else if (!j->imprecise.class)
+        j->imprecise = draft;
+}
+
+static void judge_update(noise_judge *j)
+{
+    j->suspect.class = NULL; /* every gradient has been right since */
+    for (int v = 0; v < j->plan->variant_count; v++)
+        if (j->plan->variants[v].role == RSI_FOLLOWER)
+            judge_update_of(j, j->plan->variants[v].leader);
 }
 
 /* A module's output may rightly be a partial sum, so it is only a suspect: it shows where a proven
  * error starts, unless something computed after it is right again. */
+static void judge_value(noise_judge *j)
+{
+    rsi_comparison *c = j->c;
+    int subject = j->plan->subject;
+    rsi_draft draft;
+    if (!is_wrong(j, &draft)) {
+        if (c->check.coverage >= RSI_BELOW_BOUND && c->of[j->truth].l2 > 0)
+            j->suspect.class = NULL;
+        if (j->truth && !j->undecided.class && c->tensor->origin != RSI_AT_UPDATE)
+            rsi_judge_precision(j, is_meant_to_match(j, subject) && is_evidence(j, subject));
+    } else if (!is_output(j)) {
+        report_wrong(j, &draft);
+    } else if (!j->suspect.class) {
+        j->suspect = draft;
+    }
+    if (is_output(j)) /* what cannot fail a run cannot pass it either */
+        c->check = (rsi_check){0};
+}
+
+static bool remember(noise_judge *j)
+{
+    rsi_comparison *c = j->c;
+    int subject = j->plan->subject, against = reference_of(j, rsi_finest(j->plan, subject));
+    j->past->earlier.seen = true;
+    j->past->earlier.step = c->step;
+    if (c->tensor->origin == RSI_AT_UPDATE)
+        return true;
+    if (rsi_readable(&j->in[against]))
+        j->past->earlier.sketch = rsi_sketch(&j->in[against]);
+
+    against = j->truth ? j->truth : against;
+    if (!isfinite(rsi_error_of(j, subject, against)) || !is_coarse(j, subject))
+        return true;
+    if (c->tensor->kind == RSI_GRADIENT)
+        return rsi_note_unsure(j, subject, against);
+    return c->tensor->kind != RSI_PARAMETER || j->truth || rsi_keep_weights(j);
+}
+
 static bool judge_comparison(void *self, rsi_comparison *c)
 {
     noise_judge *j = self;
-    if (j->wrong.class)
-        return true;
-    if (!take_in_hand(j, c))
+    j->c = c;
+    j->in = c->tensor->in;
+    j->past = rsi_history_of(&j->histories, c->name);
+    if (!j->past)
         return false;
-    update_noise(j);
-    bool is_output = c->tensor->origin == RSI_AUTOMATIC_OUTPUT;
-    rsi_draft report;
-    if (!is_wrong(j, &report)) {
-        judge_precision(j);
-        if (c->compared && c->of[j->truth].l2 > 0)
-            j->suspect.class = NULL;
-    } else if (!is_output) {
-        report_wrong(j, &report);
-    } else if (!j->suspect.class) {
-        j->suspect = report;
-    }
-    c->compared &= !is_output; /* what cannot fail a run cannot pass it either */
+    notice_overflow_of_reference(j);
+    (c->tensor->kind == RSI_UPDATE ? judge_update : judge_value)(j);
+    return remember(j);
+}
 
-    j->past->earlier.seen = true;
-    j->past->earlier.step = c->step;
-    if (rsi_readable(&j->in[j->truth]))
-        j->past->earlier.sketch = rsi_sketch(&j->in[j->truth]);
-    return note_unsure(j);
+/* ---- Steps ---- */
+
+static bool begin_step(void *self)
+{
+    noise_judge *j = self;
+    const rsi_step_records *records = &j->judging->records;
+    if (j->parted.class && records->count)
+        give_up(j, &j->parted, j->judging->step);
+    j->suspect.class = NULL;
+    j->gradients.all = j->gradients.blind = j->results.all = j->results.blind = 0;
+
+    int follower = rsi_follower_of(j->plan, rsi_finest(j->plan, j->plan->subject));
+    for (int64_t i = 0; follower && i < records->count; i++) {
+        const rsi_record *record = records->at[i];
+        if (record->kind != RSI_UPDATE || record->variant != follower)
+            continue;
+        rsi_noise_history *past = rsi_history_of(&j->histories, record->name);
+        if (!past)
+            return false;
+        past->followed = record->before != NULL;
+    }
+    return true;
+}
+
+/* Where training amplifies rounding, the noise reaches the size of the results. An error beyond
+ * even that proves nothing after the first step, since it no longer grows in proportion. */
+static void end_step(void *self)
+{
+    noise_judge *j = self;
+    int64_t step = j->judging->step;
+    int64_t all = j->gradients.all ? j->gradients.all : j->results.all;
+    int64_t blind = j->gradients.all ? j->gradients.blind : j->results.blind;
+    bool doubtful = j->wrong.class && strcmp(j->wrong.class, "wrong") == 0 && step > 1;
+    if (doubtful ? 2 * blind <= all : j->wrong.class || blind == 0 || blind < all)
+        return;
+    j->wrong.class = NULL;
+    rsi_draft reason = {.variant = j->plan->subject};
+    rsi_draft_append(&reason,
+                     "a rounding error moves the reference's %s so far that even zeros would pass",
+                     j->gradients.all ? "gradients" : "results");
+    give_up(j, &reason, step);
 }
 
 static bool is_settled(const void *self)
@@ -392,13 +447,26 @@ static bool is_settled(const void *self)
 
 static void finish(void *self)
 {
-    const noise_judge *j = self;
-    if (j->wrong.class || j->imprecise.class)
-        rsi_draft_file(j->wrong.class ? &j->wrong : &j->imprecise, j->plan, j->judging->outcome);
+    noise_judge *j = self;
+    rsi_outcome *outcome = j->judging->outcome;
+    const rsi_draft *drafts[] = {&j->wrong, &j->imprecise, &j->undecided, &j->unplaced};
+    for (int i = 0; i < RSI_COUNT(drafts); i++) {
+        if (drafts[i]->class) {
+            rsi_draft_file(drafts[i], j->plan, outcome);
+            return;
+        }
+    }
+    if (j->last_precise >= 0 && j->last_precise < outcome->steps)
+        rsi_append(outcome->note, sizeof outcome->note,
+                   "\nThe errors in %s were set against one rank's up to step %" PRId64
+                   ", where training parts the runs.",
+                   rs_dtype_name(j->plan->variants[j->plan->subject].dtype), j->last_precise);
 }
 
 const rsi_method rsi_noise_judge = {.begin = begin,
-                                    .judge = judge_comparison,
+                                    .begin_step = begin_step,
+                                    .end_step = end_step,
                                     .is_settled = is_settled,
+                                    .judge = judge_comparison,
                                     .finish = finish,
                                     .free = free_judge};

@@ -47,6 +47,7 @@ void rsi_outcome_clear(rsi_outcome *outcome)
         free((char *)outcome->findings[i].variant);
         free((char *)outcome->findings[i].tensor);
     }
+    rsi_checks_clear(&outcome->checks);
     *outcome = (rsi_outcome){0};
 }
 

@@ -2,7 +2,7 @@
 #ifndef RSI_OUTCOME_H
 #define RSI_OUTCOME_H
 
-#include "record.h"
+#include "checks.h"
 
 enum { RSI_MOST_ERRORS = 24, RSI_MOST_WARNINGS = 8 };
 
@@ -16,17 +16,14 @@ typedef struct {
     bool warning;
 } rsi_finding;
 
-/* Of named tensors, each step counting anew. */
-typedef struct {
-    int64_t compared, skipped;
-} rsi_tally;
-
 /* Begin with zeros. */
 typedef struct {
     rsi_verdict verdict;
     int64_t steps; /* that have been judged */
     uint64_t digest;
-    rsi_tally tallies[RSI_RECORD_KINDS];
+    rsi_checks checks;
+    int64_t assertions; /* that the ranks have made */
+    char note[512];     /* worth knowing, and no finding; each line begins with a line break */
     int finding_count, warning_count;
     rsi_finding findings[RSI_MOST_ERRORS + RSI_MOST_WARNINGS];
     bool out_of_memory; /* a finding was lost */

@@ -93,21 +93,21 @@ static void take_survey(survey *s, rsi_assembly *found, rsi_assembly *expected, 
     }
 }
 
-static void describe_place(const survey *s, rsi_draft *report)
+static void describe_place(const survey *s, rsi_draft *draft)
 {
     const rsi_region *whole = s->whole;
     rsi_phrase ranks = rsi_ranks_text(s->holds_wrong, RS_MAX_RANKS);
     if (whole->ndim == 0) {
-        rsi_draft_append(report, "\nIt is %.10g and should be %.10g, on %s.", s->first_found,
+        rsi_draft_append(draft, "\nIt is %.10g and should be %.10g, on %s.", s->first_found,
                          s->first_expected, ranks.text);
         return;
     }
-    rsi_draft_append(report, "\n%" PRId64 " of %" PRId64 " elements are wrong, in [", s->wrong,
+    rsi_draft_append(draft, "\n%" PRId64 " of %" PRId64 " elements are wrong, in [", s->wrong,
                      whole->count);
     for (int dim = 0; dim < whole->ndim; dim++)
-        rsi_draft_append(report, "%s%" PRId64 ":%" PRId64, dim ? ", " : "", s->low[dim],
+        rsi_draft_append(draft, "%s%" PRId64 ":%" PRId64, dim ? ", " : "", s->low[dim],
                          s->high[dim] + 1);
-    rsi_draft_append(report, "] of %s, on %s.\nElement %s is %.10g and should be %.10g.",
+    rsi_draft_append(draft, "] of %s, on %s.\nElement %s is %.10g and should be %.10g.",
                      rsi_dims_text(whole->global, whole->ndim).text, ranks.text,
                      rsi_index_text(whole, s->first_wrong).text, s->first_found, s->first_expected);
 }
@@ -131,10 +131,12 @@ static rsi_phrase factor_text(const rsi_judge_hooks *hooks, int variant, const s
         return rsi_format("a constant factor: it is %.10g times the reference", factor);
     const char *group =
         hooks->group_of_size ? hooks->group_of_size(hooks->arg, variant, (int)lround(ratio)) : NULL;
-    return rsi_format(
-        "a constant factor: it is %s%ld times the reference%s", factor < 1 ? "1/" : "",
-        lround(ratio),
-        group ? rsi_format(", and %ld is the size of group %s", lround(ratio), group).text : "");
+    rsi_phrase text = rsi_format("a constant factor: it is %s%ld times the reference",
+                                 factor < 1 ? "1/" : "", lround(ratio));
+    if (group) /* many things come in twos */
+        rsi_append(text.text, sizeof text.text, ", and %ld is the size of group %s%s",
+                   lround(ratio), group, lround(ratio) == 2 ? ", which is one candidate" : "");
+    return text;
 }
 
 static rsi_phrase history_text(const rsi_earlier *earlier, rsi_assembly *found,
@@ -150,13 +152,13 @@ static rsi_phrase history_text(const rsi_earlier *earlier, rsi_assembly *found,
     return rsi_format("%s", "");
 }
 
-static void add_pattern(rsi_draft *report, const char *pattern)
+static void add_pattern(rsi_draft *draft, const char *pattern)
 {
     if (*pattern)
-        rsi_draft_append(report, "\nPattern: %s.", pattern);
+        rsi_draft_append(draft, "\nPattern: %s.", pattern);
 }
 
-void rsi_describe_error(rsi_draft *report, const rsi_comparison *c, const rsi_distance *pair,
+void rsi_describe_error(rsi_draft *draft, const rsi_comparison *c, const rsi_distance *pair,
                         double allowed, const rsi_earlier *earlier, const rsi_judge_hooks *hooks)
 {
     rsi_assembly *found = &c->tensor->in[pair->variant], *expected = &c->tensor->in[pair->against];
@@ -165,14 +167,14 @@ void rsi_describe_error(rsi_draft *report, const rsi_comparison *c, const rsi_di
     take_survey(&s, found, expected, allowed / sqrt(elements));
     if (s.wrong == 0)
         return;
-    describe_place(&s, report);
+    describe_place(&s, draft);
 
-    add_pattern(report, factor_text(hooks, pair->variant, &s, allowed).text);
-    add_pattern(report, history_text(earlier, found, expected, fmin(allowed, pair->l2 / 100)).text);
+    add_pattern(draft, factor_text(hooks, pair->variant, &s, allowed).text);
+    add_pattern(draft, history_text(earlier, found, expected, fmin(allowed, pair->l2 / 100)).text);
     double slack = fmin(allowed, pair->l2 * 1e-4);
     if (s.wrong > 1 && fabs(s.sums[0] - s.sums[1]) <= slack * sqrt(elements) &&
         fabs(sqrt(s.squares[0]) - sqrt(s.squares[1])) <= slack)
-        add_pattern(report, "shards swapped: the values are right but in the wrong places");
+        add_pattern(draft, "shards swapped: the values are right but in the wrong places");
 
     int wrong_ranks = 0, ranks = 0;
     for (int rank = 0; rank < RS_MAX_RANKS; rank++) {
@@ -180,7 +182,7 @@ void rsi_describe_error(rsi_draft *report, const rsi_comparison *c, const rsi_di
         ranks += s.holds_any[rank];
     }
     if (wrong_ranks < ranks)
-        add_pattern(report, rsi_format("%s: the other ranks' are right",
-                                       wrong_ranks == 1 ? "one shard only" : "some shards only")
-                                .text);
+        add_pattern(draft, rsi_format("%s: the other ranks' are right",
+                                      wrong_ranks == 1 ? "one shard only" : "some shards only")
+                               .text);
 }

@@ -15,7 +15,7 @@ typedef struct {
 double rsi_sketch(rsi_assembly *assembly);
 
 /* Appends where `pair`'s variant differs by more than `allowed` in norm, and any pattern. */
-void rsi_describe_error(rsi_draft *report, const rsi_comparison *c, const rsi_distance *pair,
+void rsi_describe_error(rsi_draft *draft, const rsi_comparison *c, const rsi_distance *pair,
                         double allowed, const rsi_earlier *earlier, const rsi_judge_hooks *hooks);
 
 #endif

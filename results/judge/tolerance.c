@@ -5,10 +5,14 @@
 #include "arithmetic.h"
 #include "histories.h"
 #include "method.h"
+#include "update_check.h"
 
 typedef struct {
     bool reported;
     int64_t last_step;
+    uint32_t recorded_by; /* a bit for each variant: it has recorded this under a rule */
+    uint32_t unlike_in;   /* a bit for each variant: this gradient is far from its follower's */
+    double largest_l2, scale_before_following;
     double scale[RSI_MAX_VARIANTS]; /* the largest magnitude so far */
     struct {
         int64_t steps;
@@ -36,6 +40,9 @@ static void *begin(rsi_judging *judging)
         if (uses_benchmark(rule))
             rsi_pair_add(&judging->pairs, rule->benchmark, rule->against, true);
     }
+    for (int v = 0; v < plan->variant_count; v++)
+        if (plan->variants[v].role == RSI_FOLLOWER)
+            rsi_pair_add(&judging->pairs, plan->variants[v].leader, v, false);
     tolerance_judge *judge = calloc(1, sizeof *judge);
     if (!judge)
         return NULL;
@@ -58,38 +65,57 @@ static bool governs(const rsi_run_plan *plan, int index, const char *name, int64
     for (int i = plan->rule_count - 1; i >= index; i--) {
         const rsi_rule *other = &plan->rules[i];
         if (other->variant == rule->variant && other->against == rule->against &&
-            other->criterion == rule->criterion && step >= other->from_step &&
-            rsi_name_matches(other->pattern, name))
+            other->criterion == rule->criterion && other->same_weights == rule->same_weights &&
+            step >= other->from_step && rsi_name_matches(other->pattern, name))
             return i == index;
     }
     return false;
 }
 
-static rsi_distance *distance_between(rsi_comparison *c, int variant, int against)
+/* Whether the author has said that this variant's every step must equal the reference's. */
+static bool is_held_to_same_weights(const rsi_run_plan *plan, int variant)
 {
-    return &c->between[rsi_pair_index(c->pairs, variant, against)];
+    for (const rsi_rule *rule = plan->rules; rule < plan->rules + plan->rule_count; rule++)
+        if (rule->variant == variant && rule->same_weights)
+            return true;
+    return false;
 }
 
+/* What the rule holds its variant against. */
+static int reference_of(const tolerance_judge *judge, const rsi_rule *rule)
+{
+    return rule->same_weights ? rsi_follower_or(judge->judging, rule->variant, rule->against)
+                              : rule->against;
+}
+
+static void ask_for_rule(const tolerance_judge *judge, const rsi_rule *rule, rsi_comparison *c)
+{
+    rsi_distance *pair = rsi_between(c, rule->variant, rule->against);
+    pair->wanted = true;
+    rsi_between(c, rule->variant, reference_of(judge, rule))->wanted = true;
+    if (rule->criterion == RSI_BY_ELEMENT)
+        pair->element_rtol = rule->rtol;
+    if (uses_benchmark(rule)) {
+        rsi_distance *other = rsi_between(c, rule->benchmark, rule->against);
+        pair->wants_accuracy = other->wants_accuracy = other->wanted = true;
+    }
+}
+
+/* The other rules are about what the author records, and the author records nothing at an update.
+ */
 static void ask(void *self, rsi_comparison *c)
 {
     tolerance_judge *judge = self;
-    const char *name = c->tensor->name;
+    bool at_update = c->tensor->origin == RSI_AT_UPDATE;
     for (int p = 0; p < c->pairs->count; p++)
-        c->between[p].wanted = false;
+        c->between[p].wanted = at_update && !c->pairs->at[p].stored;
     for (int i = 0; i < c->plan->rule_count; i++) {
         const rsi_rule *rule = &c->plan->rules[i];
-        judge->rule_used[i] = judge->rule_used[i] || rsi_name_matches(rule->pattern, name);
-        judge->rule_governs[i] = governs(c->plan, i, name, c->step);
-        if (!judge->rule_governs[i])
-            continue;
-        rsi_distance *pair = distance_between(c, rule->variant, rule->against);
-        pair->wanted = true;
-        if (rule->criterion == RSI_BY_ELEMENT)
-            pair->element_rtol = rule->rtol;
-        if (uses_benchmark(rule)) {
-            rsi_distance *other = distance_between(c, rule->benchmark, rule->against);
-            pair->wants_accuracy = other->wants_accuracy = other->wanted = true;
-        }
+        bool may_apply = c->tensor->kind != RSI_UPDATE && (!at_update || rule->same_weights);
+        judge->rule_used[i] |= may_apply && rsi_name_matches(rule->pattern, c->name);
+        judge->rule_governs[i] = may_apply && governs(c->plan, i, c->name, c->step);
+        if (judge->rule_governs[i])
+            ask_for_rule(judge, rule, c);
     }
 }
 
@@ -126,42 +152,51 @@ static test accuracy_test(const rsi_rule *rule, const rsi_distance *candidate,
     return worst;
 }
 
-static test test_of(const rsi_rule *rule, const history *past, rsi_comparison *c)
+static test test_of(const tolerance_judge *judge, const rsi_rule *rule, const history *past,
+                    rsi_comparison *c, const rsi_distance *pair)
 {
-    const rsi_distance *pair = distance_between(c, rule->variant, rule->against);
     if (uses_benchmark(rule))
-        return accuracy_test(rule, pair, distance_between(c, rule->benchmark, rule->against),
+        return accuracy_test(rule, pair, rsi_between(c, rule->benchmark, rule->against),
                              c->tensor->in[rule->against].whole.count);
     if (rule->criterion == RSI_BY_ELEMENT)
         return (test){"error of one element, beyond its relative tolerance,", pair->max_excess,
                       rule->atol};
-    return (test){"largest error", pair->max_abs,
-                  rule->atol + rule->rtol * past->scale[rule->against]};
+    /* A follower that starts late has the reference's past. */
+    double scale =
+        fmax(past->scale[pair->against], rule->same_weights ? past->scale_before_following : 0);
+    test t = {"largest error", pair->max_abs, rule->atol + rule->rtol * scale};
+    if (share_of(t) > 1)
+        t.bound = fmax(t.bound, rule->rtol * rsi_cancelled_size(judge->judging, c, pair));
+    return t;
 }
 
-static void report_once(tolerance_judge *judge, history *past, const rsi_draft *report)
+static void report_once(tolerance_judge *judge, history *past, const rsi_draft *draft)
 {
     if (!past->reported)
-        rsi_draft_file(report, judge->judging->plan, judge->judging->outcome);
+        rsi_draft_file(draft, judge->judging->plan, judge->judging->outcome);
     past->reported = true;
 }
 
 static void report_difference(tolerance_judge *judge, history *past, const rsi_rule *rule, test t)
 {
     const char *name = rsi_history_name(past);
-    rsi_draft report = {.class = "difference", .variant = rule->variant, .step = past->last_step};
-    rsi_append(report.tensor, sizeof report.tensor, "%s", name);
-    rsi_draft_append(&report, "%s differs from %s: the %s is %.3g, and the bound %.3g", name,
+    rsi_draft draft = {.class = "difference", .variant = rule->variant, .step = past->last_step};
+    rsi_append(draft.tensor, sizeof draft.tensor, "%s", name);
+    rsi_draft_append(&draft, "%s differs from %s: the %s is %.3g, and the bound %.3g", name,
                      judge->judging->plan->variants[rule->against].name, t.what, t.found, t.bound);
-    report_once(judge, past, &report);
+    report_once(judge, past, &draft);
 }
 
-static void remember(history *past, const rsi_comparison *c)
+static void remember(const tolerance_judge *judge, history *past, const rsi_comparison *c)
 {
+    if (!rsi_follower_or(judge->judging, c->plan->subject, 0))
+        past->scale_before_following = fmax(past->scale_before_following, c->of[0].max_abs);
     past->last_step = c->step;
+    bool at_update = c->tensor->origin == RSI_AT_UPDATE;
     for (int v = 0; v < c->plan->variant_count; v++)
-        past->scale[v] = fmax(past->scale[v], c->of[v].max_abs);
-    for (int p = 0; p < c->pairs->count; p++) {
+        if (!at_update || c->plan->variants[v].role == RSI_FOLLOWER)
+            past->scale[v] = fmax(past->scale[v], c->of[v].max_abs);
+    for (int p = 0; p < c->pairs->count && !at_update; p++) {
         past->pairs[p].steps += c->between[p].measured;
         past->pairs[p].error_sum += c->between[p].max_abs;
     }
@@ -170,39 +205,129 @@ static void remember(history *past, const rsi_comparison *c)
 static void apply_rule(tolerance_judge *judge, history *past, const rsi_rule *rule,
                        rsi_comparison *c)
 {
-    int p = rsi_pair_index(c->pairs, rule->variant, rule->against);
-    if (!c->tensor->in[rule->variant].count && !c->tensor->in[rule->against].count)
+    const rsi_distance *pair = rsi_between(c, rule->variant, reference_of(judge, rule));
+    if (!c->tensor->in[pair->variant].count && !c->tensor->in[pair->against].count)
         return;
-    if (!c->between[p].measured) {
-        rsi_draft report;
-        rsi_draft_unmatched(&report, c, &c->between[p]);
-        report_once(judge, past, &report);
+    if (!pair->measured) {
+        rsi_draft draft;
+        rsi_draft_unmatched(&draft, c, pair);
+        report_once(judge, past, &draft);
+        c->check.failed = true;
         return;
     }
-    c->compared = true;
-    if (rule->criterion == RSI_BY_MEAN)
+    past->recorded_by |= 1U << rule->variant;
+    if (rule->criterion == RSI_BY_MEAN) {
+        if (!is_held_to_same_weights(c->plan, rule->variant))
+            rsi_check_cover(&c->check, RSI_COMPARED);
         return;
-    test t = test_of(rule, past, c);
-    c->shares[p] = fmax(c->shares[p], share_of(t));
+    }
+    test t = test_of(judge, rule, past, c, pair);
+    double *share = &c->shares[rsi_pair_index(c->pairs, rule->variant, rule->against)];
+    *share = fmax(*share, share_of(t));
+    bool says_something =
+        pair->max_abs == 0 || uses_benchmark(rule) || t.bound < c->of[pair->against].max_abs;
+    rsi_check_bound(&c->check, says_something, share_of(t), pair->rel_l2);
     if (share_of(t) > 1)
         report_difference(judge, past, rule, t);
+}
+
+/* ---- Updates ---- */
+
+/* A variant may sum its gradients and divide its learning rate. Such a gradient would mislead the
+ * follower's optimizer. */
+static void note_unlike_gradients(history *past, const rsi_comparison *c)
+{
+    for (const rsi_distance *pair = c->between; pair < c->between + c->pairs->count; pair++) {
+        if (!pair->measured || c->plan->variants[pair->against].role != RSI_FOLLOWER)
+            continue;
+        past->largest_l2 = fmax(past->largest_l2, c->of[pair->against].l2);
+        past->unlike_in |= (uint32_t)(pair->l2 > past->largest_l2 / 4) << pair->variant;
+    }
+}
+
+/* Under other rules, an update counts where the author compares the weights themselves. */
+static rsi_coverage coverage_of_update(const tolerance_judge *judge, const rsi_comparison *c,
+                                       const history *gradient, int leader)
+{
+    const history *weights = rsi_history_find(&judge->histories, c->tensor->name);
+    if (is_held_to_same_weights(c->plan, leader))
+        return RSI_COMPARED;
+    if (!weights || !(weights->recorded_by >> leader & 1))
+        return RSI_NO_RULE;
+    return gradient && gradient->unlike_in >> leader & 1 ? RSI_OTHER_GRADIENT : RSI_COMPARED;
+}
+
+static void judge_update(tolerance_judge *judge, history *past, rsi_comparison *c, int leader)
+{
+    int follower = rsi_follower_or(judge->judging, leader, 0);
+    const history *gradient =
+        rsi_history_find(&judge->histories, rsi_name_for(c->tensor->name, RSI_GRADIENT).text);
+    bool made = c->tensor->in[leader].count, expected = c->tensor->in[follower].count;
+    rsi_coverage coverage = coverage_of_update(judge, c, gradient, leader);
+    rsi_draft draft;
+    if (made != expected && is_held_to_same_weights(c->plan, leader)) {
+        const char *names[] = {c->plan->variants[0].name, c->plan->variants[leader].name};
+        rsi_draft_begin(&draft, "unmatched", c, leader);
+        rsi_draft_append(&draft, "%s gets an update from %s's optimizer, but none from %s's",
+                         c->tensor->name, names[made], names[!made]);
+        c->check.failed = true;
+        report_once(judge, past, &draft);
+    } else if (made != expected || coverage != RSI_COMPARED) {
+        rsi_check_cover(&c->check, made != expected ? RSI_ONE_SIDED : coverage);
+    } else if (rsi_update_differs(c, leader, follower, gradient && !gradient->reported,
+                                  "difference", &draft)) {
+        report_once(judge, past, &draft);
+    }
+}
+
+/* ---- A comparison ---- */
+
+static void find_faults(tolerance_judge *judge, history *past, rsi_comparison *c)
+{
+    for (int v = 0; v <= c->plan->subject; v++) {
+        rsi_draft draft;
+        bool counts = c->tensor->origin != RSI_AT_UPDATE || is_held_to_same_weights(c->plan, v);
+        if (counts && rsi_draft_fault(&draft, c, v)) {
+            c->check.failed = true;
+            report_once(judge, past, &draft);
+        }
+    }
 }
 
 static bool judge_comparison(void *self, rsi_comparison *c)
 {
     tolerance_judge *judge = self;
-    history *past = rsi_history_of(&judge->histories, c->tensor->name);
+    history *past = rsi_history_of(&judge->histories, c->name);
     if (!past)
         return false;
-    remember(past, c);
-    rsi_draft report;
-    for (int v = 0; v < c->plan->variant_count; v++)
-        if (rsi_draft_fault(&report, c, v))
-            report_once(judge, past, &report);
+    remember(judge, past, c);
+    find_faults(judge, past, c);
     for (int i = 0; i < c->plan->rule_count; i++)
         if (judge->rule_governs[i])
             apply_rule(judge, past, &c->plan->rules[i], c);
+
+    if (c->tensor->kind == RSI_UPDATE) {
+        for (int leader = 1; leader <= c->plan->subject; leader++)
+            if (rsi_follower_of(c->plan, leader))
+                judge_update(judge, past, c, leader);
+        return true;
+    }
+    if (c->tensor->origin == RSI_AT_UPDATE)
+        note_unlike_gradients(past, c);
+    rsi_check_cover(&c->check, c->plan->subject ? RSI_NO_RULE : RSI_NO_REFERENCE);
     return true;
+}
+
+/* ---- The end ---- */
+
+/* If every step was right from the same weights, two runs that still part are chaos, and no bug. */
+static void note_parting(rsi_outcome *outcome, const char *name, test t)
+{
+    if (outcome->finding_count == 0)
+        rsi_append(outcome->note, sizeof outcome->note,
+                   "\nEach step is right, but left to themselves the runs part: %s differs by %.3g "
+                   "on average. This training amplifies rounding.",
+                   name, t.found);
 }
 
 static void judge_means(tolerance_judge *judge, int index)
@@ -219,8 +344,14 @@ static void judge_means(tolerance_judge *judge, int index)
                   rule->atol + rule->rtol * past->scale[rule->against]};
         if (judging->hooks.mean_bound)
             judging->hooks.mean_bound(judging->hooks.arg, name, p, t.bound);
-        if (share_of(t) > 1)
-            report_difference(judge, past, rule, t);
+        if (share_of(t) <= 1)
+            continue;
+        if (is_held_to_same_weights(judging->plan, rule->variant)) {
+            note_parting(judging->outcome, name, t);
+            continue;
+        }
+        report_difference(judge, past, rule, t);
+        rsi_checks_fail(&judging->outcome->checks, name, past->last_step, share_of(t));
     }
 }
 
@@ -234,10 +365,10 @@ static void finish(void *self)
             judge_means(judge, i);
         if (judge->rule_used[i])
             continue;
-        rsi_draft report = {.class = "empty", .variant = rule->variant, .step = -1};
-        rsi_draft_append(&report, "nothing was compared with %s: no record matches \"%s\"",
+        rsi_draft draft = {.class = "empty", .variant = rule->variant, .step = -1};
+        rsi_draft_append(&draft, "nothing was compared with %s: no record matches \"%s\"",
                          plan->variants[rule->against].name, rule->pattern);
-        rsi_draft_file(&report, plan, judge->judging->outcome);
+        rsi_draft_file(&draft, plan, judge->judging->outcome);
     }
 }
 

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "arithmetic.h"
+#include "coverage.h"
 
 static const char FINDINGS[] =
     "SELECT severity, class, variant, step, tensor, message FROM findings"
@@ -24,7 +25,8 @@ static const char LOSSES[] =
 static const char ERRORS[] =
     "SELECT tensor, variant, against, step, ifnull(max_abs, 'NaN') AS max_abs,"
     " ifnull(rel_l2, 'NaN') AS rel_l2, share AS share_of_bound"
-    " FROM worst_errors WHERE run = ? ORDER BY 6 DESC LIMIT ?"; /* text sorts after numbers */
+    " FROM worst_errors WHERE run = ?"
+    " ORDER BY rel_l2 = 'NaN' DESC, iif(tensor GLOB '*.output', NULL, share) DESC, 6 DESC LIMIT ?";
 
 static const char MEMORY[] =
     "SELECT variant, count(*) AS ranks, max(parameters) AS parameters_bytes,"
@@ -59,7 +61,7 @@ const char *rsi_conclusion(const char *verdict, const char *finding)
     for (int i = 0; i < RSI_COUNT(of_the_bus); i++)
         if (strcmp(finding, of_the_bus[i]) == 0)
             return "a bus finding";
-    if (strcmp(finding, "empty") == 0)
+    if (strcmp(finding, "empty") == 0 || strcmp(finding, "undecided") == 0)
         return "undecided";
     return strcmp(finding, "precision") == 0 ? "right but losing precision" : "wrong";
 }
@@ -166,19 +168,26 @@ void rsi_print_summary(rsi_db *db, rsi_screen screen, int64_t run, bool whole)
     if (!facts)
         return;
     print_headline(screen, facts);
+    if (strcmp(rsi_text_in(facts, "verdict"), "incomplete") != 0)
+        rsi_print_coverage(db, screen.out, run);
     if (whole)
         print_origin(screen.out, facts);
     bool failed_verify = was_verified(facts) && strcmp(rsi_text_in(facts, "verdict"), "fail") == 0;
     json_decref(facts);
     print_findings(db, screen, run, whole ? INT32_MAX : 3);
     /* A failed verify has said where the trouble starts; its consequences would only distract. */
-    if (!whole && failed_verify)
+    int64_t most = whole ? 10 : 5;
+    if (!whole && failed_verify) {
+        if (rsi_db_integer(db, "SELECT sum(failed) FROM checks WHERE run = ?", "i", run))
+            rsi_print_checks(db, screen, run, most);
         return;
+    }
     rsi_print_table(db, screen, rsi_db_query(db, LOSSES, "i", run), RSI_AS_TEXT, "Loss");
     if (whole)
         rsi_plot_loss(db, screen, run);
-    rsi_print_table(db, screen, rsi_db_query(db, ERRORS, "ii", run, (int64_t)(whole ? 10 : 5)),
-                    RSI_AS_TEXT, "Worst tensors");
+    if (!rsi_print_checks(db, screen, run, most))
+        rsi_print_table(db, screen, rsi_db_query(db, ERRORS, "ii", run, most), RSI_AS_TEXT,
+                        "Worst tensors");
     if (!whole)
         return;
     rsi_print_table(db, screen, rsi_db_query(db, MEMORY_BY_RANK, "i", run), RSI_AS_TEXT,
@@ -197,5 +206,6 @@ json_t *rsi_summary_json(rsi_db *db, int64_t run)
                      rsi_json_rows(db, rsi_db_query(db, sections[i][1], "i", run), false));
     rsi_json_put(db, summary, "worst_errors",
                  rsi_json_rows(db, rsi_db_query(db, ERRORS, "ii", run, (int64_t)10), false));
+    rsi_put_coverage(db, run, summary);
     return summary;
 }

@@ -30,12 +30,17 @@ static rsi_phrase record_text(const rsi_record *record)
     return text;
 }
 
-static bool same_whole(const rsi_record *a, const rsi_record *b)
+bool rsi_same_whole(const rsi_region *a, const rsi_region *b)
+{
+    return a->ndim == b->ndim &&
+           memcmp(a->global, b->global, (size_t)a->ndim * sizeof(int64_t)) == 0;
+}
+
+static bool belong_together(const rsi_record *a, const rsi_record *b)
 {
     const rsi_region *left = &a->region, *right = &b->region;
-    return a->dtype == b->dtype && left->ndim == right->ndim && left->terms == right->terms &&
-           (left->terms == 1 || left->op == right->op) &&
-           memcmp(left->global, right->global, (size_t)left->ndim * sizeof(int64_t)) == 0;
+    return a->dtype == b->dtype && rsi_same_whole(left, right) && left->terms == right->terms &&
+           (left->terms == 1 || left->op == right->op);
 }
 
 void rsi_assembly_begin(rsi_assembly *assembly, rsi_span *spans, int count, rsi_window *window)
@@ -49,7 +54,7 @@ void rsi_assembly_begin(rsi_assembly *assembly, rsi_span *spans, int count, rsi_
                                .window = window};
     for (int i = 0; i < count; i++) {
         const rsi_record *record = spans[i].record;
-        if (!same_whole(first, record)) {
+        if (!belong_together(first, record)) {
             assembly->fault = RSI_INCONSISTENT;
             snprintf(assembly->complaint, sizeof assembly->complaint,
                      "rank %d records it as %s, and rank %d as %s; does it need a placement?",
@@ -222,6 +227,15 @@ const double *rsi_assembly_read_f64(rsi_assembly *assembly, int64_t first, int64
         return values;
     rs_convert(buffer, RS_F64, values, assembly->dtype, count);
     return buffer;
+}
+
+void rsi_assembly_gather(rsi_assembly *assembly, double *values)
+{
+    for (int64_t first = 0; first < assembly->whole.count; first += RSI_WINDOW) {
+        int64_t count = rsi_min(RSI_WINDOW, assembly->whole.count - first);
+        rs_convert(values + first, RS_F64, rsi_assembly_read(assembly, first, count),
+                   assembly->dtype, count);
+    }
 }
 
 bool rsi_read_both(rsi_reading_pair *two)

@@ -39,12 +39,17 @@ void rsi_assembly_begin(rsi_assembly *assembly, rsi_span *spans, int count, rsi_
 /* Whether it has records, and they agree on the whole. */
 bool rsi_readable(const rsi_assembly *assembly);
 
+bool rsi_same_whole(const rsi_region *a, const rsi_region *b);
+
 /* At most RSI_WINDOW elements, valid until the next read. Reads ascend, or start again at 0. */
 const void *rsi_assembly_read(rsi_assembly *assembly, int64_t first, int64_t count);
 
 /* The same as f64, which may be in `buffer`. */
 const double *rsi_assembly_read_f64(rsi_assembly *assembly, int64_t first, int64_t count,
                                     double *buffer);
+
+/* All of it, for the few uses that need it whole. */
+void rsi_assembly_gather(rsi_assembly *assembly, double *values);
 
 /* Two tensors of one shape, side by side. Begin with the first two fields set. */
 typedef struct {

@@ -113,12 +113,6 @@ static void compare(rsi_distance *distance, rs_dtype dtype, const double *a, con
         add_accuracy(&distance->accuracy, dtype, a, b, count);
 }
 
-static bool same_shape(const rsi_region *a, const rsi_region *b)
-{
-    return a->ndim == b->ndim &&
-           memcmp(a->global, b->global, (size_t)a->ndim * sizeof(int64_t)) == 0;
-}
-
 static void read_window(rsi_assembly *assembly, rsi_summary *summary,
                         rsi_projection_buckets *buckets, double *values, int64_t first)
 {
@@ -156,7 +150,7 @@ bool rsi_measure(rsi_named_tensor *tensor, rsi_summary *summaries, rsi_distance 
     for (rsi_distance *pair = pairs; pair < end; pair++)
         pair->measured = pair->wanted && rsi_readable(&in[pair->variant]) &&
                          rsi_readable(&in[pair->against]) &&
-                         same_shape(&in[pair->variant].whole, &in[pair->against].whole);
+                         rsi_same_whole(&in[pair->variant].whole, &in[pair->against].whole);
 
     for (int64_t first = 0; first < longest; first += RSI_WINDOW) {
         for (int v = 0; v < tensor->variant_count; v++)

@@ -12,10 +12,20 @@ typedef struct {
     const rsi_record *earliest;
 } name_group;
 
+static int phase_of(const rsi_record *record)
+{
+    return record->origin == RSI_AT_UPDATE ? (int)record->kind : 0;
+}
+
+static int by_tensor(const rsi_record *a, const rsi_record *b)
+{
+    return phase_of(a) != phase_of(b) ? phase_of(a) - phase_of(b) : strcmp(a->name, b->name);
+}
+
 static int by_name_then_variant(const void *left, const void *right)
 {
     const rsi_record *a = *(const rsi_record *const *)left, *b = *(const rsi_record *const *)right;
-    int names = strcmp(a->name, b->name);
+    int names = by_tensor(a, b);
     if (names || a->variant != b->variant)
         return names ? names : a->variant - b->variant;
     if (a->origin != b->origin)
@@ -27,6 +37,8 @@ static int by_execution_order(const void *left, const void *right)
 {
     const rsi_record *a = ((const name_group *)left)->earliest,
                      *b = ((const name_group *)right)->earliest;
+    if (phase_of(a) != phase_of(b))
+        return phase_of(a) - phase_of(b);
     if (a->variant != b->variant)
         return a->variant - b->variant;
     if (a->order != b->order)
@@ -41,7 +53,7 @@ static int64_t group_by_name(const rsi_record **records, int64_t count, name_gro
     if (count > 1)
         qsort(records, (size_t)count, sizeof(const rsi_record *), by_name_then_variant);
     for (int64_t i = 0; i < count; i++) {
-        if (i == 0 || strcmp(records[i]->name, records[i - 1]->name) != 0)
+        if (i == 0 || by_tensor(records[i], records[i - 1]) != 0)
             groups[made++] = (name_group){&records[i], 0, records[i]};
         name_group *last = &groups[made - 1];
         last->count++;
@@ -73,7 +85,7 @@ static void describe(rsi_named_tensor *tensor, const name_group *group)
 {
     tensor->name = group->earliest->name;
     tensor->kind = RSI_OTHER;
-    tensor->origin = RSI_AUTOMATIC_OUTPUT;
+    tensor->origin = group->earliest->origin;
     for (int i = 0; i < group->count; i++) {
         tensor->kind = (rsi_record_kind)rsi_max(tensor->kind, group->records[i]->kind);
         tensor->origin = (rsi_origin)rsi_min(tensor->origin, group->records[i]->origin);

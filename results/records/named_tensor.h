@@ -18,8 +18,9 @@ typedef struct {
 /* False to stop. */
 typedef bool rsi_tensor_visitor(void *arg, rsi_named_tensor *tensor);
 
-/* Visits each name, in the order of execution of the first variant that has it. It reorders the
- * records. False when out of memory, or if the visitor stopped it. */
+/* Visits each name, in the order of execution of the first variant that has it; then the gradients
+ * at the updates, and then the updates. It reorders the records. False when out of memory, or if
+ * the visitor stopped it. */
 bool rsi_visit_named_tensors(rsi_step_records *records, int variant_count,
                              rsi_tensor_visitor *visit, void *arg);
 

@@ -77,6 +77,23 @@ bool rsi_take_step(rsi_step_records *records, rsi_rank_log *logs, int log_count,
     return true;
 }
 
+bool rsi_peek_at_updates(rsi_step_records *list, rsi_rank_log *logs, int log_count, int64_t step)
+{
+    list->count = 0;
+    for (rsi_rank_log *log = logs; log < logs + log_count; log++) {
+        log_entry *entry = STAILQ_FIRST(&log->entries);
+        for (; entry && entry->step <= step; entry = STAILQ_NEXT(entry, link)) {
+            if (entry->step < step || entry->record.origin != RSI_AT_UPDATE)
+                continue;
+            if (!make_room(list))
+                return false;
+            entry->record.data = entry->source->data(entry->handle);
+            list->at[list->count++] = &entry->record;
+        }
+    }
+    return true;
+}
+
 void rsi_step_records_clear(rsi_step_records *records)
 {
     for (int64_t i = 0; i < records->count; i++)

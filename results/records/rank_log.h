@@ -39,6 +39,10 @@ typedef struct {
  * memory. */
 bool rsi_take_step(rsi_step_records *records, rsi_rank_log *logs, int log_count, int64_t step);
 
+/* Lists the records of `step` that were made at updates, and leaves them in the logs. The caller
+ * frees `at`, and must not clear the list. False when out of memory. */
+bool rsi_peek_at_updates(rsi_step_records *list, rsi_rank_log *logs, int log_count, int64_t step);
+
 /* Releases the records, and leaves it as new. */
 void rsi_step_records_clear(rsi_step_records *records);
 

@@ -10,6 +10,7 @@ typedef enum {
     RSI_OUTPUT, /* of a module */
     RSI_PARAMETER,
     RSI_GRADIENT,
+    RSI_UPDATE, /* the weights that an optimizer has just made, in their most precise copy */
     RSI_RECORD_KINDS,
 } rsi_record_kind;
 
@@ -18,6 +19,9 @@ typedef enum {
     RSI_RECORDED,            /* the user asked for it */
     RSI_AUTOMATIC_PARAMETER, /* a parameter or its gradient, seen at an optimizer's step */
     RSI_AUTOMATIC_OUTPUT,    /* a module's output, whose placement is only a guess */
+    /* The gradient that went into an update, or the weights that came out, under the parameter's
+     * name. These are made at every step and judged after the others, but never stored. */
+    RSI_AT_UPDATE,
 } rsi_origin;
 
 typedef struct {
@@ -26,6 +30,10 @@ typedef struct {
     rsi_origin origin;
     rs_dtype dtype;
     rsi_region region;
+
+    /* Of an update that a follower made from its leader's gradient; NULL and 0 otherwise. */
+    const void *before; /* the weights that it began with, valid as long as `data` */
+    int64_t pushed;     /* how many of them had a gradient */
 
     /* The rank log fills these in. */
     int variant, rank;

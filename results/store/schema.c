@@ -102,7 +102,18 @@ const char *const rsi_migrations[] = {
        older. */
     "CREATE TABLE stored_projection ("
     " run INTEGER, series INTEGER, step INTEGER, projection BLOB NOT NULL,"
-    " PRIMARY KEY (run, series, step)) WITHOUT ROWID;\n",
+    " PRIMARY KEY (run, series, step)) WITHOUT ROWID;\n"
+
+    /* For each name, the steps that were compared, and those skipped for each reason. */
+    "CREATE TABLE stored_check ("
+    " run INTEGER, position INTEGER, tensor TEXT, kind TEXT NOT NULL, skipped TEXT,"
+    " times INTEGER NOT NULL, first_step INTEGER, last_step INTEGER, worst_step INTEGER,"
+    " rel_l2 REAL, share REAL, failed INTEGER NOT NULL, PRIMARY KEY (run, position)) WITHOUT "
+    "ROWID;\n"
+
+    "CREATE VIEW checks AS SELECT run, position, tensor, kind, skipped, times, first_step, "
+    "last_step,"
+    " worst_step, rel_l2, share, failed FROM stored_check;\n",
 };
 
 const int rsi_schema_version = RSI_COUNT(rsi_migrations);

@@ -4,6 +4,8 @@
 #include <stdlib.h>
 #include <time.h>
 
+#include "check_rows.h"
+
 typedef enum { TRAFFIC, MEMORY, EVENT, STATEMENTS } statement;
 
 static const char *const statements[STATEMENTS] = {
@@ -131,12 +133,14 @@ bool rsi_writer_finish(rsi_writer *writer, const rsi_run_ending *ending)
     const rsi_outcome *outcome = ending->outcome;
     const rsi_finding *finding = rsi_main_finding(outcome);
     write_pending(writer, outcome, ending->seconds);
+    rsi_insert_checks(writer->db, writer->run, outcome);
     ending->write_measurements(ending->arg, writer);
     rsi_db_run(writer->db,
-               "UPDATE stored_run SET verdict = ?, finding = ?, digest = ?, note = nullif(?, '')"
-               " WHERE id = ?",
-               "ssssi", rsi_verdict_name(outcome->verdict), finding ? finding->class : NULL,
-               rsi_format("%016" PRIx64, outcome->digest).text, ending->note, writer->run);
+               "UPDATE stored_run SET verdict = ?, finding = ?, digest = ?, "
+               " note = nullif(ltrim(ifnull(?, '') || ?, char(10)), '') WHERE id = ?",
+               "sssssi", rsi_verdict_name(outcome->verdict), finding ? finding->class : NULL,
+               rsi_format("%016" PRIx64, outcome->digest).text, ending->note, outcome->note,
+               writer->run);
     return commit(writer);
 }
 

@@ -155,6 +155,8 @@ void rs_compare_by(rs_scenario *s, const char *variant, const char *against, con
         rule.criterion = RSI_BY_MEAN;
     else if (criterion == RS_AFTER_FIRST_STEP)
         rule.from_step = 2;
+    else if (criterion == RS_FROM_SAME_WEIGHTS)
+        rule.same_weights = true;
     else if (s)
         rsi_reject(&s->problem, "%d is not a criterion", (int)criterion);
     add_rule(s, (rsi_declared_rule){variant, against, against, rule}, pattern);

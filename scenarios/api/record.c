@@ -47,18 +47,20 @@ static void record_tensor(rs_rank *r, rsi_record record, const char *suffix, rs_
         rsi_run_record(self->run, &record, &SNAPSHOTS, snapshot);
 }
 
-static rsi_record_kind kind_of(const rs_tensor *x)
+/* rs_record takes no kind, so it comes from the tensor, or from the name that scenario.h gives to
+ * gradients. */
+static rsi_record_kind kind_of(const char *name, const rs_tensor *x)
 {
-    if (!x)
+    if (!x || !name)
         return RSI_OTHER;
-    if (x->storage->kind == RS_MEMORY_GRADIENTS)
+    if (x->storage->kind == RS_MEMORY_GRADIENTS || rsi_name_matches("*.grad", name))
         return RSI_GRADIENT;
     return x->name ? RSI_PARAMETER : RSI_OTHER;
 }
 
 void rs_record(rs_rank *r, const char *name, rs_tensor *x)
 {
-    record_tensor(r, (rsi_record){name, kind_of(x), RSI_RECORDED}, "", x);
+    record_tensor(r, (rsi_record){name, kind_of(name, x), RSI_RECORDED}, "", x);
 }
 
 void rs_record_params(rs_rank *r, rs_module *module)
@@ -76,12 +78,36 @@ void rs_record_params(rs_rank *r, rs_module *module)
         rs_record(r, rs_name_of(rs_param_at(module, i)), rs_param_at(module, i));
 }
 
+typedef struct {
+    int64_t step;
+    int times[RSI_RECORD_KINDS];
+} repeats;
+
+bool rsi_distinct_name(rsi_scenario_rank *self, const char *name, rsi_record_kind kind,
+                       char *distinct, size_t size)
+{
+    self->repeats.bytes = sizeof(repeats);
+    repeats *seen = rsi_history_of(&self->repeats, name);
+    if (!seen) {
+        rs_rank_fail(self->run->rank, RS_ERR_SYSTEM, "out of memory");
+        return false;
+    }
+    if (seen->step != self->run->step)
+        *seen = (repeats){.step = self->run->step};
+    int times = ++seen->times[kind];
+    snprintf(distinct, size, "%.270s%s", name, times > 1 ? rsi_format("#%d", times).text : "");
+    return true;
+}
+
 void rsi_record_observed(rs_rank *r, rsi_observation what, const char *name, rs_tensor *x)
 {
-    if (what == RSI_SEE_OUTPUT)
+    if (what == RSI_SEE_OUTPUT) {
         record_tensor(r, (rsi_record){name, RSI_OUTPUT, RSI_AUTOMATIC_OUTPUT}, ".output", x);
-    else if (what == RSI_SEE_GRADIENT)
-        record_tensor(r, (rsi_record){name, RSI_GRADIENT, RSI_AUTOMATIC_PARAMETER}, ".grad", x);
-    else
-        record_tensor(r, (rsi_record){name, RSI_PARAMETER, RSI_AUTOMATIC_PARAMETER}, "", x);
+        return;
+    }
+    rsi_record_kind kind = what == RSI_SEE_GRADIENT ? RSI_GRADIENT : RSI_PARAMETER;
+    char distinct[RSI_NAME_SIZE];
+    if (rsi_distinct_name(rsi_context_of(r)->user, name, kind, distinct, sizeof distinct))
+        record_tensor(r, (rsi_record){distinct, kind, RSI_AUTOMATIC_PARAMETER},
+                      kind == RSI_GRADIENT ? ".grad" : "", x);
 }

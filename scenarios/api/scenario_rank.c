@@ -168,6 +168,9 @@ bool rs_check(rs_rank *r, bool condition, const char *format, ...)
 
 void rs_fail(rs_rank *r, const char *format, ...)
 {
+    const rsi_context *context = rsi_healthy_context(r);
+    if (context && context->user)
+        ((rsi_scenario_rank *)context->user)->refused_input = true;
     va_list args;
     va_start(args, format);
     fail(r, RS_ERR_INVALID, format, args);

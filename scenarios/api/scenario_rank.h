@@ -16,6 +16,14 @@ typedef struct {
     rsi_safetensors *loaded;
 } rsi_scenario_inputs;
 
+/* Between the two calls of the update watcher. */
+typedef struct {
+    char name[RSI_NAME_SIZE]; /* "" if it is not recorded */
+    double *leaders;          /* the leader's gradient, and then its new weights */
+    int64_t pushed;           /* from rsi_follow */
+    char *before;
+} rsi_update_in_hand;
+
 typedef struct {
     const rsi_options *options; /* as its variant sees them */
     const rsi_scenario_inputs *inputs;
@@ -25,6 +33,9 @@ typedef struct {
 
     int loop_depth; /* of scopes, outside the step loop */
     bool in_step;
+    bool refused_input; /* with rs_fail */
+    rsi_histories repeats;
+    rsi_update_in_hand update;
 } rsi_scenario_rank;
 
 /* Sets the rank up for the scenario's code. False when out of memory. */
@@ -33,7 +44,17 @@ bool rsi_enter_scenario(rs_rank *rank, rsi_scenario_rank *self);
 /* NULL, with an error that names `op`, unless the rank runs a variant. */
 rsi_scenario_rank *rsi_variant_rank_of(rs_rank *r, const char *op);
 
-/* record.c: the context's observer, which makes the automatic records. */
+/* watch_updates.c */
+extern const rsi_update_watcher rsi_update_recorder;
+
+/* ---- record.c ---- */
+
+/* A rank may update two models of the same names in one step. This gives "name" the first time for
+ * each kind, then "name#2", and so on. False when out of memory. */
+bool rsi_distinct_name(rsi_scenario_rank *self, const char *name, rsi_record_kind kind,
+                       char *distinct, size_t size);
+
+/* The context's observer, which makes the automatic records. */
 void rsi_record_observed(rs_rank *r, rsi_observation what, const char *name, rs_tensor *x);
 
 #endif

@@ -40,7 +40,8 @@ static void run_variant(rsi_run_rank *rank)
     rsi_context *context = rsi_context_of(rank->rank);
     context->dtype = variant->dtype;
     context->nudge = variant->nudge;
-    context->nudge_seed = (uint64_t)rank->variant;
+    context->nudge_seed = variant->nudge_seed;
+    context->update_watcher = variant->shows_updates ? &rsi_update_recorder : NULL;
     context->observe = plan->verifying ? rsi_record_observed : NULL;
 
     run->scenario.variants[declared].body(rank->rank);
@@ -48,6 +49,9 @@ static void run_variant(rsi_run_rank *rank)
     for (int kind = 0; kind < RSI_MEMORY_KINDS; kind++)
         rank->peak_memory[kind] = rs_memory_peak(rank->rank, (rs_memory_kind)kind);
     rank->measured_memory = true;
+    rank->has_broken_code = rs_rank_status(rank->rank) == RS_ERR_INVALID && rank->step > 0 &&
+                            !self.refused_input && !run->inputs.loaded;
+    rsi_histories_clear(&self.repeats);
     rsi_unwind_scopes(context, -1);
     context->user = NULL;
 }
@@ -125,6 +129,9 @@ static void plan_rule(rsi_run_plan *plan, rs_scenario *s, const rsi_declared_rul
     rule->benchmark = find_variant(s, declared->benchmark);
     if (rule->variant == rule->against)
         rsi_reject(&s->problem, "%s is compared with itself", declared->variant);
+    if (rule->same_weights && (rule->against != 0 || plan->variants[0].ranks != 1))
+        rsi_reject(&s->problem, "RS_FROM_SAME_WEIGHTS needs the first variant, on one rank, to "
+                                "compare against");
 }
 
 static void make_plan(scenario_run *run)
@@ -310,6 +317,8 @@ rsi_run_result rsi_run_scenario(const rs_scenario *scenario, const rsi_scenario_
         rsi_out_of_memory(problem);
     if (request->mode == RSI_VERIFY)
         plan_verifying(run, problem);
+    else
+        rsi_plan_follow(&run->config.plan);
     if (!problem->status)
         result = rsi_run(&run->config, db);
     free(command);

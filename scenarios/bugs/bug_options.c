@@ -14,7 +14,7 @@ void compare_bug(rs_scenario *s, rs_rank *r, bool adam)
     if (!adam)
         rs_compare(s, "parallel", "single", "*", bound, bound / width);
     else
-        compare_training(s, r, "parallel", "single", "*.weight", bound, 1 / width, true);
+        compare_training(s, bound, 1 / width);
 }
 
 void prepare_bug(rs_scenario *s, rs_rank *r)

@@ -26,29 +26,20 @@ double rounding_size(rs_rank *r, double size)
     return fmax(size, dtype == RS_F16 ? 0x1p-14 : dtype == RS_F64 ? DBL_MIN : FLT_MIN);
 }
 
-/* At the first step the weights are equal, so `bound` holds. After it they differ by rounding, and
- * every later result has that error too. No bound on it follows from first principles: `later`,
- * and an eighth of it for the mean gap of the loss, are allowances.
- *
- * Adam moves a weight by about lr whatever the size of its gradient, so a gradient that is within
- * rounding of zero can send the two copies of a weight opposite ways. The parameters may therefore
- * differ by the whole distance that Adam can cover; in f64, where Adam's eps is far above the
- * rounding, by that share of it. Outside f64 it is the gradients that catch a mistake. */
-void compare_training(rs_scenario *s, rs_rank *r, const char *variant, const char *against,
-                      const char *params, double bound, double gradient, bool adam)
+void compare_each_step(rs_scenario *s, const char *variant, const char *pattern, double rtol,
+                       double atol)
 {
-    const double adam_eps = 1e-8;
-    double steps = (double)rs_int(r, "steps");
-    double later = fmax(bound, fmin(sqrt(bound) / 2, 1000 * bound));
-    double gap_per_lr = adam ? 2 * fmin(1, bound / adam_eps) : bound * gradient;
-    rs_compare(s, variant, against, "*", bound, 0);
-    rs_compare_by(s, variant, against, "*", RS_AFTER_FIRST_STEP, later, 0);
-    if (gradient > 0) {
-        rs_compare(s, variant, against, "@(*.grad|grad_norm)", bound, bound * gradient);
-        rs_compare_by(s, variant, against, "@(*.grad|grad_norm)", RS_AFTER_FIRST_STEP, later,
-                      later * gradient);
-    }
-    rs_compare(s, variant, against, params, bound * sqrt(steps),
-               rs_real(r, "lr") * steps * gap_per_lr);
-    rs_compare_by(s, variant, against, "loss", RS_MEAN_OVER_STEPS, later / 8, 0);
+    rs_compare_by(s, variant, "single", pattern, RS_FROM_SAME_WEIGHTS, rtol, atol);
+}
+
+/* Left to themselves, the runs' weights differ by rounding, and every later result has that error
+ * too. No bound on it follows from first principles, so the one on the mean gap only adds a note.
+ */
+void compare_training(rs_scenario *s, double bound, double gradient)
+{
+    compare_each_step(s, "parallel", "*", bound, 0);
+    if (gradient > 0)
+        compare_each_step(s, "parallel", "@(*.grad|grad_norm)", bound, bound * gradient);
+    double parted = fmax(bound, fmin(sqrt(bound) / 2, 1000 * bound));
+    rs_compare_by(s, "parallel", "single", "loss", RS_MEAN_OVER_STEPS, parted / 8, 0);
 }

@@ -15,10 +15,13 @@ double rounding_bound(rs_dtype dtype, double roundings, double terms);
 /* The size that the rounding error of a result of this size scales with. */
 double rounding_size(rs_rank *r, double size);
 
-/* Declares the comparisons of two variants that train. `params` matches the parameters' names, and
- * `bound` is the first step's rounding_bound. `gradient` is the size of a gradient's terms, where
- * they may cancel, or else 0. */
-void compare_training(rs_scenario *s, rs_rank *r, const char *variant, const char *against,
-                      const char *params, double bound, double gradient, bool adam);
+/* Compares the variant with "single" at every step, from the same weights. */
+void compare_each_step(rs_scenario *s, const char *variant, const char *pattern, double rtol,
+                       double atol);
+
+/* Declares the comparisons of "parallel" and "single", which train. `bound` is one step's
+ * rounding_bound. `gradient` is the size of a gradient's terms, where they may cancel, or else 0.
+ */
+void compare_training(rs_scenario *s, double bound, double gradient);
 
 #endif

@@ -99,7 +99,7 @@ static void prepare(rs_scenario *s, rs_rank *r)
     double terms = check_sizes(r), layers = rs_sizes(r, "channels").ndim;
     double bound =
         rounding_bound(rs_default_dtype(r), 2 * (double)rs_int(r, "ranks") + 2 * layers, terms);
-    compare_training(s, r, "parallel", "single", "conv?.@(weight|bias)", bound, 0, true);
+    compare_training(s, bound, 0);
 }
 
 RS_SCENARIO(conv3d, s, "Depth-parallel 3-D convolutions against plain ones")

@@ -210,8 +210,7 @@ static void prepare(rs_scenario *s, rs_rank *r)
     /* The size of one rank's gradient of a bias, which the ranks' average may cancel. */
     double gradient = 2 * typical_size(r, "target", 1) /
                       sqrt(rows * (double)target.dims[2] * (double)target.dims[3]);
-    compare_training(s, r, "parallel", "single", "?(ema.)conv?.@(weight|bias)", bound, gradient,
-                     !rs_chose(r, "optimizer", "sgd"));
+    compare_training(s, bound, gradient);
 }
 
 RS_SCENARIO(data_parallel, s, "DDP and FSDP against one rank on the joined batch")

@@ -42,8 +42,8 @@ static double adam_distance(rs_rank *r, int64_t step)
     return rs_real(r, "lr") * (double)(step - 1) / INITIAL_STD;
 }
 
-/* Training amplifies rounding, until two correct runs have unrelated gradients. Recording them only
- * at first lets their bound stay tight in a run of any length. */
+/* Training amplifies rounding, until two correct runs have unrelated gradients, which are then not
+ * worth storing. The judge still sees them at every update. */
 static void record_training(rs_rank *r, rs_module *module)
 {
     (adam_distance(r, rs_step(r)) <= 1 ? rs_record_params : record_values)(r, module);
@@ -165,34 +165,13 @@ static void check_tokens(rs_rank *r)
                     vocab);
 }
 
-/* Relative bounds for the first step and for later ones, and an absolute one for all. */
-static void compare_steps(rs_scenario *s, const char *pattern, double first, double later,
-                          double least_size, double atol)
-{
-    rs_compare(s, "parallel", "single", pattern, first, first * least_size + atol);
-    rs_compare_by(s, "parallel", "single", pattern, RS_AFTER_FIRST_STEP, later,
-                  later * least_size + atol);
-}
-
-/* `first` is rounding alone, and holds while the weights are equal. Adam then moves a weight whose
- * gradient is within rounding of zero by up to lr either way, which gives `early`. From there the
- * gap may grow exponentially, in f64 too; the rate is the highest measured, with some room.
- * (At lr 0.01, a small GPT's gradients in f64 went from 3e-15 apart to 2e-2 in 1,000 steps.) So a
- * long run checks its first step, its early gradients, and that both variants learn alike. */
 static void compare_with_single(rs_scenario *s, rs_rank *r)
 {
-    const double adam_eps = 1e-8, growth_rate = 0.4, unbounded = 1e6;
     rs_dtype dtype = rs_default_dtype(r);
     double batch = (double)rs_int(r, "batch"), tokens = batch * (double)rs_int(r, "seq");
-    double steps = (double)rs_int(r, "steps"), lr = rs_real(r, "lr");
     /* Each layer rounds about a dozen times each way, and four of those are sums over tp. */
     double roundings = (double)((rs_int(r, "layers") + 1) * (24 + 8 * rs_int(r, "tp")));
-    double first = rounding_bound(dtype, roundings, tokens + 4 * (double)rs_int(r, "hidden"));
-    double distance = adam_distance(r, rs_int(r, "steps")), recorded_distance = fmin(distance, 1);
-    double early =
-        fmin(1000 * first, fmax(first, sqrt(first) * (0.5 + 2 * pow(recorded_distance, 2))));
-    double growth = exp(growth_rate * (distance - recorded_distance));
-    double late = fmin(early * growth, unbounded);
+    double bound = rounding_bound(dtype, roundings, tokens + 4 * (double)rs_int(r, "hidden"));
 
     /* The mean of the tokens' gradients may cancel; each is about the size of a logit's weight. */
     double gradient = INITIAL_STD / sqrt(tokens);
@@ -200,17 +179,15 @@ static void compare_with_single(rs_scenario *s, rs_rank *r)
      */
     double underflow =
         dtype == RS_F16 ? 0x1p-24 * tokens * (1 + sqrt((double)rs_int(r, "vocab")) / 4) : 0;
-    compare_steps(s, "*", first, early, gradient, underflow);
+    compare_each_step(s, "parallel", "*", bound, bound * gradient + underflow);
     /* The errors of single elements mostly cancel in a norm, and still more in the loss. */
-    double summing = rounding_bound(rs_dtype_wide(dtype), 8, batch);
-    compare_steps(s, "grad_norm", first / 4 + summing, late / 4 + summing, 4 * gradient,
-                  4 * underflow);
-    compare_steps(s, "loss", first / 32 + summing, late / 8 + summing, 0, 0);
-    /* Runs that have diverged still learn alike, up to a noise that grows with lr. */
+    double summing = rounding_bound(rs_dtype_wide(dtype), 8, batch), norm = bound / 4 + summing;
+    compare_each_step(s, "parallel", "grad_norm", norm, 4 * (norm * gradient + underflow));
+    compare_each_step(s, "parallel", "loss", bound / 32 + summing, 0);
+    compare_weights(s, r, "parallel");
+    /* Runs that have parted still learn alike, up to a noise that grows with lr. */
     rs_compare_by(s, "parallel", "single", "loss", RS_MEAN_OVER_STEPS,
-                  fmin(late / 32, 0.02 + 3 * lr) + summing, 0);
-    rs_compare(s, "parallel", "single", "*.@(weight|bias)", first * sqrt(steps),
-               2 * lr * steps * fmin(1, first * growth / adam_eps));
+                  0.02 + 3 * rs_real(r, "lr") + summing, 0);
 }
 
 static void prepare(rs_scenario *s, rs_rank *r)

@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 
+#include "bounds.h"
 #include "option_checks.h"
 #include "recording.h"
 
@@ -125,4 +126,10 @@ void plain_step(rs_rank *r, const plain_optimizer *plain)
     rs_optim_step(plain->optims[0]);
     for (int i = 0; i < rs_param_count(plain->model); i++)
         rs_copy_(rs_param_at(plain->model, i), rs_param_at(plain->masters, i));
+}
+
+void compare_weights(rs_scenario *s, rs_rank *r, const char *variant)
+{
+    double tie = rs_switch(r, "reuse-fp32-param") ? rs_dtype_epsilon(RS_BF16) : 0;
+    compare_each_step(s, variant, "*.@(weight|bias)", tie, 0);
 }

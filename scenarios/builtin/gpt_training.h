@@ -26,4 +26,8 @@ void plain_zero_grad(const plain_optimizer *plain);
 /* Clips, records "grad_norm", updates the masters and rounds them into the model. */
 void plain_step(rs_rank *r, const plain_optimizer *plain);
 
+/* Both models are rounded from the same masters, so only reuse's ties may differ, and by one step.
+ */
+void compare_weights(rs_scenario *s, rs_rank *r, const char *variant);
+
 #endif

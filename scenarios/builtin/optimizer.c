@@ -84,32 +84,20 @@ static void parallel(rs_rank *r)
     }
 }
 
-/* The gradients do not depend on the weights, so errors do not feed back. A master has a few
- * roundings for each step, and then one into the model. With at most two dp ranks the averages are
- * exact; with more, one that cancels to within rounding of zero lets Adam go either way, but
- * only while the second moment is empty: in a run of such steps from the first, and four in a row
- * are too rare to matter. */
+/* A gradient is the average of dp terms of size 1, and the loss a sum over all weights. */
 static void compare_with_single(rs_scenario *s, rs_rank *r, const char *variant)
 {
-    const double adam_eps = 1e-8;
-    rs_dtype dtype = rs_default_dtype(r), wide = rs_dtype_wide(dtype);
-    double steps = (double)rs_int(r, "steps"), hidden = (double)rs_int(r, "hidden");
-    double rounding = rounding_bound(wide, 16 * steps + (double)dp_size(r), 0),
-           ulp = rs_dtype_epsilon(dtype);
-    bool preset = rs_switch(r, "preset-moments"); /* then m / sqrt(v) may start large */
-    double drift = rs_real(r, "lr") * steps * (preset ? 1000 : 1) * rounding;
-    double flip = dp_size(r) <= 2 || preset
-                      ? 0
-                      : 2 * rs_real(r, "lr") * fmin(steps, 3) * fmin(1, rounding / adam_eps);
+    rs_dtype dtype = rs_default_dtype(r);
+    double hidden = (double)rs_int(r, "hidden");
+    double rounding = rounding_bound(rs_dtype_wide(dtype), 16 + (double)dp_size(r), 0);
     double count = hidden * (13 * hidden * (double)rs_int(r, "layers") +
                              2 * (double)rs_int(r, "vocab") + (double)rs_int(r, "seq"));
-    double tiniest = dtype == RS_F16 ? 0x1p-24 : 0;
+    double ties = rs_switch(r, "reuse-fp32-param") ? rs_dtype_epsilon(dtype) / 8 : 0;
 
-    rs_compare(s, variant, "single", "grad_norm", rounding, 0);
-    /* Fewer than one weight in 256 flips. */
-    rs_compare(s, variant, "single", "loss", rounding,
-               sqrt(count) * (rounding + ulp / 8 + drift) + (1 + sqrt(count / 256)) * flip);
-    rs_compare(s, variant, "single", "*.@(weight|bias)", ulp + rounding, drift + flip + tiniest);
+    compare_each_step(s, variant, "*.grad", rounding, rounding);
+    compare_each_step(s, variant, "grad_norm", rounding, 0);
+    compare_each_step(s, variant, "loss", rounding, sqrt(count) * (rounding + ties));
+    compare_weights(s, r, variant);
 }
 
 static void prepare(rs_scenario *s, rs_rank *r)

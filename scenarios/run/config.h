@@ -30,6 +30,15 @@ typedef struct {
 
 typedef struct rsi_run_config rsi_run_config;
 
+/* What a follower knows of its leader. */
+typedef struct {
+    rsi_rank_log *logs; /* NULL if it has none */
+    int ranks;
+    bool listed; /* `updates` are those of `step` */
+    int64_t step;
+    rsi_step_records updates;
+} rsi_leader;
+
 /* One rank of one variant. Its own thread uses it, and the run while no rank runs. */
 typedef struct {
     const rsi_run_config *config;
@@ -39,8 +48,14 @@ typedef struct {
     int64_t step;  /* 0 during set-up */
     bool returned; /* without an error */
 
+    rsi_leader leader;
+    int64_t first_wanted; /* a follower that starts late keeps no record before this step */
+    bool hides_updates;   /* its records at updates are not needed */
+    bool has_updated;     /* it has recorded an update */
+
     /* The front end sets these. */
     int64_t assertions;
+    bool has_broken_code; /* its error is not one of input, so the run is worth storing */
     int64_t peak_memory[RSI_MEMORY_KINDS];
     bool measured_memory;
 } rsi_run_rank;

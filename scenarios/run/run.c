@@ -3,8 +3,8 @@
  * as often as keeps the progress moving; where it ends changes no result. */
 #include "run.h"
 
+#include <inttypes.h>
 #include <math.h>
-#include <string.h>
 
 #include "arithmetic.h"
 #include "judge.h"
@@ -107,7 +107,8 @@ static bool play_round(run_state *run, int64_t stop)
 
 static void play(run_state *run)
 {
-    enum { LONGEST_TURN = 1024, MOST_RANK_STEPS = 1 << 17 };
+    /* A follower searches its leader's logs at each step, so those must stay short. */
+    enum { LONGEST_TURN = 1024, LONGEST_FOLLOWED_TURN = 16, MOST_RANK_STEPS = 1 << 17 };
     const rsi_run_plan *plan = &run->config->plan;
     int64_t every = run->config->settings.check_every, ranks = plan->variants[plan->subject].ranks;
     int64_t length = 1, longest = rsi_min(LONGEST_TURN, MOST_RANK_STEPS / ranks);
@@ -122,6 +123,7 @@ static void play(run_state *run)
         rsi_step_records_clear(rsi_judge_last_records(run->judge));
 
         double now = rsi_seconds();
+        longest = run->worlds.following ? rsi_min(longest, LONGEST_FOLLOWED_TURN) : longest;
         length =
             now - began < round_seconds ? rsi_min(2 * length, longest) : rsi_max(length / 2, 1);
         if (first || now - run->flushed > FLUSH_SECONDS ||
@@ -131,11 +133,33 @@ static void play(run_state *run)
     }
 }
 
+/* A failed assertion or an exception does not make the parallel code wrong where the reference has
+ * overflowed too. */
+static void doubt_failed_check(run_state *run)
+{
+    const rsi_run_plan *plan = &run->config->plan;
+    rsi_worlds *worlds = &run->worlds;
+    if (!plan->verifying || worlds->failed < 0 ||
+        rs_world_status(worlds->of[worlds->failed].world) != RS_ERR_CHECK ||
+        !rsi_judge_next_step_overflows(run->judge, worlds->logs, worlds->log_count))
+        return;
+    int64_t step = rsi_judge_last_step(run->judge) + 1;
+    rsi_phrase message =
+        rsi_format("undecided from step %" PRId64 ": the reference itself overflows\n"
+                   "Try fewer steps, a lower learning rate or a finer dtype.",
+                   step);
+    rsi_outcome_add(&run->outcome, &(rsi_finding){"undecided", message.text, plan->variants[0].name,
+                                                  .step = step});
+}
+
 static void conclude(run_state *run)
 {
     bool settled = rsi_judge_is_settled(run->judge);
+    run->outcome.assertions = rsi_worlds_assertions(&run->worlds);
     if (run->reached_end || settled)
-        rsi_judge_finish(run->judge, rsi_worlds_assertions(&run->worlds));
+        rsi_judge_finish(run->judge);
+    else
+        doubt_failed_check(run);
     /* A world that failed after the judge had settled shows only a consequence. */
     rsi_worlds_report(&run->worlds, !settled, &run->outcome, run->problem);
 
@@ -152,7 +176,8 @@ static int64_t store(run_state *run)
 {
     const rsi_run_config *config = run->config;
     rsi_problem earlier = *run->problem;
-    if (earlier.status && (!rsi_writer_run(run->writer) || run->worlds.failed < 0))
+    bool worth_keeping = rsi_writer_run(run->writer) || rsi_worlds_have_broken_code(&run->worlds);
+    if (earlier.status && (run->worlds.failed < 0 || !worth_keeping))
         return 0;
     *run->problem = (rsi_problem){0};
     rsi_run_ending ending = {.outcome = &run->outcome,
@@ -175,7 +200,8 @@ static rsi_run_result result_of(const rsi_outcome *outcome, int64_t id)
                              .verdict = outcome->verdict,
                              .finding = finding ? finding->class : NULL,
                              .digest = outcome->digest};
-    memcpy(result.tallies, outcome->tallies, sizeof result.tallies);
+    for (int kind = 0; kind < RSI_RECORD_KINDS; kind++)
+        result.tallies[kind] = rsi_checks_tally(&outcome->checks, (rsi_record_kind)kind);
     return result;
 }
 

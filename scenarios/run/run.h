@@ -10,7 +10,7 @@ typedef struct {
     rsi_verdict verdict;
     const char *finding; /* the class of the main one, or NULL */
     uint64_t digest;
-    rsi_tally tallies[RSI_RECORD_KINDS];
+    rsi_tally tallies[RSI_RECORD_KINDS]; /* each step counts anew */
 } rsi_run_result;
 
 /* Runs, judges and stores. Bad input and failures of the machine are the database's problem. */

@@ -17,9 +17,10 @@ void rsi_run_record(rsi_run_rank *rank, const rsi_record *record, const rsi_reco
 {
     enum { LONGEST_NAME = 255 };
     size_t length = strlen(record->name);
-    if (length == 0 || length > LONGEST_NAME)
+    rank->has_updated |= record->kind == RSI_UPDATE;
+    if ((length == 0 || length > LONGEST_NAME) && record->origin != RSI_AT_UPDATE)
         rsi_fail(rank->rank, RS_ERR_INVALID, "record: a name has 1 to %d bytes", LONGEST_NAME);
-    if (rs_rank_status(rank->rank))
+    if (rs_rank_status(rank->rank) || rank->step < rank->first_wanted)
         source->release(handle);
     else if (!rsi_log_add(rank->log, rank->step, record, source, handle))
         rs_rank_fail(rank->rank, RS_ERR_SYSTEM, "out of memory");

@@ -1,5 +1,6 @@
 #include "worlds.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -33,23 +34,27 @@ static void configure(rs_world *world, const rsi_worlds *worlds, int variant)
         rsi_world_set_stack(world, worlds->config->stack_bytes);
 }
 
-static bool start_variant(rsi_worlds *worlds, int variant, rsi_problem *problem)
+static bool start_variant(rsi_worlds *worlds, int index, int64_t first_wanted)
 {
-    int size = worlds->config->plan.variants[variant].ranks;
-    rsi_variant_world *w = &worlds->of[worlds->count++];
-    w->world = rs_world_new(size);
-    w->ranks = calloc((size_t)size, sizeof *w->ranks);
+    const rsi_run_plan *plan = &worlds->config->plan;
+    const rsi_variant *variant = &plan->variants[index];
+    rsi_variant_world *w = &worlds->of[index];
+    w->world = rs_world_new(variant->ranks);
+    w->ranks = calloc((size_t)variant->ranks, sizeof *w->ranks);
     if (!w->world || !w->ranks)
-        return rsi_out_of_memory(problem);
-    w->size = size;
-    for (int i = 0; i < size; i++) {
-        rsi_rank_log *log = &worlds->logs[worlds->log_count++];
-        rsi_log_begin(log, variant, i);
-        w->ranks[i] = (rsi_run_rank){.config = worlds->config, .variant = variant, .log = log};
-    }
-    configure(w->world, worlds, variant);
+        return rsi_out_of_memory(worlds->problem);
+    w->size = variant->ranks;
+    for (int i = 0; i < w->size; i++)
+        w->ranks[i] = (rsi_run_rank){.config = worlds->config,
+                                     .variant = index,
+                                     .log = &w->logs[i],
+                                     .first_wanted = first_wanted};
+    if (variant->leader)
+        w->ranks[0].leader =
+            (rsi_leader){worlds->of[variant->leader].logs, plan->variants[variant->leader].ranks};
+    configure(w->world, worlds, index);
     rs_status status = rsi_world_start(w->world, rank_body, w);
-    return !status || rsi_complain(problem, status, "%s", rs_world_error(w->world));
+    return !status || rsi_complain(worlds->problem, status, "%s", rs_world_error(w->world));
 }
 
 bool rsi_worlds_start(rsi_worlds *worlds, const rsi_run_config *config, rsi_problem *problem)
@@ -58,14 +63,52 @@ bool rsi_worlds_start(rsi_worlds *worlds, const rsi_run_config *config, rsi_prob
     for (int variant = 0; variant < config->plan.variant_count; variant++)
         all_ranks += (size_t)config->plan.variants[variant].ranks;
     *worlds = (rsi_worlds){.config = config,
+                           .problem = problem,
                            .pool = rsi_pool_new(config->settings.max_memory),
                            .logs = calloc(all_ranks + 1, sizeof *worlds->logs),
                            .failed = -1};
     if (!worlds->pool || !worlds->logs)
         return rsi_out_of_memory(problem);
-    for (int variant = 0; variant < config->plan.variant_count; variant++)
-        if (!start_variant(worlds, variant, problem))
+    for (int v = 0; v < config->plan.variant_count; v++) {
+        const rsi_variant *variant = &config->plan.variants[v];
+        worlds->of[worlds->count++].logs = &worlds->logs[worlds->log_count];
+        for (int i = 0; i < variant->ranks; i++)
+            rsi_log_begin(&worlds->logs[worlds->log_count++], v, i);
+        if (variant->role != RSI_FOLLOWER && !start_variant(worlds, v, 0))
             return false;
+    }
+    return true;
+}
+
+static bool has_updated(const rsi_variant_world *w)
+{
+    for (int i = 0; i < w->size; i++)
+        if (w->ranks[i].has_updated)
+            return true;
+    return false;
+}
+
+/* The reference shows its updates only to stand in for a follower that has not started. */
+static void relieve_reference(rsi_worlds *worlds)
+{
+    const rsi_run_plan *plan = &worlds->config->plan;
+    for (int v = 0; v < worlds->count; v++)
+        if (!worlds->of[v].world)
+            return;
+    worlds->of[0].ranks[0].hides_updates = true;
+    worlds->of[rsi_finest(plan, 0)].ranks[0].hides_updates = true;
+}
+
+/* Whether the variant takes part in the round that follows step `done`. */
+static bool is_needed(rsi_worlds *worlds, int variant, int64_t done)
+{
+    if (worlds->of[variant].world)
+        return true;
+    int leader = worlds->config->plan.variants[variant].leader;
+    if (!has_updated(&worlds->of[leader]) || !start_variant(worlds, variant, done + 1))
+        return false;
+    worlds->following = true;
+    relieve_reference(worlds);
     return true;
 }
 
@@ -105,6 +148,8 @@ int64_t rsi_worlds_take_turns(rsi_worlds *worlds, int64_t done, int64_t stop,
     worlds->all_done = true;
     for (int variant = 0; variant < worlds->count && stop > done; variant++) {
         rsi_variant_world *w = &worlds->of[variant];
+        if (worlds->problem->status || !is_needed(worlds, variant, done))
+            continue;
         take_turn(w, stop, waiting, arg);
         rs_status status = rs_world_status(w->world);
         if (status == RS_ERR_INTERRUPTED)
@@ -119,6 +164,7 @@ int64_t rsi_worlds_take_turns(rsi_worlds *worlds, int64_t done, int64_t stop,
         worlds->all_done &= w->done && !status;
         furthest = rsi_max(furthest, last_begun(w));
     }
+    worlds->all_done &= !worlds->problem->status;
     return worlds->all_done ? furthest : stop;
 }
 
@@ -137,6 +183,8 @@ void rsi_worlds_free(rsi_worlds *worlds)
         rsi_log_clear(&worlds->logs[i]);
     for (rsi_variant_world *w = worlds->of; w < worlds->of + worlds->count; w++) {
         rs_world_free(w->world);
+        if (w->size)
+            free(w->ranks[0].leader.updates.at);
         free(w->ranks);
     }
     free(worlds->logs);
@@ -146,10 +194,18 @@ void rsi_worlds_free(rsi_worlds *worlds)
 int64_t rsi_worlds_assertions(const rsi_worlds *worlds)
 {
     int64_t assertions = 0;
-    for (const rsi_variant_world *w = worlds->of; w < worlds->of + worlds->count; w++)
-        for (int i = 0; i < w->size; i++)
-            assertions += w->ranks[i].assertions;
+    for (int v = 0; v <= worlds->config->plan.subject; v++)
+        for (int i = 0; i < worlds->of[v].size; i++)
+            assertions += worlds->of[v].ranks[i].assertions;
     return assertions;
+}
+
+bool rsi_worlds_have_broken_code(const rsi_worlds *worlds)
+{
+    for (int i = 0; worlds->failed >= 0 && i < worlds->of[worlds->failed].size; i++)
+        if (worlds->of[worlds->failed].ranks[i].has_broken_code)
+            return true;
+    return false;
 }
 
 void rsi_worlds_complain(const rsi_worlds *worlds, rsi_problem *problem)
@@ -160,7 +216,13 @@ void rsi_worlds_complain(const rsi_worlds *worlds, rsi_problem *problem)
         w->size == 1 ? rsi_format("rank 0: ") : rsi_format("ranks 0-%d: ", w->size - 1);
     if (strncmp(error, everyone.text, strlen(everyone.text)) == 0)
         error += strlen(everyone.text);
-    rsi_complain(problem, rs_world_status(w->world), "%.*s", (int)strcspn(error, "\n"), error);
+    rsi_phrase place = {""};
+    if (rsi_worlds_have_broken_code(worlds))
+        place =
+            rsi_format("%s, step %" PRId64 ": ", worlds->config->plan.variants[worlds->failed].name,
+                       rsi_world_failed_step(w->world));
+    rsi_complain(problem, rs_world_status(w->world), "%s%.*s", place.text,
+                 (int)strcspn(error, "\n"), error);
 }
 
 static void report_failure(const rsi_worlds *worlds, rsi_outcome *outcome, rsi_problem *problem)
@@ -190,7 +252,7 @@ void rsi_worlds_report(const rsi_worlds *worlds, bool failure_counts, rsi_outcom
         const rsi_variant *variant = &worlds->config->plan.variants[v];
         if (v == worlds->failed && failure_counts)
             report_failure(worlds, outcome, problem);
-        if (rs_world_status(world) || variant->role != RSI_PLAIN)
+        if (variant->role != RSI_PLAIN || rs_world_status(world))
             continue;
         for (int i = 0; rs_world_warning(world, i); i++)
             rsi_outcome_add(outcome, &(rsi_finding){.class = rsi_world_warning_class(world, i),

@@ -6,7 +6,8 @@
 #include "driver.h"
 
 typedef struct {
-    rs_world *world;
+    rs_world *world; /* NULL until it is needed */
+    rsi_rank_log *logs;
     rsi_run_rank *ranks;
     int size;
     bool done;
@@ -14,6 +15,7 @@ typedef struct {
 
 typedef struct {
     const rsi_run_config *config;
+    rsi_problem *problem;
     rsi_pool *pool;
     rsi_variant_world of[RSI_MAX_VARIANTS];
     int count;
@@ -22,9 +24,11 @@ typedef struct {
 
     int failed; /* the variant whose world failed in the earliest step, or -1 */
     bool interrupted, all_done;
+    bool following; /* some follower has started */
 } rsi_worlds;
 
-/* Starts them, paused. rsi_worlds_free must follow, whatever comes of it. */
+/* Starts them, paused; but a follower only once its leader has made an update. rsi_worlds_free must
+ * follow, whatever comes of it. */
 bool rsi_worlds_start(rsi_worlds *worlds, const rsi_run_config *config, rsi_problem *problem);
 
 /* Called about ten times a second while a world runs. False interrupts it. */
@@ -41,6 +45,9 @@ void rsi_worlds_free(rsi_worlds *worlds);
 /* ---- Once they have stopped ---- */
 
 int64_t rsi_worlds_assertions(const rsi_worlds *worlds);
+
+/* Whether the failed world's error is a mistake in its code, and not in its input. */
+bool rsi_worlds_have_broken_code(const rsi_worlds *worlds);
 
 /* Makes the failed world's error the problem: its first line, without a list of all its ranks. */
 void rsi_worlds_complain(const rsi_worlds *worlds, rsi_problem *problem);

@@ -5,6 +5,7 @@
 #include <xxhash.h>
 
 #include "files.h"
+#include "follow.h"
 #include "host.h"
 #include "request.h"
 #include "run.h"
@@ -12,7 +13,7 @@
 typedef struct {
     /* Sets `*finished` as its last act: ctypes swallows exceptions, so a return proves nothing. */
     void (*run_rank)(rsi_run_rank *self, rs_rank *rank, int variant, int ranks, bool is_subject,
-                     bool is_nudged, bool *finished);
+                     bool shows_updates, bool follows, bool *finished);
     void (*all_ended)(void); /* before anything is printed */
     rsi_record_source records;
 } rsi_torch_hooks;
@@ -25,7 +26,12 @@ RS_API void rsi_torch_next_step(rsi_run_rank *self);
 RS_API bool rsi_torch_wants_tensors(const rsi_run_rank *self);
 RS_API void rsi_torch_record(rsi_run_rank *self, const char *name, rsi_record_kind kind,
                              rsi_origin origin, rs_dtype dtype, const rsi_region *region,
-                             void *handle);
+                             const void *before, int64_t pushed, void *handle);
+RS_API void rsi_torch_rounds_to(rsi_run_rank *self, rs_dtype dtype);
+RS_API void rsi_torch_nudge(const rsi_run_rank *self, const char *name, double *weights,
+                            int64_t count);
+RS_API int64_t rsi_torch_follow(rsi_run_rank *self, const char *name, const rsi_region *region,
+                                double *gradient, double *weights);
 
 /* As much as a process's main thread has, and as much again for the interpreter's callers. */
 enum { STACK_BYTES = 16 << 20 };
@@ -46,11 +52,30 @@ bool rsi_torch_wants_tensors(const rsi_run_rank *self)
 }
 
 void rsi_torch_record(rsi_run_rank *self, const char *name, rsi_record_kind kind, rsi_origin origin,
-                      rs_dtype dtype, const rsi_region *region, void *handle)
+                      rs_dtype dtype, const rsi_region *region, const void *before, int64_t pushed,
+                      void *handle)
 {
     const rsi_torch_hooks *hooks = self->config->arg;
-    rsi_run_record(self, &(rsi_record){name, kind, origin, dtype, *region}, &hooks->records,
-                   handle);
+    rsi_run_record(self, &(rsi_record){name, kind, origin, dtype, *region, before, pushed},
+                   &hooks->records, handle);
+}
+
+/* The reference has had its first step before any twin starts, whatever the turns' lengths. */
+void rsi_torch_rounds_to(rsi_run_rank *self, rs_dtype dtype)
+{
+    if (self->variant == 0 && self->step <= 1)
+        rsi_plan_rounds_to((rsi_run_plan *)&self->config->plan, dtype);
+}
+
+void rsi_torch_nudge(const rsi_run_rank *self, const char *name, double *weights, int64_t count)
+{
+    rsi_nudge_weights(self, name, weights, count);
+}
+
+int64_t rsi_torch_follow(rsi_run_rank *self, const char *name, const rsi_region *region,
+                         double *gradient, double *weights)
+{
+    return rsi_follow(self, name, region, gradient, weights);
 }
 
 static void run_script(rsi_run_rank *self)
@@ -58,18 +83,17 @@ static void run_script(rsi_run_rank *self)
     const rsi_torch_hooks *hooks = self->config->arg;
     const rsi_run_plan *plan = &self->config->plan;
     const rsi_variant *variant = &plan->variants[self->variant];
-    /* Getting through the bus is a check in itself, unless a comparison was asked for. */
-    self->assertions = !plan->verifying;
     bool finished = false;
     hooks->run_rank(self, self->rank, self->variant, variant->ranks, self->variant == plan->subject,
-                    variant->role == RSI_NUDGED, &finished);
+                    variant->shows_updates, variant->leader != 0, &finished);
     if (!finished)
         rs_rank_fail(self->rank, RS_ERR_SYSTEM, "ranksim's Python side failed; see above");
 }
 
-/* A script does not say its dtype, so the plan has the finest, and Python sizes the nudges. */
+/* A script does not say its dtype, so the plan has the finest until the reference shows another. */
 static void make_plan(rsi_run_plan *plan, const rsi_script_request *request)
 {
+    plan->is_script = true;
     if (request->with_reference)
         rsi_plan_add(plan, "single", 1, RS_F64);
     rsi_plan_add(plan, "parallel", request->ranks, RS_F64);

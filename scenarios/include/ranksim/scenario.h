@@ -60,6 +60,12 @@ typedef enum rs_criterion {
     RS_EACH_ELEMENT = 1,     /* atol + rtol * |that element of `against`| */
     RS_MEAN_OVER_STEPS = 2,  /* rs_compare's bound, on the mean of the steps' errors */
     RS_AFTER_FIRST_STEP = 3, /* rs_compare's, in its place from step 2, when weights may differ */
+    /* rs_compare's, against the reference made to take this variant's gradient at each update and
+     * its weights after it. So one bound serves every step, and also holds for the gradients that
+     * the optimizers get. Both variants must use rs_optim_step. A bound on the mean then only adds
+     * a note.
+     */
+    RS_FROM_SAME_WEIGHTS = 4,
 } rs_criterion;
 
 RS_API void rs_compare_by(rs_scenario *s, const char *variant, const char *against,

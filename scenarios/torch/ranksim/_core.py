@@ -23,11 +23,13 @@ class Kind(IntEnum):
     OTHER = 0
     PARAMETER = 2
     GRADIENT = 3
+    UPDATE = 4
 
 
 class Origin(IntEnum):
     RECORDED = 0
     AUTOMATIC_PARAMETER = 1
+    AT_UPDATE = 3
 
 
 DTYPES = {
@@ -63,7 +65,7 @@ class Region(ctypes.Structure):
     ]
 
 
-RunRank = CFUNCTYPE(None, c_void_p, c_void_p, c_int, c_int, c_bool, c_bool, POINTER(c_bool))
+RunRank = CFUNCTYPE(None, c_void_p, c_void_p, c_int, c_int, c_bool, c_bool, c_bool, POINTER(c_bool))
 AllEnded = CFUNCTYPE(None)
 RecordData = CFUNCTYPE(c_void_p, c_void_p)
 ReleaseRecord = CFUNCTYPE(None, c_void_p)
@@ -115,7 +117,10 @@ _SIGNATURES = {
     "rsi_torch_interrupted": "b ",
     "rsi_torch_next_step": "v p",
     "rsi_torch_wants_tensors": "b p",
-    "rsi_torch_record": "v psiiipp",
+    "rsi_torch_record": "v psiiipplp",
+    "rsi_torch_rounds_to": "v pi",
+    "rsi_torch_nudge": "v pspl",
+    "rsi_torch_follow": "l psppp",
 }
 
 

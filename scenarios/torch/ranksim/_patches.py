@@ -140,16 +140,16 @@ def _follow_steps() -> None:
         register_optimizer_step_pre_hook,
     )
 
-    def tell_recorder(event: str) -> Function:
-        def hook(subject: object, *_: object) -> None:
-            if rank := _calling_rank():
-                getattr(rank.recorder, event)(subject)
+    def tell_watcher(event: str) -> Function:
+        def hook(*arguments: object) -> object:
+            rank = _calling_rank()
+            return getattr(rank.watcher, event)(*arguments) if rank else None
 
         return hook
 
-    torch.nn.modules.module.register_module_forward_pre_hook(tell_recorder("before_forward"))
-    register_optimizer_step_pre_hook(tell_recorder("before_update"))
-    register_optimizer_step_post_hook(tell_recorder("after_update"))
+    torch.nn.modules.module.register_module_forward_pre_hook(tell_watcher("before_forward"))
+    register_optimizer_step_pre_hook(tell_watcher("before_update"))
+    register_optimizer_step_post_hook(tell_watcher("after_update"))
 
     @_replace("__init__", torch.optim.Optimizer)
     def new_optimizer(original: Function, *args: Any, **kwargs: Any) -> None:

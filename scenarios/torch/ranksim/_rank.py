@@ -15,6 +15,7 @@ from ._sources import call_site
 if TYPE_CHECKING:
     from ._races import RaceDetector
     from ._records import Recorder
+    from ._watch import Watcher
     from ._work import Work
 
 
@@ -27,6 +28,7 @@ class Rank:
 
     # The run sets these, which need the rank.
     recorder: Recorder
+    watcher: Watcher
     races: RaceDetector
 
     def __init__(

@@ -1,4 +1,4 @@
-"""ranksim.record and ranksim.watch: a rank's steps, and the values that it hands to the judge."""
+"""ranksim.record: a rank's steps, and the values that it hands to the judge."""
 
 from __future__ import annotations
 
@@ -14,16 +14,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 from torch.distributed.tensor import DTensor
-from torch.nn import Module
-from torch.nn.parallel import DistributedDataParallel
 from torch.optim import Optimizer
 
 from ._core import DTYPES, MAX_DIMS, Kind, Origin, Region, encode
 from ._placements import UnknownPlacement, partial_term, pieces, whole_region
 from ._rank import Rank
 from ._work import plain_tensor
-
-_WRAPPER_NAMES = {"_checkpoint_wrapped_module", "_orig_mod"}
 
 
 class Tally:
@@ -79,14 +75,14 @@ class Record(NamedTuple):
     value: Tensor | Tally
 
 
-def _named_parameters(model: Module, prefix: str) -> dict[str, Tensor]:
-    """Under the names that they have without wrappers, so that the reference needs none."""
-    while isinstance(model, DistributedDataParallel):
-        model = model.module
-    return {
-        prefix + ".".join(part for part in name.split(".") if part not in _WRAPPER_NAMES): parameter
-        for name, parameter in model.named_parameters()
-    }
+class LeadersUpdate(NamedTuple):
+    gradient: Tensor
+    weights: Tensor
+    pushed: int  # how many elements have a gradient
+
+
+def _numbered(name: str, count: int) -> str:
+    return name if count == 1 else f"{name}#{count}"
 
 
 class Recorder:
@@ -94,16 +90,15 @@ class Recorder:
     on either side of the update: at the next training forward, the next update, or a name that the
     step has already. Without an optimizer, a repeated name alone ends it."""
 
-    def __init__(self, rank: Rank, run_rank: int, shelf: Shelf, is_nudged: bool):
+    def __init__(self, rank: Rank, run_rank: int, shelf: Shelf):
         self.step = 0
         self.has_optimizer = False
         self._rank = rank
         self._run_rank = run_rank
         self._shelf = shelf
-        self._nudges = torch.Generator().manual_seed(rank.variant) if is_nudged else None
-        self._parameters: dict[str, Tensor] = {}
-        self._watched: dict[Optimizer, dict[str, Tensor]] = {}
+        self._dtypes: set[torch.dtype] = set()  # that the model computes in
         self._names: collections.Counter[str] = collections.Counter()  # of this step
+        self._updates: collections.Counter[str] = collections.Counter()  # the same, by parameter
         self._updated: list[Optimizer] = []  # in this step
         self._if_last: list[Record] = []  # what --check-every skips unless no step follows
 
@@ -111,67 +106,59 @@ class Recorder:
 
     def _next_step(self) -> None:
         self._names.clear()
+        self._updates.clear()
         self._updated.clear()
         self._if_last.clear()
         self.step += 1
         self._rank.call("rsi_torch_next_step", self._run_rank)
 
-    def before_forward(self, module: Module) -> None:
-        if (self._updated or not self.step) and module.training and torch.is_grad_enabled():
+    def before_training_forward(self) -> None:
+        if self._updated or not self.step:
             self._next_step()
 
     def before_update(self, optimizer: Optimizer) -> None:
         if optimizer in self._updated or not self.step:
             self._next_step()
-        # In the order of backward, so that the first to differ is nearest to the cause.
-        for name, parameter in reversed(self._watched.get(optimizer, {}).items()):
-            if parameter.grad is not None:
-                gradient = parameter.grad.to_dense() if parameter.grad.is_sparse else parameter.grad
-                self._add_placed(name + ".grad", gradient, Kind.GRADIENT)
 
     def after_update(self, optimizer: Optimizer) -> None:
-        for name, parameter in self._watched.get(optimizer, {}).items():
-            self._add_placed(name, parameter, Kind.PARAMETER)
         self._updated.append(optimizer)
 
     def finish(self) -> None:
         for record in self._if_last:
             self._hand_over(record)
 
-    # ---- watch ----
+    # ---- Updates; results/judge/plan.h says who follows whom ----
 
-    def watch(self, model: Module, optimizer: Optimizer, prefix: str) -> None:
-        if not isinstance(optimizer, Optimizer):
-            optimizer = getattr(optimizer, "optimizer", optimizer)  # as in MMEngine's OptimWrapper
-        if not isinstance(model, Module) or not isinstance(optimizer, Optimizer):
-            self._rank.reject("watch needs a torch.nn.Module and a torch.optim.Optimizer")
-        named = _named_parameters(model, prefix)
-        for name, parameter in named.items():
-            if name not in self._parameters:
-                self._parameters[name] = parameter
-                if self._nudges:
-                    self._nudge(parameter, self._nudges)
-                if not self.step:
-                    self._add_placed(name, parameter, Kind.PARAMETER)
-            elif self._parameters[name] is not parameter:
-                self._rank.reject(f"two watched models have a {name}; give one of them a prefix")
+    def rounds_to(self, dtype: torch.dtype) -> None:
+        if dtype.is_floating_point and dtype.itemsize > 1 and dtype not in self._dtypes:
+            self._dtypes.add(dtype)
+            self._rank.call("rsi_torch_rounds_to", self._run_rank, DTYPES[dtype])
 
-        # Optimizers may share a model out. One that works on master copies stands for all of it.
-        updated = {id(p) for group in optimizer.param_groups for p in group["params"]}
-        own = {name: parameter for name, parameter in named.items() if id(parameter) in updated}
-        self._watched.setdefault(optimizer, {}).update(own or named)
-
-    def _nudge(self, parameter: Tensor, generator: torch.Generator) -> None:
-        """Moves each element by up to one rounding error, to show the judge what that does."""
-        values = self._local_values(parameter)
+    def nudge(self, name: str, parameter: Tensor) -> None:
+        values = self.local_values(parameter)
         if values.is_floating_point():
-            shift = torch.rand(values.shape, generator=generator, dtype=torch.float64) * 2 - 1
-            values.copy_(values + values * shift * torch.finfo(values.dtype).eps)
+            wide = values.to(torch.float64, copy=True, memory_format=torch.contiguous_format)
+            self._rank.call(
+                "rsi_torch_nudge", self._run_rank, encode(name), wide.data_ptr(), wide.numel()
+            )
+            values.copy_(wide)
 
-    def note_on(self, tensor: Tensor) -> str:
-        """Adds to a call site, since a loop may reduce gradients in any order from one line."""
-        owners = (name for name, parameter in self._parameters.items() if parameter.grad is tensor)
-        return next((f" ({name}.grad)" for name in owners), "")
+    def name_of_update(self, name: str) -> str:
+        self._updates[name] += 1
+        return _numbered(name, self._updates[name])
+
+    def leaders_update(self, name: str, like: Tensor) -> LeadersUpdate | None:
+        gradient, weights = torch.empty(2, *like.shape, dtype=torch.float64)
+        described = (encode(name), ctypes.byref(whole_region(like.shape)))
+        pushed = self._rank.call(
+            "rsi_torch_follow", self._run_rank, *described, gradient.data_ptr(), weights.data_ptr()
+        )
+        return LeadersUpdate(gradient, weights, pushed) if pushed >= 0 else None
+
+    def add_followed(self, name: str, weights: Tensor, before: Tensor, pushed: int) -> None:
+        both = torch.stack([weights, before]).contiguous()
+        record = Record(name, Kind.UPDATE, Origin.AT_UPDATE, whole_region(weights.shape), both)
+        self._hand_over(record, both[1].data_ptr(), pushed)
 
     # ---- record ----
 
@@ -189,17 +176,15 @@ class Recorder:
         if reduce != "none":
             self._add_term(name, tensor, reduce)
         else:
-            repeats = self._names[name]
-            self._add_placed(name if repeats == 1 else f"{name}#{repeats}", tensor, Kind.OTHER)
+            self.add(_numbered(name, self._names[name]), tensor, Kind.OTHER, Origin.RECORDED)
 
     def _as_tensor(self, number: float) -> Tensor:
         """A float from .item() is only as precise as the model, and must be judged so."""
-        dtypes = {parameter.dtype for parameter in self._parameters.values()}
-        narrow = isinstance(number, float) and dtypes and torch.float64 not in dtypes
+        narrow = isinstance(number, float) and self._dtypes and torch.float64 not in self._dtypes
         return torch.tensor(float(number), dtype=torch.float32 if narrow else torch.float64)
 
     def _add_term(self, name: str, tensor: Tensor, reduce: str) -> None:
-        values = self._local_values(tensor)
+        values = self.local_values(tensor)
         values = values if values.is_floating_point() else values.double()
         term = values.to(torch.float64, copy=True)
         if isinstance(tensor, DTensor):
@@ -224,9 +209,8 @@ class Recorder:
                 raise UnknownPlacement
         return terms if op == "SUM" else 1
 
-    def _add_placed(self, name: str, tensor: Tensor, kind: Kind) -> None:
-        origin = Origin.RECORDED if kind == Kind.OTHER else Origin.AUTOMATIC_PARAMETER
-        values = self._local_values(tensor)
+    def add(self, name: str, tensor: Tensor, kind: Kind, origin: Origin) -> None:
+        values = self.local_values(tensor)
         boxes = [(whole_region(values.shape), values)]
         if isinstance(tensor, DTensor):
             if tensor.device_mesh.get_coordinate() is None:
@@ -247,7 +231,7 @@ class Recorder:
                 "its full_tensor()"
             )
 
-    def _local_values(self, tensor: Tensor) -> Tensor:
+    def local_values(self, tensor: Tensor) -> Tensor:
         local = tensor._local_tensor if isinstance(tensor, DTensor) else tensor
         values = plain_tensor(self._rank, local, "a record")
         self._rank.races.check(values, "record", writes=False)
@@ -256,13 +240,14 @@ class Recorder:
         return values
 
     def _add(self, record: Record) -> None:
-        if not record.region.ndim or self._rank.core.rsi_torch_wants_tensors(self._run_rank):
+        always = not record.region.ndim or record.origin == Origin.AT_UPDATE
+        if always or self._rank.core.rsi_torch_wants_tensors(self._run_rank):
             self._hand_over(record)
         else:
             self._if_last.append(record)
 
-    def _hand_over(self, record: Record) -> None:
+    def _hand_over(self, record: Record, before: int = 0, pushed: int = 0) -> None:
         name, kind, origin, region, value = record
         dtype = DTYPES[(value.result if isinstance(value, Tally) else value).dtype]
-        described = (encode(name), kind, origin, dtype, ctypes.byref(region))
+        described = (encode(name), kind, origin, dtype, ctypes.byref(region), before, pushed)
         self._rank.call("rsi_torch_record", self._run_rank, *described, self._shelf.put(value))

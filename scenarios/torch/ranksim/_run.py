@@ -22,6 +22,7 @@ from ._races import RaceDetector
 from ._rank import Rank, Stopped, running_rank
 from ._records import Recorder, Shelf
 from ._sources import OWN_FOLDER, TORCH_FOLDER, is_users_frame, place
+from ._watch import Watcher
 
 _NEEDS_GPU = re.compile(r"not compiled with CUDA|'CUDA' backend|No CUDA GPUs|NVIDIA driver")
 _BYPASSES_GROUP = re.compile(r"No backend type associated with device type")
@@ -55,7 +56,7 @@ class Run:
         script_folder = os.path.dirname(os.path.realpath(request.argv[0]))
         sys.path.insert(0, script_folder if request.code else os.getcwd())
         _patches.install()
-        ranksim._recorder = lambda: running_rank().recorder
+        ranksim._rank_now = running_rank
         self._interpreter = Interpreter(request.private_packages, stdout_is_taken=request.json)
 
     def execute(self) -> int:
@@ -89,14 +90,16 @@ class Run:
         variant: int,
         ranks: int,
         is_subject: bool,
-        is_nudged: bool,
+        shows_updates: bool,
+        follows: bool,
         finished: "ctypes._Pointer[ctypes.c_bool]",
     ) -> None:
         prints = is_subject and self._core.rs_rank_index(handle) in self._request.printing_ranks
         process = self._interpreter.new_process(prints)
         rank = Rank(self._core, handle, variant, ranks, self._interpreter, process)
         rank.races = RaceDetector(rank)
-        rank.recorder = Recorder(rank, run_rank, self._shelf, is_nudged)
+        rank.recorder = Recorder(rank, run_rank, self._shelf)
+        rank.watcher = Watcher(rank, rank.recorder, shows_updates, follows)
         try:
             rank.resume()
             self._run_script(rank)
@@ -162,7 +165,7 @@ class Run:
 
     def _all_ended(self) -> None:
         self._interpreter.close()
-        ranksim._recorder = None
+        ranksim._rank_now = None
         if self._tracebacks:
             first = min(self._tracebacks)
             for line in self._tracebacks[first].splitlines():

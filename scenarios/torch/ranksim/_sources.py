@@ -34,7 +34,7 @@ def place(path: str, line: int) -> str:
     return f"{os.path.basename(path)}:{line}"
 
 
-def _callers() -> Iterator[FrameType]:
+def callers() -> Iterator[FrameType]:
     frame: FrameType | None = sys._getframe(1)
     while frame:
         yield frame
@@ -43,13 +43,13 @@ def _callers() -> Iterator[FrameType]:
 
 def call_site() -> str:
     """Such as "train.py:40 > util.py:7": one line would not tell a helper's callers apart."""
-    frames = [frame for frame in _callers() if is_users_frame(frame)][:_FRAMES_IN_A_SITE]
+    frames = [frame for frame in callers() if is_users_frame(frame)][:_FRAMES_IN_A_SITE]
     return " > ".join(place(f.f_code.co_filename, f.f_lineno) for f in reversed(frames))
 
 
 def called_by_torch() -> bool:
     """Whether the running call of torch.distributed comes from PyTorch itself, as DDP's do."""
-    for frame in _callers():
+    for frame in callers():
         path = frame.f_code.co_filename
         if not path.startswith(OWN_FOLDER) and not path.endswith(_C10D_FILES):
             return path.startswith(TORCH_FOLDER)
@@ -58,4 +58,4 @@ def called_by_torch() -> bool:
 
 def is_standing_in() -> bool:
     """Under Join, a rank that has run out of data makes the others' calls from elsewhere."""
-    return any(frame.f_code is Join.__exit__.__code__ for frame in _callers())
+    return any(frame.f_code is Join.__exit__.__code__ for frame in callers())

@@ -122,7 +122,7 @@ class Work(dist.Work):
         """Makes the bus call that takes the buffers given since the last one."""
         rank, handle = self.rank, ctypes.c_void_p()
         if not self.is_torchs and len(self._result) == 1:
-            self.site += rank.recorder.note_on(self._result[0])
+            self.site += rank.watcher.note_on(self._result[0])
         rank.core.rs_call_site(rank.handle, encode("" if is_standing_in() else self.site))
         rank.call(function, *arguments, ctypes.byref(handle) if self.is_async else None)
         self._dtype = None

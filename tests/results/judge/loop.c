@@ -63,9 +63,10 @@ Test(loop, the_outcome_counts_by_the_kind_that_records_carry_whatever_their_name
         }
     }
     cr_assert_str_empty(finish_at(run, 2));
-    const rsi_tally *tallies = run->outcome.tallies;
-    cr_assert(tallies[RSI_GRADIENT].compared == 2 && tallies[RSI_GRADIENT].skipped == 2);
-    cr_assert(tallies[RSI_OTHER].compared == 2 && tallies[RSI_OTHER].skipped == 0);
+    rsi_tally gradients = rsi_checks_tally(&run->outcome.checks, RSI_GRADIENT),
+              others = rsi_checks_tally(&run->outcome.checks, RSI_OTHER);
+    cr_assert(gradients.compared == 2 && gradients.skipped == 2);
+    cr_assert(others.compared == 2 && others.skipped == 0);
     free_run(run);
 }
 

@@ -73,7 +73,7 @@ void judge_through(made_up *run, int64_t step)
 const char *finish_at(made_up *run, int64_t step)
 {
     judge_through(run, step);
-    rsi_judge_finish(run->judge, 0);
+    rsi_judge_finish(run->judge);
     rsi_outcome_decide(&run->outcome, false);
     const rsi_finding *finding = rsi_main_finding(&run->outcome);
     return finding ? finding->class : "";

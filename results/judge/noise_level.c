@@ -1,0 +1,89 @@
+#include <math.h>
+
+#include "arithmetic.h"
+#include "noise_state.h"
+
+/* Fine types can afford a wide margin. In coarse ones correct code has needed a factor of 1.2,
+ * which 4 leaves three times over. */
+static const double F64_MARGIN = 1e4, F32_MARGIN = 100, COARSE_MARGIN = 4;
+
+double rsi_error_of(const noise_judge *j, int variant, int against)
+{
+    const rsi_distance *pair = rsi_between(j->c, variant, against);
+    return pair->measured ? pair->l2 : NAN;
+}
+
+double rsi_twin_error(const noise_judge *j, int plain, rsi_role role, int against,
+                      double (*pick)(double, double))
+{
+    double error = NAN;
+    for (int v = 0; v < j->plan->variant_count; v++) {
+        const rsi_variant *twin = &j->plan->variants[v];
+        if (v != against && twin->twin == plain && twin->role == role)
+            error = pick(error, rsi_error_of(j, v, against) / fabs(twin->nudge_gain));
+    }
+    return error;
+}
+
+double rsi_epsilon_of(const noise_judge *j, int variant)
+{
+    double epsilon = rs_dtype_epsilon(j->in[variant].recorded);
+    for (int v = 0; j->plan->variants[variant].role == RSI_PLAIN && v < j->plan->variant_count; v++)
+        epsilon = fmax(epsilon, 2 * j->plan->variants[v].nudge);
+    return epsilon;
+}
+
+/* Of the types, only f16 underflows in practice. */
+double rsi_least_noise(const noise_judge *j, int variant, double size)
+{
+    const rsi_assembly *record = &j->in[variant];
+    double underflow = record->recorded == RS_F16 ? 0x1p-24 * sqrt((double)record->whole.count) : 0;
+    return fmax(rsi_epsilon_of(j, variant) * size, underflow) / 2;
+}
+
+double rsi_cancelled_noise(const noise_judge *j, const rsi_distance *pair)
+{
+    double elements = (double)j->in[pair->against].whole.count;
+    return rsi_least_noise(j, pair->variant,
+                           rsi_cancelled_size(j->judging, j->c, pair) * sqrt(elements));
+}
+
+/* The norm of a few errors varies more from draw to draw than that of many. */
+double rsi_coarse_margin(const rsi_assembly *of)
+{
+    return COARSE_MARGIN * (1 + 6 / sqrt((double)rsi_max(of->whole.count, 1)));
+}
+
+double rsi_margin_of(const noise_judge *j, int variant)
+{
+    double epsilon = rsi_epsilon_of(j, variant);
+    if (epsilon < 1e-5)
+        return epsilon < 1e-10 ? F64_MARGIN : F32_MARGIN;
+    return rsi_coarse_margin(&j->in[variant]);
+}
+
+/* Two nudges may both be small by chance, so earlier steps count. They fade, and one that is far
+ * above the rest counts for little, so that more steps never loosen a bound. */
+double rsi_recent(double *memory, double now)
+{
+    const double fading = 0.9, most_growth = 4;
+    now = isfinite(now) ? now : 0;
+    *memory = *memory > 0 ? fmax(fading * *memory, fmin(now, most_growth * *memory)) : now;
+    return fmax(now, *memory);
+}
+
+rsi_phrase rsi_size_text(const noise_judge *j, int of, double error, int digits)
+{
+    double norm = j->c->of[of].l2;
+    if (norm == 0)
+        return rsi_format("%.*g", digits, error);
+    double percent = 100 * error / norm;
+    return percent >= 9.5 && percent < 1e9 && (digits < 3 || percent >= 999)
+               ? rsi_format("%.0f%%", percent)
+               : rsi_format("%.*g%%", digits, percent);
+}
+
+const char *rsi_in_norm(const noise_judge *j)
+{
+    return j->in[j->truth].whole.ndim ? " in norm" : "";
+}

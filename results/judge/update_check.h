@@ -1,0 +1,22 @@
+/* Judging an update. The follower has made its own from the same weights and the same gradient, so
+ * the two may differ by the last rounding and no more, however small they are beside the weights.
+ */
+#ifndef RSI_UPDATE_CHECK_H
+#define RSI_UPDATE_CHECK_H
+
+#include "comparison.h"
+
+/* `c` is of kind RSI_UPDATE. Sets its check. True if the leader's update is wrong, and then `draft`
+ * says how, under this class. */
+bool rsi_update_differs(rsi_comparison *c, int leader, int follower, bool gradient_was_right,
+                        const char *class, rsi_draft *draft);
+
+/* How an update stands to the reference's, from the sums of their products. */
+typedef struct {
+    double found, expected, both; /* found^2, expected^2, found * expected */
+} rsi_update_products;
+
+/* Such as "is 0.58 times the reference's". */
+rsi_phrase rsi_update_text(rsi_update_products products);
+
+#endif
