@@ -265,7 +265,10 @@ static bool differs(noise_judge *j, int fine, rsi_draft *draft)
     if (c->of[pair->against].l2 > 0)
         count_blindness(j, blind);
     /* In f64 the weights' own bound is far below any update. */
-    if (are_free_weights(j) && !is_coarse(j, fine) && c->step > 0 && share <= 1)
+    bool shows_update = are_free_weights(j) && !is_coarse(j, fine) && c->step > 0;
+    if (shows_update && share > 1)
+        rsi_check_bound(&c->implied_update, true, share, NAN);
+    else if (shows_update)
         rsi_check_cover(&c->implied_update, c->check.coverage);
     if (share > 1)
         explain_difference(j, pair, noise, draft);

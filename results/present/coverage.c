@@ -160,13 +160,16 @@ void rsi_print_coverage(rsi_db *db, FILE *out, int64_t run)
     json_decref(summary);
 }
 
-/* As many names as fit a line or two, and the count of the others. */
+/* As many names as fit a line or two, and the count of the others. A follower is handed the
+ * weights, so those are right whatever their update was, and the update speaks for them. */
 static void print_right_tensors(rsi_db *db, FILE *out, int64_t run, int64_t most)
 {
     int64_t count = 0;
     sqlite3_stmt *row = rsi_db_query(db,
                                      "SELECT tensor FROM checks WHERE run = ? AND skipped IS NULL"
-                                     " AND NOT failed AND tensor NOT NULL"
+                                     " AND NOT failed AND tensor NOT NULL AND tensor || '.update'"
+                                     " NOT IN (SELECT tensor FROM checks WHERE run = ?1"
+                                     "  AND kind = 'update')"
                                      " ORDER BY kind != 'gradient', kind != 'other', position",
                                      "i", run);
     for (; rsi_db_next(db, row); count++) {
