@@ -26,7 +26,7 @@ static const char RANKED[] =
     " ORDER BY failed * worst_step, iif(failed AND NOT share > 1, NULL, share) DESC NULLS FIRST,"
     " position LIMIT ?";
 
-json_t *rsi_compared_json(rsi_db *db, int64_t run)
+static json_t *compared_json(rsi_db *db, int64_t run)
 {
     json_t *rows = rsi_json_rows(db, rsi_db_query(db, COMPARED, "i", run), false);
     json_t *compared = json_array_size(rows) ? json_incref(json_array_get(rows, 0)) : json_null();
@@ -37,7 +37,7 @@ json_t *rsi_compared_json(rsi_db *db, int64_t run)
 void rsi_put_coverage(rsi_db *db, int64_t run, json_t *summary)
 {
     enum { MOST_WRONG = 100 };
-    json_t *compared = rsi_compared_json(db, run);
+    json_t *compared = compared_json(db, run);
     bool known = json_is_object(compared);
     rsi_json_put(db, summary, "compared", compared);
     rsi_json_put(db, summary, "not_compared",
@@ -111,6 +111,32 @@ static void print_compared(FILE *out, const json_t *compared)
             fprintf(out, "%s no %s", i ? "," : "", kinds[i][1]);
     }
     fputs(".\n", out);
+}
+
+rsi_phrase rsi_coverage_in_brief(rsi_db *db, int64_t run)
+{
+    json_t *compared = compared_json(db, run);
+    bool known = json_is_object(compared);
+    int64_t gradients = rsi_integer_in(compared, "gradients"),
+            updates = rsi_integer_in(compared, "updates"),
+            others = rsi_integer_in(compared, "weights") + rsi_integer_in(compared, "others"),
+            assertions = rsi_integer_in(compared, "assertions");
+    json_decref(compared);
+    if (!known)
+        return (rsi_phrase){0};
+
+    rsi_phrase brief =
+        gradients + updates + others
+            ? rsi_format("compared %s, %s, %s", count_text(gradients, "gradient").text,
+                         count_text(updates, "update").text, count_text(others, "other").text)
+            : rsi_format("nothing was compared");
+    if (assertions)
+        rsi_append(brief.text, sizeof brief.text, "; %s", count_text(assertions, "assertion").text);
+    int64_t skipped = rsi_db_integer(
+        db, "SELECT sum(times) FROM checks WHERE run = ? AND skipped != 'no-reference'", "i", run);
+    if (skipped)
+        rsi_append(brief.text, sizeof brief.text, "; %" PRId64 " not compared", skipped);
+    return brief;
 }
 
 static const char *reason_text(const char *reason)

@@ -8,8 +8,8 @@
  * incomplete, or of format 1. */
 void rsi_put_coverage(rsi_db *db, int64_t run, json_t *summary);
 
-/* The counts of "compared" alone; null as above. */
-json_t *rsi_compared_json(rsi_db *db, int64_t run);
+/* The counts in a few words, for a line of a batch; empty for such a run. */
+rsi_phrase rsi_coverage_in_brief(rsi_db *db, int64_t run);
 
 /* A line for what was compared, and one for each reason that something was not. */
 void rsi_print_coverage(rsi_db *db, FILE *out, int64_t run);

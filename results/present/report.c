@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "arithmetic.h"
+#include "coverage.h"
 #include "exports.h"
 #include "report_page.h"
 #include "summary.h"
@@ -134,6 +135,20 @@ static json_t *error_maps(const reporter *r)
     return maps;
 }
 
+/* The terminal's own lines on what was compared. */
+static json_t *coverage_lines(rsi_db *db, int64_t run)
+{
+    char *text = NULL;
+    size_t size;
+    FILE *lines = open_memstream(&text, &size);
+    if (!lines)
+        return NULL;
+    rsi_print_coverage(db, lines, run);
+    json_t *all = fclose(lines) == 0 && text ? rsi_json_text(text) : NULL;
+    free(text);
+    return all;
+}
+
 #define UNDER_TEST                                                                                 \
     " run = ?1 AND variant = (SELECT variant FROM variants WHERE run = ?1 AND under_test)"
 
@@ -147,6 +162,7 @@ static json_t *run_data(rsi_db *db, int64_t run, int slices)
     int64_t ranks = rsi_db_integer(db, "SELECT ranks FROM variants WHERE" UNDER_TEST, "i", run);
     reporter r = {db, run, axis_over(from_set_up ? 0 : 1, rsi_integer_in(data, "steps"), slices),
                   axis_over(0, ranks - 1, slices)};
+    rsi_json_put(db, data, "coverage", coverage_lines(db, run));
     rsi_json_put(db, data, "step_axis", axis_json(r.steps));
     rsi_json_put(db, data, "rank_axis", axis_json(r.ranks));
     rsi_json_put(db, data, "under_test",

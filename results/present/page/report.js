@@ -28,6 +28,7 @@ function verdict(run) {
       run.digest && `digest ${run.digest}`)),
     html("pre", {}, run.command),
     run.note && html("p", {}, run.note),
+    run.coverage.trim().split("\n").map((line) => html("p", {}, line)),
     run.findings.slice(0, shown).map(finding),
     rest.length && html("details", {},
       html("summary", {}, count(rest.length, "more finding")), rest.map(finding)));
@@ -79,6 +80,7 @@ function details(run) {
         byRank(run.memory_curves), "rank", "bytes"),
       chart("Traffic by rank", `Bytes sent in ${variant} over the whole run.`,
         byRank(run.traffic_curves), "rank", "bytes")),
+    table("Wrong tensors", run.wrong_tensors ?? []),
     table("Worst tensors", run.worst_errors),
     table("Peak memory of a rank", run.memory),
     table("Traffic of the busiest rank", run.traffic),

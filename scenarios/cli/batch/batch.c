@@ -4,10 +4,13 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "coverage.h"
+
 static const char CASES[] =
     "CREATE TABLE cases (position INTEGER PRIMARY KEY, name TEXT, scenario TEXT, options TEXT,"
     " command TEXT, verdict TEXT, finding TEXT, message TEXT, run INTEGER, seconds REAL,"
-    " digest TEXT, loss, worst_rel_l2 REAL, smallest TEXT, smallest_run INTEGER)";
+    " digest TEXT, loss, worst_rel_l2 REAL, smallest TEXT, smallest_run INTEGER,"
+    " compared TEXT)";
 
 /* The loss is the last one of the variant under test: the last that has the run's dtype. */
 static const char STORED_RUN[] =
@@ -140,6 +143,8 @@ static void copy_stored_run(rsi_batch *batch, int64_t run)
                 rsi_out_of_memory(db->problem);
         rsi_db_next(&batch->results, update);
     }
+    rsi_db_run(&batch->results, "UPDATE cases SET compared = nullif(?, '') WHERE position = ?",
+               "si", rsi_coverage_in_brief(db, run).text, batch->done);
 }
 
 static void explain(rsi_batch *batch, const char *verdict, const char *finding, const char *message)
@@ -169,12 +174,12 @@ static const char *count(rsi_batch *batch, const char *verdict, rsi_style *style
 
 static void announce(rsi_batch *batch, rsi_case *c, const char *remark)
 {
-    enum { VERDICT, FINDING, SECONDS, FIRST_LINE };
+    enum { VERDICT, FINDING, SECONDS, FIRST_LINE, COMPARED };
     FILE *out = batch->log.out;
     sqlite3_stmt *row =
         rsi_db_query(&batch->results,
                      "SELECT verdict, finding, seconds, substr(message, 1, instr(message ||"
-                     " char(10), char(10)) - 1) FROM cases WHERE position = ?",
+                     " char(10), char(10)) - 1), compared FROM cases WHERE position = ?",
                      "i", batch->done);
     rsi_progress_clear(&batch->progress);
     while (rsi_db_next(&batch->results, row)) {
@@ -189,6 +194,8 @@ static void announce(rsi_batch *batch, rsi_case *c, const char *remark)
         if (c->run)
             fprintf(out, "  (%.2f s, run %" PRId64 "%s)", sqlite3_column_double(row, SECONDS),
                     c->run, remark);
+        if (*rsi_text_at(row, COMPARED))
+            fprintf(out, "  %s", rsi_text_at(row, COMPARED));
         const char *message = rsi_text_at(row, FIRST_LINE);
         if (*message) {
             fprintf(out, "\n      %s", style == RSI_GREEN ? "warning: " : "");

@@ -2,6 +2,7 @@
 #include <inttypes.h>
 
 #include "batch.h"
+#include "coverage.h"
 
 static sqlite3_stmt *query_cases(rsi_batch *batch, const char *first, const char *rest)
 {
@@ -32,7 +33,11 @@ static void print_json(rsi_batch *batch)
                                       batch->skipped, unfinished(batch)));
     sqlite3_stmt *rows = query_cases(batch, "name, scenario, options",
                                      ", digest, message, command, smallest, smallest_run");
-    rsi_json_put(db, all, "cases", rsi_json_rows(db, rows, false));
+    json_t *cases = rsi_json_rows(db, rows, false), *each;
+    size_t i;
+    json_array_foreach (cases, i, each)
+        rsi_put_coverage(&batch->cli->db, rsi_integer_in(each, "run"), each);
+    rsi_json_put(db, all, "cases", cases);
     rsi_print_json(db, stdout, all);
 }
 
@@ -72,7 +77,7 @@ void rsi_print_closing(rsi_batch *batch)
     else if (batch->format == RSI_AS_CSV)
         rsi_print_table(&batch->results, batch->cli->host.screen,
                         query_cases(batch, batch->columns ? batch->columns : "name",
-                                    ", digest, message, command, smallest"),
+                                    ", digest, message, command, smallest, compared"),
                         RSI_AS_CSV, NULL);
     else
         print_tables(batch);

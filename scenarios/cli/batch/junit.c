@@ -43,7 +43,8 @@ static void print_cases(FILE *out, rsi_db *db)
         "  WHEN 'skipped' THEN 'skipped' ELSE 'error' END,"
         " ifnull(finding || ': ', '') || ifnull(message, verdict),"
         " ifnull(message || char(10), '') || ifnull(smallest, command),"
-        " command || ifnull(char(10) || 'run ' || run, '') FROM cases ORDER BY position",
+        " command || ifnull(char(10) || 'run ' || run, '') || ifnull(': ' || compared, '')"
+        " FROM cases ORDER BY position",
         "");
     while (rsi_db_next(db, row)) {
         fill_in(out, "    <testcase classname=\"@\" name=\"@\" time=\"@\">\n", row, OPENING,

@@ -19,6 +19,7 @@ set -- --headless --disable-gpu --disable-quic --no-first-run --disable-backgrou
     sed -n '/<main>/,/<\/main>/p' >drawn.html
 
 for part in '>PASS<' '>FAIL<' 'nan in single, step 1' '(&lt;/script&gt;&lt;i&gt;tag)' '<polyline' \
+    'Compared in steps 1-4: ' 'Wrong tensors' \
     'class="nonfinite"' 'conv1.weight.grad, step 4: ' 'Memory by rank' 'all_reduce, rank 3: '; do
     grep -qF -- "$part" drawn.html || {
         echo "the drawn report lacks: $part" >&2

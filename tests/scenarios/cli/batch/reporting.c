@@ -23,6 +23,17 @@ Test(reporting, json_is_one_object_with_counts_and_cases)
     json_decref(all);
 }
 
+Test(reporting, every_form_says_what_each_case_compared)
+{
+    const char *sweep = "sweep conv3d --shape 1x1x8x4x4 --channels 2 --steps 2 --ranks 2",
+               *brief = "compared 6 gradients, 4 updates, 8 other values";
+    assert_contains(ranksim_ok("%s --junit out.xml", sweep).out, brief);
+    assert_contains(read_file("out.xml", NULL), brief);
+    assert_contains(ranksim_ok("%s --csv", sweep).out, brief);
+    assert_contains(ranksim_ok("%s --json", sweep).out, "\"gradients\": 6, \"updates\": 4");
+    assert_contains(ranksim_ok("%s --no-reference", sweep).out, "nothing was compared");
+}
+
 Test(reporting, csv_has_a_column_for_each_swept_option)
 {
     cr_assert_str_eq(toys("sweep tied --from 1,2 --ranks 2,3 --csv | cut -d, -f1-5").out,
