@@ -58,6 +58,28 @@ Test(manual, lists_every_view_with_its_columns)
         cr_expect_not_null(strstr(manual, view), "%s", view);
 }
 
+/* tests/results/make_sample.sh writes the sample of the newest format. */
+Test(manual, a_database_of_version_2_opens_whole)
+{
+    shell("cp \"$SOURCE/tests/results/version-2.sqlite\" ranksim.db; chmod u+w ranksim.db");
+    cr_assert_str_eq(sql("PRAGMA user_version"), "2");
+    char *views = (char *)sql("SELECT name FROM sqlite_schema WHERE type = 'view'");
+    assert_contains(ranksim_ok("merge ranksim.db --db new.db").out, "3 added");
+    for (const char *view; (view = strsep(&views, "\n"));) {
+        cr_expect_str_neq(sql("SELECT count(*) FROM %s", view), "0", "%s", view);
+        cr_expect_str_eq(sql("ATTACH 'new.db' AS new; SELECT count(*) FROM (SELECT * FROM main.%s"
+                             " EXCEPT SELECT * FROM new.%s)",
+                             view, view),
+                         "0", "%s", view);
+    }
+    assert_contains(ranksim_ok("show verified").out, "Compared in steps 1-2: ");
+    assert_contains(ranksim_ok("show failed").out, "Wrong tensors");
+    assert_contains(ranksim_ok("trace traced -o -").out, "in flight");
+    ranksim_ok("report 1 2 3");
+    ranksim_ok("run conv3d --shape 1x1x8x4x4 --channels 2 --steps 2 --ranks 4");
+    ranksim_ok("compare traced last --tensor-tolerance 1e-4");
+}
+
 /* version-1.sqlite is never made anew: it stands for the databases that users already have. */
 Test(manual, a_database_of_version_1_is_read_and_extended)
 {
