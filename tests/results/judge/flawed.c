@@ -139,9 +139,44 @@ RS_SCENARIO(silent, s, "Records nothing")
     rs_variant(s, "parallel", only_forward, "");
 }
 
+static rs_tensor *own_rows(rs_rank *r, const char *name)
+{
+    rs_group *dp = rs_world_group(r);
+    rs_tensor *x = rs_empty(r, rs_default_dtype(r), RS_SHAPE(64 / rs_group_size(dp), 16));
+    return rs_init_normal(rs_as_shard(x, dp, 0), name, 0, 1);
+}
+
+static void train_until_the_rate_changes(rs_rank *r)
+{
+    rs_group *dp = rs_world_group(r);
+    rs_module *model = rs_ddp(rs_nn_linear(r, "fc", 16, 16), dp);
+    rs_optim *optim = rs_sgd(model, 0.5);
+    while (rs_next_step(r)) {
+        rs_zero_grad(optim);
+        rs_tensor *loss = rs_mse_loss(rs_forward(model, own_rows(r, "x")), own_rows(r, "y"));
+        rs_backward(loss);
+        if (rs_group_size(dp) > 1 && rs_step(r) >= rs_int(r, "at"))
+            rs_optim_set(optim, RS_LR, 0.5 * rs_real(r, "by"));
+        rs_optim_step(optim);
+        rs_record(r, "loss", rs_as_partial(loss, dp, RS_AVG));
+        rs_record_params(r, model);
+    }
+}
+
+RS_SCENARIO(late, s, "A learning rate that goes wrong after some steps, with no f64 form")
+{
+    rs_defaults(s, "ranks=4 dtype=bf16");
+    rs_param_int(s, "at", 1, "");
+    rs_param_real(s, "by", 10, "");
+    rs_low_precision(s, "the test", RS_BF16);
+    rs_variant(s, "single", train_until_the_rate_changes, "ranks=1");
+    rs_variant(s, "parallel", train_until_the_rate_changes, "");
+}
+
 int main(int argc, char **argv)
 {
     static const rs_scenario_entry *const all[] = {&rs_scenario_shards, &rs_scenario_layers,
-                                                   &rs_scenario_tickets, &rs_scenario_silent};
+                                                   &rs_scenario_tickets, &rs_scenario_silent,
+                                                   &rs_scenario_late};
     return rs_main(argc, argv, all, (int)(sizeof all / sizeof all[0]));
 }

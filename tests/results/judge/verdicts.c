@@ -133,6 +133,52 @@ Test(verdicts, without_f64_a_wrong_update_is_still_caught)
                     "first.weight gets a wrong update: its gradient was right");
 }
 
+Test(verdicts, a_late_step_is_judged_as_sharply_as_the_first)
+{
+    assert_contains(verdict_of("late --at 200 --by 1.25 --steps 300", 1),
+                    "step 200\n  fc.weight gets a wrong update");
+    assert_contains(verdict_of("late --at 2 --by 0 --steps 4", 1), "its update is zero");
+    assert_contains(verdict_of("late --by 1 --steps 300", 0),
+                    "Compared in steps 1-300: 600 gradients, 600 updates");
+}
+
+Test(verdicts, a_failure_ranks_the_wrong_tensors_and_names_the_right_ones)
+{
+    const char *said = verdict_of("layers --flaw gradient", 1);
+    assert_contains(strstr(said, "Wrong tensors"), "\n  last.bias.grad ");
+    assert_contains(strstr(said, "Right: "), "last.weight.grad");
+    said = strstr(verdict_of("layers --flaw update", 1), "Right: ");
+    assert_lacks(said, "weight,");
+    assert_lacks(said, ".update");
+}
+
+Test(verdicts, a_wrong_update_by_hand_counts_as_compared)
+{
+    const char *said = ranksim("verify bug-dirty-grad-buffer").out;
+    assert_contains(said, "6 gradients, 6 updates");
+    assert_lacks(said, "Not compared");
+}
+
+Test(verdicts, chaos_is_not_called_a_bug)
+{
+    for (int seed = 0; seed < 3; seed++)
+        ranksim_ok(
+            "run data-parallel --shape 2x2x8x8 --relu --optimizer adam --steps 200 --seed %d",
+            seed);
+    ranksim_ok("run conv3d --shape 1x1x8x5x5 --ranks 2 --steps 2000");
+    ranksim("verify gpt --layers 2 --hidden 16 --heads 2 --vocab 32 --seq 8 --batch 4 --ranks 4"
+            " --tp 2 --lr 100 --steps 5");
+    ranksim("verify data-parallel --shape 2x2x6x6 --lr 100 --steps 5");
+    cr_assert_str_eq(
+        sql("SELECT count(*) FROM runs WHERE verdict = 'pass' OR finding = 'undecided'"), "6");
+}
+
+Test(verdicts, a_run_without_a_reference_says_that_it_compared_nothing)
+{
+    assert_contains(ranksim_ok("run bug-loss-scaled-twice --no-reference").out,
+                    "nothing was compared with a reference");
+}
+
 Test(verdicts, adam_may_send_a_weight_either_way_where_its_gradient_is_all_rounding)
 {
     ranksim_ok("verify gpt --steps 1 --seed 4240 --dtype bf16 --ranks 2 --order rank --layers 6"

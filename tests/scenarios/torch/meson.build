@@ -1,4 +1,4 @@
-foreach topic : ['gloo', 'mistakes', 'records', 'process', 'command']
+foreach topic : ['gloo', 'mistakes', 'records', 'verdicts', 'process', 'command']
   test(
     'torch-' + topic,
     find_program('run.sh'),
