@@ -10,6 +10,16 @@ typedef struct {
     int64_t parts; /* of the batch, each with a forward of its own */
 } model_state;
 
+/* Under --unused-every the model has one more parameter, which at times only rank 0's rows use. */
+static rs_tensor *add_extra_bias(rs_module *self, rs_tensor *y, int64_t part)
+{
+    rs_rank *r = rs_rank_of(y);
+    int64_t period = y ? rs_int(r, "unused-every") : 0;
+    if (period == 0 || (rs_step(r) % period == 0 && rs_rank_index(r) + part > 0))
+        return y;
+    return rs_add(y, rs_cast(rs_param_named(self, "extra.bias"), rs_dtype_of(y)));
+}
+
 static rs_dict *forward(rs_module *self, rs_dict *data, rs_model_mode mode)
 {
     rs_tensor *x = rs_dict_get(data, "input"), *target = rs_dict_get(data, "target"), *total = NULL;
@@ -18,6 +28,7 @@ static rs_dict *forward(rs_module *self, rs_dict *data, rs_model_mode mode)
         rs_tensor *y = rs_slice(x, 0, part * rows, rows);
         for (int i = 0; i < rs_child_count(self); i++)
             y = rs_forward(rs_child_at(self, i), y);
+        y = add_extra_bias(self, y, part);
         rs_tensor *loss = rs_mse_loss(y, rs_slice(target, 0, part * rows, rows));
         total = total ? rs_add(total, loss) : loss;
     }
@@ -45,6 +56,8 @@ static rs_module *build(rs_rank *r, int64_t parts)
         rs_add_child(model, rs_fsdp_unit(rs_nn_conv(r, name, in, channels.dims[i], kernel,
                                                     RS_SHAPE(1), RS_SHAPE(0), RS_SHAPE(1))));
     }
+    if (rs_int(r, "unused-every") > 0)
+        rs_add_param(model, "extra.bias", rs_full(r, rs_default_dtype(r), RS_SHAPE(1), 0.5));
     return model;
 }
 
@@ -138,10 +151,10 @@ static void train(rs_rank *r, rs_module *model, int64_t parts)
 
 /* Whether f16 overflows depends on how many rows share a gradient. So under loss scaling the
  * reference takes each rank's rows on their own, with a scale that gives them the same gradient as
- * there. */
+ * there. It also does where the ranks' models differ. */
 static void single(rs_rank *r)
 {
-    int64_t parts = scales_loss(r) ? rs_int(r, "ranks") : 1;
+    int64_t parts = scales_loss(r) || rs_int(r, "unused-every") > 0 ? rs_int(r, "ranks") : 1;
     train(r, build(r, parts), parts);
 }
 
@@ -186,6 +199,9 @@ static void check_options(rs_rank *r)
         rs_fail(r, "--sharding is for --wrapper fsdp");
     if (fsdp && (rs_switch(r, "find-unused") || rs_int(r, "bucket-bytes")))
         rs_fail(r, "--find-unused and --bucket-bytes are not for --wrapper fsdp");
+    if (rs_int(r, "unused-every") > 0 && !fsdp &&
+        !(rs_chose(r, "wrapper", "ddp") && rs_switch(r, "find-unused")))
+        rs_fail(r, "--unused-every needs --wrapper ddp with --find-unused, or --wrapper fsdp");
     if (rs_chose(r, "sharding", "hybrid"))
         require_multiple(r, "ranks", "--replicas", rs_int(r, "replicas"));
     if (rs_real(r, "ema") >= 1)
@@ -237,6 +253,8 @@ RS_SCENARIO(data_parallel, s, "DDP and FSDP against one rank on the joined batch
                  "good updates before the loss scale doubles; 0 pins it");
     rs_param_int(s, "bucket-bytes", 0, "DDP's bucket size; 0 for PyTorch's");
     rs_param_switch(s, "find-unused", false, "let DDP handle parameters without a gradient");
+    rs_param_int(s, "unused-every", 0,
+                 "if above 0, add a bias that only rank 0 uses every Nth step");
     rs_param_choice(s, "sharding", "full/full-shard|grad-op/shard-grad-op|hybrid/hybrid-shard",
                     "FSDP's strategy");
     rs_param_int(s, "replicas", 2, "copies of each shard under hybrid sharding");

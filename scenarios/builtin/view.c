@@ -44,6 +44,14 @@ static void check_refusals(rs_rank *r, rs_sharded *x, rs_view_rule rule, int64_t
     rs_expect_error(r, "beside a 0");
 }
 
+static const char *first_layout(rs_rank *r, const char *layout)
+{
+    int64_t period = rs_int(r, "partial-every");
+    if (period > 0 && rs_step(r) % period == 0)
+        return "P";
+    return rs_switch(r, "reshard") ? "S-1" : layout;
+}
+
 static void parallel(rs_rank *r)
 {
     rs_mesh *mesh = rs_mesh_new(rs_world_group(r), "tp", (int[]){-1});
@@ -54,8 +62,8 @@ static void parallel(rs_rank *r)
         snprintf(layout, sizeof layout, "S%d", (int)rs_int(r, "shard-dim"));
 
     while (rs_next_step(r)) {
-        rs_sharded *laid_out = rs_redistribute(
-            rs_distribute(x, mesh, rs_switch(r, "reshard") ? "S-1" : layout), layout);
+        rs_sharded *laid_out =
+            rs_redistribute(rs_distribute(x, mesh, first_layout(r, layout)), layout);
         if (rs_switch(r, "errors"))
             check_refusals(r, laid_out, rule, rs_numel(x));
         rs_sharded *y = rs_view(laid_out, rs_sizes(r, "to"), rule);
@@ -102,6 +110,7 @@ RS_SCENARIO(view, s, "Reshaping a sharded tensor against a plain reshape")
     rs_param_switch(s, "sharded", true, "cut the input; otherwise every rank has all of it");
     rs_param_switch(s, "reshard", false,
                     "first cut the last dimension, and go from there by all-to-all");
+    rs_param_int(s, "partial-every", 0, "if above 0, start from a partial sum every Nth step");
     rs_param_choice(s, "expect", "any|sharded|replicated", "what the result must be");
     rs_param_switch(s, "errors", false, "also check that invalid shapes are refused");
     rs_limits(s, "shard-dim=-8..7 shape=1..");

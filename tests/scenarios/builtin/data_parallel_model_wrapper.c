@@ -15,6 +15,23 @@ Test(data_parallel_model_wrapper, every_option_together_verifies_under_every_wra
                    wrappers[i]);
 }
 
+Test(data_parallel_model_wrapper, a_parameter_may_be_unused_on_some_ranks_at_some_steps)
+{
+    const char *const wrappers[] = {"ddp --find-unused --amp f16", "ddp --find-unused --ema 0.1",
+                                    "fsdp --amp bf16", "fsdp --optimizer adam --accumulate 2"};
+    for (size_t i = 0; i < sizeof wrappers / sizeof *wrappers; i++) {
+        ranksim_ok("run " SMALL "--ranks 3 --steps 4 --unused-every 2 --wrapper %s", wrappers[i]);
+        ranksim_ok("verify " SMALL "--ranks 3 --steps 4 --unused-every 2 --wrapper %s",
+                   wrappers[i]);
+    }
+    /* These two differ first at step 2. */
+    ranksim_ok("run " SMALL "--ranks 3 --steps 2 --find-unused --unused-every 2");
+    ranksim_ok("run " SMALL "--ranks 3 --steps 2 --find-unused --unused-every 3");
+    cr_assert_str_eq(sql("SELECT count(DISTINCT loss) FROM losses WHERE variant = 'parallel' AND "
+                         "run > 8 GROUP BY step ORDER BY step"),
+                     "1\n2");
+}
+
 Test(data_parallel_model_wrapper, an_overflow_is_a_recorded_skipped_step)
 {
     ranksim_ok("run " SMALL "--wrapper fsdp --amp f16 --loss-scale 1073741824 --steps 24");
@@ -59,6 +76,8 @@ Test(data_parallel_model_wrapper, options_that_do_not_go_together_are_refused)
         {"data-parallel --sharding hybrid", "--sharding is for"},
         {"data-parallel --wrapper fsdp --find-unused", "not for --wrapper fsdp"},
         {"data-parallel --wrapper fsdp --sharding hybrid --ranks 5", "4 and 6"},
+        {"data-parallel --unused-every 2", "--unused-every needs"},
+        {"data-parallel --unused-every 2 --find-unused --wrapper separate", "--unused-every needs"},
         {"data-parallel --ema 1", "below 1"},
         {"model-wrapper --dtype f16", "f32 or f64"},
     };

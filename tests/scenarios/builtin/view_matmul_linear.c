@@ -47,6 +47,14 @@ Test(view_matmul_linear, other_dimensions_are_free)
     ranksim_ok("run view --ranks 7 --shape 5x4 --to 5x2x2 --reshard --expect sharded");
 }
 
+Test(view_matmul_linear, a_view_may_start_from_a_partial_sum)
+{
+    ranksim_ok("run view --ranks 3 --shape 5x4 --to 5x2x2 --steps 5 --partial-every 2");
+    cr_assert_str_eq(sql("SELECT calls FROM traffic WHERE variant = 'parallel' AND rank = 0 AND "
+                         "kind LIKE 'reduce_scatter%%'"),
+                     "2");
+}
+
 Test(view_matmul_linear, bounds_allow_for_underflow)
 {
     ranksim_ok("run matmul --dtype f16 --std 1e-4 --op all-reduce --seq 8 --out 8");
