@@ -13,6 +13,7 @@ suites += {
     'parallel/dtensor/layouts.c', 'parallel/dtensor/views.c',
     'parallel/pipeline/pipeline.c',
     'parallel/tensor/depth_parallel.c', 'parallel/tensor/linear.c',
+    'parallel/tensor/vocab_parallel.c',
   ),
 }
 

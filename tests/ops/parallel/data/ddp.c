@@ -82,6 +82,20 @@ RANK_TEST(ddp, a_member_that_uses_no_parameter_still_takes_part, 2)
     CHECK_VALUES(rs_grad(rs_param_at(net, 1)), 0.5);
 }
 
+RANK_TEST(ddp, a_member_that_stops_using_a_parameter_adds_nothing_from_the_last_step, 2)
+{
+    rs_module *net =
+        rs_ddp_with(partly_used_layer(r, "a", 1, true, false), rs_world_group(r), 0, true);
+    rs_tensor *bias = rs_param_at(net, 1);
+    rs_optim *optim = rs_sgd(net, 0.1);
+    for (int step = 0; step < 2; step++) {
+        rs_zero_grad(optim);
+        rs_tensor *y = rs_forward(net, VECTOR(3));
+        rs_backward(step == 0 || rs_rank_index(r) == 0 ? rs_add(y, bias) : y);
+        CHECK_VALUES(rs_grad(bias), step == 0 ? 1 : 0.5);
+    }
+}
+
 RANK_TEST(ddp, a_parameter_that_only_the_loss_uses_is_averaged, 2)
 {
     rs_module *net = wrap(partly_used_layer(r, "a", 1, true, false), r, DDP, 1, 1);
