@@ -23,7 +23,7 @@ ops = static_library(
   files(
     'kernels/random.c', 'kernels/residual.c', 'kernels/totals.c',
     'core/attachment.c', 'core/backward.c', 'core/context.c', 'core/graph.c', 'core/init.c',
-    'core/map.c', 'core/placement.c', 'core/storage.c', 'core/tensor.c',
+    'core/map.c', 'core/placement.c', 'core/scope.c', 'core/storage.c', 'core/tensor.c',
     'math/blas.c', 'math/convolution.c', 'math/lookup.c', 'math/matmul.c', 'math/pointwise.c',
     'math/reduction.c', 'math/shape.c', 'math/transformer.c',
     'nn/clip.c', 'nn/ema.c', 'nn/fp8.c', 'nn/grad_sync.c', 'nn/layers.c', 'nn/model.c',

@@ -73,7 +73,7 @@ static void receive(rs_node *node, rs_tensor *grad)
 
 static const rsi_edge *edge_for(rs_node *node, int input, const rs_tensor *grad)
 {
-    if (!rs_needs_grad(node, input) || !rsi_usable(grad))
+    if (!rsi_usable_by(grad, "add_grad") || !rs_needs_grad(node, input))
         return NULL;
     const rsi_edge *edge = &node->inputs[input];
     if (!node->running)
@@ -133,7 +133,7 @@ static void accumulate(rs_node *leaf)
         leaf->grad = rsi_count_as(leaf->incoming, RS_MEMORY_GRADIENTS);
     }
     leaf->incoming = NULL;
-    if (leaf->hook && !rs_rank_status(leaf->rank))
+    if (leaf->hook && rsi_guard_holds(leaf->guard, "backward") && !rs_rank_status(leaf->rank))
         leaf->hook(leaf->hook_arg);
 }
 
@@ -142,7 +142,9 @@ static void differentiate(rs_node *node)
     if (node->spent)
         rsi_refuse(node->rank, "backward: %s has been through backward already", node->name);
     make_private(&node->incoming);
-    rs_tensor *dy = rsi_view(node->incoming, 0, rs_shape_of(node->incoming));
+    rs_tensor *dy = rsi_guard_holds(node->guard, "backward")
+                        ? rsi_view(node->incoming, 0, rs_shape_of(node->incoming))
+                        : NULL;
     node->running = true;
     if (dy)
         node->backward(node, dy);
@@ -227,7 +229,7 @@ void rs_backward_with(rs_tensor *y, rs_tensor *dy)
 
 void rs_backward(rs_tensor *y)
 {
-    if (!rsi_usable(y))
+    if (!rsi_usable_by(y, "backward"))
         return;
     if (y->numel != 1)
         rsi_refuse(y->rank, "backward: y is %s but needs one element, or use rs_backward_with",

@@ -1,8 +1,4 @@
-/* A rank's settings, scopes and memory counts.
- *
- * Scopes own handles, and storage is reference-counted behind them. A step, a module's forward and
- * a backward node each have a scope, so f(g(x)) does not leak, and yet FSDP can free a weight in
- * mid-step. */
+/* A rank's settings and memory counts, and the ways into its scopes (scope.c). */
 #include "context.h"
 
 #include <stdlib.h>
@@ -15,6 +11,7 @@ static void release_context(void *state)
         next = STAILQ_NEXT(hook, link);
         free(hook);
     }
+    free(context->freed_names);
     free(context);
 }
 
@@ -62,54 +59,6 @@ void rs_set_seed(rs_rank *rank, uint64_t seed)
         context->seed = seed;
 }
 
-static void append_owned(rsi_context *context, rsi_owned *object)
-{
-    object->depth = context->depth;
-    TAILQ_INSERT_TAIL(&context->owned, object, link);
-}
-
-void *rsi_own(rs_rank *rank, size_t bytes, void (*release)(void *object))
-{
-    rsi_context *context = rsi_healthy_context(rank);
-    rsi_owned *object = context ? rsi_calloc(rank, 1, bytes) : NULL;
-    if (object) {
-        object->release = release;
-        append_owned(context, object);
-    }
-    return object;
-}
-
-void rsi_disown(rsi_context *context, rsi_owned *object)
-{
-    if (object->depth >= 0)
-        TAILQ_REMOVE(&context->owned, object, link);
-    object->depth = -1;
-}
-
-void rsi_own_for_good(rsi_context *context, rsi_owned *object)
-{
-    rsi_disown(context, object);
-    object->depth = 0;
-    TAILQ_INSERT_HEAD(&context->owned, object, link);
-}
-
-void rsi_destroy(rsi_context *context, rsi_owned *object)
-{
-    rsi_disown(context, object);
-    if (object->release)
-        object->release(object);
-    free(object);
-}
-
-void rsi_unwind_scopes(rsi_context *context, int depth)
-{
-    rsi_owned *last;
-    // NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it misses that TAILQ_REMOVE moves the end
-    while ((last = TAILQ_LAST(&context->owned, rsi_owned_list)) && last->depth > depth)
-        rsi_destroy(context, last);
-    context->depth = (int)rsi_max(depth, 0);
-}
-
 void rs_scope_begin(rs_rank *rank)
 {
     rsi_context *context = rsi_context_of(rank);
@@ -117,27 +66,29 @@ void rs_scope_begin(rs_rank *rank)
         context->depth++;
 }
 
-rs_tensor *rs_scope_end(rs_rank *rank, rs_tensor *result)
+_Static_assert(sizeof(rsi_owned) % _Alignof(max_align_t) == 0, "plain memory follows the head");
+
+void *rsi_own(rs_rank *rank, size_t bytes, const rsi_owned_kind *kind)
 {
-    rsi_context *context = rsi_context_of(rank);
-    if (!context || context->depth == 0)
-        return rsi_refuse(rank, "scope_end: no scope has begun");
-    rsi_owned *kept = (rsi_owned *)result;
-    bool moves = kept && kept->depth == context->depth;
-    if (moves)
-        rsi_disown(context, kept);
-    rsi_unwind_scopes(context, context->depth - 1);
-    if (moves)
-        append_owned(context, kept);
-    return rs_rank_status(rank) ? NULL : result;
+    rsi_context *context = rsi_healthy_context(rank);
+    rsi_owned *object = context ? rsi_handle_new(rank, bytes) : NULL;
+    if (object) {
+        object->kind = kind;
+        rsi_add_to_scope(context, object);
+    }
+    return object;
 }
 
 void *rs_scope_alloc(rs_rank *rank, int64_t bytes)
 {
     if (bytes < 0)
         return rsi_refuse(rank, "scope_alloc: the size is negative");
-    rsi_owned *head = rsi_own(rank, sizeof *head + (size_t)bytes, NULL);
-    return head ? head + 1 : NULL;
+    rsi_context *context = rsi_healthy_context(rank);
+    rsi_owned *head = context ? rsi_calloc(rank, 1, sizeof *head + (size_t)bytes) : NULL;
+    if (!head)
+        return NULL;
+    rsi_add_to_scope(context, head);
+    return head + 1;
 }
 
 static void note_peaks(rsi_context *context)

@@ -8,8 +8,7 @@
 #include "arithmetic.h"
 #include "array.h"
 #include "layer.h"
-
-typedef struct rsi_context rsi_context;
+#include "scope.h"
 
 /* Initial values that a user has supplied. */
 typedef struct {
@@ -34,13 +33,6 @@ typedef struct {
     bool (*after)(const rs_tensor *param, rsi_array weights);
 } rsi_update_watcher;
 
-/* The head of anything that a scope owns. */
-typedef struct rsi_owned {
-    _Alignas(16) TAILQ_ENTRY(rsi_owned) link;
-    int depth;                     /* -1 if no scope owns it */
-    void (*release)(void *object); /* frees what the object holds, not the object */
-} rsi_owned;
-
 typedef struct rsi_hook {
     void (*call)(void *arg);
     void *arg;
@@ -64,8 +56,10 @@ struct rsi_context {
     const rsi_update_watcher *update_watcher;
     void *user; /* for those three */
 
-    TAILQ_HEAD(rsi_owned_list, rsi_owned) owned; /* by depth, then by age */
+    TAILQ_HEAD(rsi_owned_list, rsi_owned) owned; /* by depth */
     int depth;
+    bool ending;                         /* the outermost scope too */
+    struct rsi_freed_names *freed_names; /* opaque; see scope.c */
 
     bool grad_enabled, in_backward, autocast;
     rs_dtype autocast_dtype;
@@ -81,18 +75,8 @@ rsi_context *rsi_context_of(rs_rank *rank);
 /* The context of a rank that has not failed, or else NULL. */
 rsi_context *rsi_healthy_context(rs_rank *rank);
 
-/* A zeroed object that begins with an rsi_owned and belongs to the current scope. */
-void *rsi_own(rs_rank *rank, size_t bytes, void (*release)(void *object));
-
-/* Takes an object from its scope; rsi_destroy frees it, owned or not. */
-void rsi_disown(rsi_context *context, rsi_owned *object);
-void rsi_destroy(rsi_context *context, rsi_owned *object);
-
-/* Hands an object to the outermost scope. */
-void rsi_own_for_good(rsi_context *context, rsi_owned *object);
-
-/* Ends scopes until `depth` are open. */
-void rsi_unwind_scopes(rsi_context *context, int depth);
+/* A zeroed handle that begins with an rsi_owned and belongs to the current scope. */
+void *rsi_own(rs_rank *rank, size_t bytes, const rsi_owned_kind *kind);
 
 static inline void *rsi_nothing(rs_status ignored)
 {

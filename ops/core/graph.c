@@ -65,7 +65,7 @@ static rs_tensor *set_node(rs_tensor *x, rs_node *node)
 
 rs_tensor *rs_requires_grad(rs_tensor *x)
 {
-    if (!rsi_usable(x))
+    if (!rsi_usable_by(x, "requires_grad"))
         return NULL;
     if (!rs_dtype_is_float(x->dtype))
         return rsi_refuse(x->rank, "requires_grad: x is %s, not a float type",
@@ -85,13 +85,15 @@ bool rs_set_grad_enabled(rs_rank *rank, bool enabled)
 rs_tensor *rs_track(rs_tensor *y, const char *name, rs_tensor *const *inputs, int count,
                     rs_backward_fn *backward)
 {
-    if (!rsi_usable(y))
+    if (!rsi_usable_by(y, name))
         return NULL;
     if (!name || !backward || count < 0 || (count > 0 && !inputs))
         return rsi_refuse(y->rank, "track: it needs a name, inputs and a backward function");
     rsi_context *context = y->storage->context;
     bool wanted = false;
     for (int i = 0; i < count; i++) {
+        if (inputs[i] && !rsi_live_tensor(inputs[i], name))
+            return NULL;
         wanted |= inputs[i] && inputs[i]->node;
         if (inputs[i] == y) /* an identity op must not rewrite its input's history */
             return rs_track(rs_detach(y), name, inputs, count, backward);
@@ -115,8 +117,11 @@ rs_tensor *rs_track(rs_tensor *y, const char *name, rs_tensor *const *inputs, in
 
 rs_tensor *rs_save_for_backward(rs_tensor *y, rs_tensor *const *tensors, int count)
 {
-    if (!rsi_usable(y))
+    if (!rsi_usable_by(y, "save_for_backward"))
         return NULL;
+    for (int i = 0; i < count; i++)
+        if (tensors[i] && !rsi_live_tensor(tensors[i], "save_for_backward"))
+            return NULL;
     if (count > RSI_MAX_SAVED)
         return rsi_refuse(y->rank, "save: a node saves at most %d tensors", RSI_MAX_SAVED);
     if (!y->node)
@@ -131,7 +136,7 @@ rs_tensor *rs_save_for_backward(rs_tensor *y, rs_tensor *const *tensors, int cou
 
 rs_tensor *rs_save_state(rs_tensor *y, const void *state, int64_t bytes)
 {
-    if (!rsi_usable(y) || !y->node)
+    if (!rsi_usable_by(y, "save_state") || !y->node)
         return rsi_usable(y) ? y : NULL;
     if (!state || bytes < 0)
         return rsi_refuse(y->rank, "save_state: the state is NULL or its size negative");
@@ -183,7 +188,7 @@ rs_dtype rsi_input_dtype(const rs_node *node, int input)
 /* The leaf's node, or NULL after an error. */
 static rs_node *leaf_node(const rs_tensor *leaf, const char *op)
 {
-    if (!rsi_usable(leaf))
+    if (!rsi_usable_by(leaf, op))
         return NULL;
     if (!leaf->node || leaf->node->backward)
         return rsi_refuse(leaf->rank, "%s: %s is not a leaf that requires a gradient", op,
@@ -193,7 +198,7 @@ static rs_node *leaf_node(const rs_tensor *leaf, const char *op)
 
 bool rs_has_grad(const rs_tensor *leaf)
 {
-    return leaf && leaf->node && leaf->node->grad;
+    return rsi_live_tensor(leaf, "has_grad") && leaf->node && leaf->node->grad;
 }
 
 rs_tensor *rs_grad(rs_tensor *leaf)
@@ -215,7 +220,7 @@ rs_tensor *rs_grad(rs_tensor *leaf)
 
 void rs_clear_grad(rs_tensor *leaf)
 {
-    if (rs_has_grad(leaf)) {
+    if (rs_has_grad(rsi_live_tensor(leaf, "clear_grad"))) {
         rs_release(leaf->node->grad);
         leaf->node->grad = NULL;
     }
@@ -242,7 +247,14 @@ void rs_on_grad(rs_tensor *leaf, void (*hook)(void *arg), void *arg)
     if (node) {
         node->hook = hook;
         node->hook_arg = arg;
+        node->guard = (rsi_guard){0};
     }
+}
+
+void rsi_guard_node(rs_tensor *x, const void *owner)
+{
+    if (x && x->node)
+        x->node->guard = rsi_guard_of(owner);
 }
 
 bool rsi_has_grad_hook(const rs_tensor *leaf)

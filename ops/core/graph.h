@@ -27,6 +27,7 @@ struct rs_node {
     int references;
     int64_t sequence; /* 0 for a leaf */
     bool spent;
+    rsi_guard guard; /* of `backward` or `hook` */
 
     rs_tensor *saved[RSI_MAX_SAVED];
     int64_t saved_versions[RSI_MAX_SAVED];

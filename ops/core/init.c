@@ -110,7 +110,7 @@ static bool find_loaded(init_job *job, rsi_context *context, const char *name)
 
 static rs_tensor *init(rs_tensor *x, const char *name, distribution kind, double a, double b)
 {
-    if (!rsi_usable(x))
+    if (!rsi_usable_by(x, "init"))
         return NULL;
     name = name ? name : x->name;
     if (!name)

@@ -35,7 +35,7 @@ static bool needs_f64(const rs_tensor *x)
 rs_tensor *rsi_map_into(rs_tensor *out, rsi_map_op f, const rs_tensor *a, const rs_tensor *b,
                         double alpha, double beta, const char *op)
 {
-    if (!out || !a)
+    if (!rsi_live_tensor(out, op) || !a)
         return NULL;
     map_job job = {.mapping = {f, alpha, beta}, .count = out->numel};
     job.mapping.out = rsi_writing(out, op);
@@ -49,6 +49,7 @@ rs_tensor *rsi_map_into(rs_tensor *out, rsi_map_op f, const rs_tensor *a, const 
 rs_tensor *rsi_map(rsi_map_op f, const rs_tensor *a, const rs_tensor *b, double alpha, double beta,
                    const char *op)
 {
+    a = rsi_live_tensor(a, op);
     return a ? rsi_map_into(rs_empty(a->rank, a->dtype, a->shape), f, a, b, alpha, beta, op) : NULL;
 }
 
@@ -81,6 +82,7 @@ rs_tensor *rsi_copy_into(rs_tensor *out, const rs_tensor *x, const char *op)
 
 rs_tensor *rsi_converted(const rs_tensor *x, rs_dtype dtype, const char *op)
 {
+    x = rsi_live_tensor(x, op);
     return x ? rsi_copy_into(rs_empty(x->rank, dtype, x->shape), x, op) : NULL;
 }
 
@@ -101,6 +103,7 @@ static void fill_task(void *arg, int64_t task, void *scratch)
 
 rs_tensor *rsi_fill(rs_tensor *x, double value, const char *op)
 {
+    x = rsi_live_tensor(x, op);
     map_job job = {.mapping = {.alpha = value, .out = rsi_writing(x, op)}, .count = rs_numel(x)};
     return run_tasks(x, fill_task, &job);
 }

@@ -42,7 +42,7 @@ rs_tensor *rs_as_shard(rs_tensor *x, rs_group *group, int dim)
 
 rs_tensor *rs_as_partial(rs_tensor *x, rs_group *group, rs_op op)
 {
-    rs_tensor *y = rsi_alias(x);
+    rs_tensor *y = rsi_alias(rsi_live_tensor(x, "as_partial"));
     if (!y || rs_group_size(group) == 1)
         return y;
     rsi_region *region = &y->placement.region;
@@ -111,7 +111,7 @@ rsi_region rsi_stated_region(const rs_tensor *x)
 
 static int placed_axis(const rs_tensor *x, int dim)
 {
-    if (x && x->placement.flat)
+    if (rsi_live_tensor(x, "global_dim") && x->placement.flat)
         rsi_refuse(x->rank, "a flat piece has no place along a dimension");
     return rsi_axis(x, dim, "global_dim");
 }

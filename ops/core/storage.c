@@ -76,7 +76,7 @@ rs_tensor *rsi_count_as(rs_tensor *x, rs_memory_kind kind)
 
 static bool accessible(const rs_tensor *x, const char *op, bool writing)
 {
-    if (!rsi_usable(x))
+    if (!rsi_usable_by(x, op))
         return false;
     const char *what = x->name ? x->name : "a tensor";
     if (!x->storage->data) {

@@ -2,6 +2,7 @@
 #include "tensor.h"
 
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
 _Static_assert((int)RS_MAX_DIMS == (int)RSI_MAX_DIMS, "a region describes any tensor");
@@ -11,6 +12,8 @@ bool rsi_all_usable(const char *op, rs_tensor *const *tensors, int count)
     rs_rank *rank = NULL;
     int missing = -1;
     for (int i = count - 1; i >= 0; i--) {
+        if (tensors[i] && !rsi_live_tensor(tensors[i], op))
+            return false;
         rank = tensors[i] ? tensors[i]->rank : rank;
         missing = tensors[i] ? missing : i;
     }
@@ -40,7 +43,7 @@ rs_shape rsi_with_dim(rs_shape shape, int dim, int64_t size)
 
 int rsi_axis(const rs_tensor *x, int dim, const char *op)
 {
-    if (!rsi_usable(x))
+    if (!rsi_usable_by(x, op))
         return -1;
     if (dim >= -x->shape.ndim && dim < x->shape.ndim)
         return dim < 0 ? dim + x->shape.ndim : dim;
@@ -62,11 +65,23 @@ static void release_tensor(void *object)
     rsi_node_release(x->node);
     if (x->storage)
         rsi_storage_release(x->storage);
+    free(x->name);
 }
+
+static const char *name_of_tensor(const void *object)
+{
+    return ((const rs_tensor *)object)->name;
+}
+
+RSI_ASSERT_FITS_HANDLE(rs_tensor);
+const rsi_owned_kind rsi_tensor_kind = {.noun = "tensor",
+                                        .advice = ", or by rs_release; rs_keep makes one last",
+                                        .name = name_of_tensor,
+                                        .release = release_tensor};
 
 static rs_tensor *new_handle(rs_rank *rank, rs_dtype dtype, rs_shape shape)
 {
-    rs_tensor *x = rsi_own(rank, sizeof *x, release_tensor);
+    rs_tensor *x = rsi_own(rank, sizeof *x, &rsi_tensor_kind);
     if (!x)
         return NULL;
     x->rank = rank;
@@ -128,6 +143,7 @@ rs_tensor *rsi_view(const rs_tensor *x, int64_t first, rs_shape shape)
 
 rs_tensor *rs_detach(rs_tensor *x)
 {
+    x = rsi_live_tensor(x, "detach");
     rs_tensor *y = rsi_view(x, 0, rs_shape_of(x));
     if (y)
         y->placement = x->placement;
@@ -150,9 +166,24 @@ rs_tensor *rsi_hold(const rs_tensor *x)
     return held;
 }
 
+rs_tensor *rs_scope_end(rs_rank *rank, rs_tensor *result)
+{
+    rsi_context *context = rsi_context_of(rank);
+    if (!context || context->depth == 0)
+        return rsi_refuse(rank, "scope_end: no scope has begun");
+    result = rsi_live_tensor(result, "scope_end");
+    bool moves = result && result->owned.depth == context->depth;
+    if (moves)
+        rsi_disown(context, &result->owned);
+    rsi_unwind_scopes(context, context->depth - 1);
+    if (moves)
+        rsi_add_to_scope(context, &result->owned);
+    return rs_rank_status(rank) ? NULL : result;
+}
+
 rs_tensor *rs_keep(rs_tensor *x)
 {
-    rs_tensor *kept = rsi_alias(x);
+    rs_tensor *kept = rsi_alias(rsi_live_tensor(x, "keep"));
     if (kept)
         rsi_own_for_good(kept->storage->context, &kept->owned);
     return kept;
@@ -160,7 +191,11 @@ rs_tensor *rs_keep(rs_tensor *x)
 
 void rs_release(rs_tensor *x)
 {
-    if (x)
+    if (!rsi_live_tensor(x, "release"))
+        return;
+    if (x->name)
+        rsi_refuse(x->rank, "release: the parameter %s is its module's to free", x->name);
+    else
         rsi_destroy(x->storage->context, &x->owned);
 }
 
@@ -179,22 +214,22 @@ void rsi_rebind(rs_tensor *x, const rs_tensor *to)
 
 rs_rank *rs_rank_of(const rs_tensor *x)
 {
-    return x ? x->rank : NULL;
+    return rsi_live_tensor(x, "rank_of") ? x->rank : NULL;
 }
 
 rs_dtype rs_dtype_of(const rs_tensor *x)
 {
-    return x ? x->dtype : RS_F32;
+    return rsi_live_tensor(x, "dtype_of") ? x->dtype : RS_F32;
 }
 
 rs_shape rs_shape_of(const rs_tensor *x)
 {
-    return x ? x->shape : RS_SCALAR;
+    return rsi_live_tensor(x, "shape_of") ? x->shape : RS_SCALAR;
 }
 
 int rs_ndim(const rs_tensor *x)
 {
-    return rs_shape_of(x).ndim;
+    return rsi_live_tensor(x, "ndim") ? x->shape.ndim : 0;
 }
 
 int64_t rs_dim(const rs_tensor *x, int dim)
@@ -205,12 +240,12 @@ int64_t rs_dim(const rs_tensor *x, int dim)
 
 int64_t rs_numel(const rs_tensor *x)
 {
-    return x ? x->numel : 0;
+    return rsi_live_tensor(x, "numel") ? x->numel : 0;
 }
 
 double rs_at(const rs_tensor *x, int64_t index)
 {
-    const char *data = x ? rsi_read(x, "item") : NULL;
+    const char *data = rsi_live_tensor(x, "at") ? rsi_read(x, "item") : NULL;
     double value = NAN;
     if (data && (index < 0 || index >= x->numel))
         rsi_refuse(x->rank, "at: index %" PRId64 " is outside a tensor of shape %s", index,
@@ -222,7 +257,7 @@ double rs_at(const rs_tensor *x, int64_t index)
 
 double rs_item(const rs_tensor *x)
 {
-    if (x && x->numel != 1)
+    if (rsi_live_tensor(x, "item") && x->numel != 1)
         rsi_refuse(x->rank, "item: x is %s but needs one element", rsi_shape_text(x->shape).text);
     return rs_at(x, 0);
 }

@@ -41,7 +41,7 @@ struct rs_tensor {
     int64_t numel;
     rs_node *node; /* how it was computed, or where a leaf's gradient collects */
     rsi_placement placement;
-    const char *name;            /* a parameter's, or NULL */
+    char *name;                  /* a parameter's, or NULL */
     rsi_attachment *attachments; /* of this handle alone */
 };
 
@@ -50,15 +50,29 @@ static inline int64_t rsi_bytes_of(const rs_tensor *x)
     return x->numel * rs_dtype_size(x->dtype);
 }
 
-/* Whether an op may go ahead: `x` exists and its rank has not failed. */
+extern const rsi_owned_kind rsi_tensor_kind;
+
+/* See rsi_live. */
+static inline rs_tensor *rsi_live_tensor(const rs_tensor *x, const char *op)
+{
+    return rsi_live(x, &rsi_tensor_kind, op);
+}
+
+/* Whether `op` may go ahead: `x` exists, and its rank has not failed. */
+static inline bool rsi_usable_by(const rs_tensor *x, const char *op)
+{
+    return rsi_live_tensor(x, op) && !rs_rank_status(x->rank);
+}
+
+/* The same for a tensor that the caller has made. */
 static inline bool rsi_usable(const rs_tensor *x)
 {
-    return x && !rs_rank_status(x->rank);
+    return rsi_usable_by(x, NULL);
 }
 
 /* ---- tensor.c ---- */
 
-/* As rsi_usable for all of them, but a NULL among others is an error that names `op`. */
+/* As rsi_usable_by for all of them, but a NULL among others is an error too. */
 bool rsi_all_usable(const char *op, rs_tensor *const *tensors, int count);
 
 rsi_phrase rsi_shape_text(rs_shape shape);
@@ -141,6 +155,9 @@ rsi_region rsi_stated_region(const rs_tensor *x);
 void rsi_node_retain(rs_node *node);
 void rsi_node_release(rs_node *node);
 bool rsi_has_grad_hook(const rs_tensor *leaf);
+
+/* The present hook of the leaf `x`, or else its backward, uses the state of the handle `owner`. */
+void rsi_guard_node(rs_tensor *x, const void *owner);
 
 int rsi_input_count(const rs_node *node);
 

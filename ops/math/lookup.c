@@ -76,6 +76,7 @@ rs_tensor *rsi_embed(rs_tensor *ids, rs_tensor *weight, rsi_vocabulary part)
 
 rs_tensor *rs_embedding(rs_tensor *ids, rs_tensor *weight)
 {
+    weight = rsi_live_tensor(weight, "embedding");
     return rsi_embed(ids, weight, (rsi_vocabulary){0, rs_dim(weight, 0)});
 }
 
@@ -105,6 +106,7 @@ rs_tensor *rsi_row_maxima(rs_tensor *x)
 
 rs_tensor *rs_cross_entropy(rs_tensor *logits, rs_tensor *labels)
 {
+    logits = rsi_live_tensor(logits, "cross_entropy");
     rs_rank *rank = rs_rank_of(logits);
     rs_scope_begin(rank);
     rs_tensor *wide = rs_cast(logits, rs_dtype_wide(rs_dtype_of(logits))),

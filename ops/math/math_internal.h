@@ -17,7 +17,8 @@ bool rsi_check_floats(const char *op, rs_tensor *const *tensors, int count);
 /* The elements in the compute type; a copy, if one is needed, belongs to the current scope. */
 void *rsi_widened(const rs_tensor *x, const char *op);
 
-/* `x` in the autocast dtype if autocast is on, and otherwise itself. */
+/* `x` in the autocast dtype if autocast is on, and otherwise itself. A freed one is left for the
+ * op's check to refuse. */
 rs_tensor *rsi_autocast(rs_tensor *x);
 
 /* The sum over [outer, size, inner]'s middle, times `scale`, as a tensor of `shape`. No autograd.

@@ -37,6 +37,8 @@ static bool broadcast(const char *op, rs_tensor **a, rs_tensor **b)
 static rs_tensor *binary(const char *op, rsi_map_op f, double beta, rs_tensor *a, rs_tensor *b,
                          rs_backward_fn *backward)
 {
+    a = rsi_live_tensor(a, op);
+    b = rsi_live_tensor(b, op);
     rs_rank *rank = rs_rank_of(a ? a : b);
     rs_scope_begin(rank);
     rs_tensor *y = broadcast(op, &a, &b) ? rsi_map(f, a, b, 1, beta, op) : NULL;
@@ -179,7 +181,7 @@ rs_tensor *rs_cast(rs_tensor *x, rs_dtype dtype)
 
 rs_tensor *rs_clone(rs_tensor *x)
 {
-    return rs_cast(x, rs_dtype_of(x));
+    return rsi_live_tensor(x, "clone") ? rs_cast(x, x->dtype) : NULL;
 }
 
 void rs_autocast_begin(rs_rank *rank, rs_dtype dtype)
@@ -200,7 +202,7 @@ void rs_autocast_end(rs_rank *rank)
 
 rs_tensor *rsi_autocast(rs_tensor *x)
 {
-    const rsi_context *context = x ? x->storage->context : NULL;
+    const rsi_context *context = rsi_is_live(x) ? x->storage->context : NULL;
     bool casts = context && context->autocast && x->dtype != context->autocast_dtype;
     return casts ? rs_cast(x, context->autocast_dtype) : x;
 }

@@ -63,7 +63,7 @@ static void reduction_backward(rs_node *node, rs_tensor *dy)
 static rs_tensor *reduce(const char *op, reduction_kind kind, rs_tensor *x, const int *dim)
 {
     int axis = dim ? rsi_axis(x, *dim, op) : 0;
-    if (!rsi_usable(x) || axis < 0)
+    if (!rsi_usable_by(x, op) || axis < 0)
         return NULL;
     reduction how = {kind, dim ? rsi_around(x->shape, axis) : (rsi_fold3){1, x->numel, 1}};
     rs_shape shape = RS_SCALAR;

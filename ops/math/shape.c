@@ -38,7 +38,7 @@ static void reshape_backward(rs_node *node, rs_tensor *dy)
 
 rs_tensor *rs_reshape(rs_tensor *x, rs_shape shape)
 {
-    if (!rsi_usable(x) || !rsi_resolve_shape(x->rank, &shape, x->numel, "reshape"))
+    if (!rsi_usable_by(x, "reshape") || !rsi_resolve_shape(x->rank, &shape, x->numel, "reshape"))
         return NULL;
     return rs_track(rsi_view(x, 0, shape), "reshape", RS_TENSORS(x), reshape_backward);
 }
@@ -185,7 +185,7 @@ static void expand_backward(rs_node *node, rs_tensor *dy)
 
 rs_tensor *rs_expand(rs_tensor *x, rs_shape shape)
 {
-    if (!rsi_usable(x))
+    if (!rsi_usable_by(x, "expand"))
         return NULL;
     int added = shape.ndim - x->shape.ndim;
     int64_t strides[RS_MAX_DIMS] = {0};

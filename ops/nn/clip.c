@@ -56,7 +56,7 @@ static double sharded_squares(const rs_module *module)
 
 double rs_grad_norm(rs_module *module)
 {
-    if (!module)
+    if (!rsi_live_module(module, "grad_norm"))
         return NAN;
     rs_scope_begin(module->rank);
     double squares = sharded_squares(module);
@@ -84,6 +84,7 @@ void rsi_scale_grads(rs_module *module, double factor)
 
 double rs_clip_grad_norm(rs_module *module, double max_norm)
 {
+    module = rsi_live_module(module, "clip_grad_norm");
     if (module && !(max_norm >= 0))
         rsi_refuse(module->rank, "clip_grad_norm: the norm to clip to is %g, not 0 or more",
                    max_norm);

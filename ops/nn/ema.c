@@ -20,13 +20,14 @@ static rs_tensor *no_forward(rs_module *self, rs_tensor *x)
 
 rs_module *rs_ema(rs_module *source, double momentum, int64_t interval)
 {
-    if (!source)
+    if (!rsi_live_module(source, "ema"))
         return NULL;
     if (!(momentum > 0 && momentum < 1) || interval < 1)
         return rsi_refuse(source->rank,
                           "ema: it needs a momentum between 0 and 1, and an interval of 1 or more");
     rs_module *ema = rs_module_new(source->rank, "ema", no_forward,
                                    &(average){source, momentum, interval}, sizeof(average));
+    rsi_needs(ema, source);
     for (int i = 0; i < rs_param_count(source); i++) {
         rs_tensor *param = rs_param_at(source, i);
         rs_add_param(ema, param->name, rs_clone(rs_detach(param)));
@@ -36,8 +37,9 @@ rs_module *rs_ema(rs_module *source, double momentum, int64_t interval)
 
 void rs_ema_update(rs_module *ema)
 {
-    if (!ema || (ema->forward != no_forward &&
-                 !rsi_refuse(ema->rank, "ema_update: this module is not from rs_ema")))
+    if (!rsi_live_module(ema, "ema_update") ||
+        (ema->forward != no_forward &&
+         !rsi_refuse(ema->rank, "ema_update: this module is not from rs_ema")))
         return;
     average *self = ema->state;
     for (int i = 0; self->updates % self->interval == 0 && i < rs_param_count(ema); i++) {

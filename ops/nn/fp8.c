@@ -6,6 +6,7 @@
 
 #include <float.h>
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
 enum { SLOTS = RS_FP8_GRAD + 1, MOST_HISTORY = 1024 };
@@ -42,28 +43,45 @@ typedef struct {
 } slot_state;
 
 struct rs_fp8 {
+    rsi_owned owned;
     rs_rank *rank;
     rs_fp8_format format;
     const recipe_traits *recipe;
     rs_group *amax_group;
     int margin, interval, history;
-    slot_state slots[SLOTS];
+    slot_state *slots;
 };
+
+static void release_fp8(void *object)
+{
+    free(((rs_fp8 *)object)->slots);
+}
+
+static const rsi_owned_kind fp8_kind = {
+    .noun = "FP8 recipe", .advice = "; make it before the step loop", .release = release_fp8};
+
+rs_fp8 *rsi_live_fp8(const rs_fp8 *fp8, const char *op)
+{
+    return rsi_live(fp8, &fp8_kind, op);
+}
 
 rs_fp8 *rs_fp8_new(rs_rank *rank, rs_fp8_format format, rs_fp8_recipe recipe, rs_group *amax_group)
 {
     if ((unsigned)format > RS_FP8_E5M2 || (unsigned)recipe >= RSI_COUNT(RECIPES))
         return rsi_refuse(rank, "fp8_new: unknown format or recipe");
-    rs_fp8 *fp8 = rs_scope_alloc(rank, sizeof *fp8);
-    if (!fp8)
+    rs_fp8 *fp8 = rsi_own(rank, sizeof *fp8, &fp8_kind);
+    slot_state *slots = fp8 ? rsi_calloc(rank, SLOTS, sizeof *slots) : NULL;
+    if (!slots)
         return NULL;
     *fp8 = (rs_fp8){
+        .owned = fp8->owned,
         .rank = rank,
         .format = format,
         .recipe = &RECIPES[recipe],
         .amax_group = amax_group,
         .interval = 1,
         .history = RECIPES[recipe].history,
+        .slots = slots,
     };
     for (int slot = 0; slot < SLOTS; slot++)
         fp8->slots[slot].used = fp8->slots[slot].next = 1;
@@ -72,7 +90,7 @@ rs_fp8 *rs_fp8_new(rs_rank *rank, rs_fp8_format format, rs_fp8_recipe recipe, rs
 
 void rs_fp8_set_delay(rs_fp8 *fp8, int margin, int interval, int history)
 {
-    if (!fp8)
+    if (!rsi_live_fp8(fp8, "fp8_set_delay"))
         return;
     if (margin < -64 || margin > 64 || interval < 1 || history < 1 || history > MOST_HISTORY) {
         rsi_refuse(fp8->rank,
@@ -88,7 +106,7 @@ void rs_fp8_set_delay(rs_fp8 *fp8, int margin, int interval, int history)
 
 double rs_fp8_scale(const rs_fp8 *fp8, rs_fp8_slot slot)
 {
-    return fp8 && (unsigned)slot < SLOTS ? fp8->slots[slot].used : NAN;
+    return rsi_live_fp8(fp8, "fp8_scale") && (unsigned)slot < SLOTS ? fp8->slots[slot].used : NAN;
 }
 
 static rs_dtype dtype_of(const rs_fp8 *fp8, rs_fp8_slot slot)
@@ -139,6 +157,7 @@ static void renew_delayed_scale(rs_fp8 *fp8, rs_fp8_slot slot, rs_tensor *x)
 
 void rsi_choose_scale(rsi_quantizer *q, rs_fp8_slot slot, rs_tensor *x)
 {
+    q->fp8 = rsi_live_fp8(q->fp8, "fp8");
     if (!q->fp8 || !x)
         return;
     slot_state *state = &q->fp8->slots[slot];

@@ -6,6 +6,7 @@ static const rsi_attachment_kind no_sync_kind = {sizeof(bool)};
 
 void rsi_set_grad_sync(rs_module *module, bool sync)
 {
+    module = rsi_live_module(module, "set_grad_sync");
     bool *no_sync = module ? rsi_attach(module->rank, &module->attachments, &no_sync_kind) : NULL;
     if (no_sync)
         *no_sync = !sync;

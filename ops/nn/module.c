@@ -12,6 +12,7 @@ typedef struct {
     bool shared;
     void (*before_use)(void *arg);
     void *before_use_arg;
+    rsi_guard guard;
 } param_state;
 
 static const rsi_attachment_kind param_state_kind = {sizeof(param_state)};
@@ -38,6 +39,14 @@ void rsi_before_use(rs_tensor *param, void (*hook)(void *arg), void *arg)
     }
 }
 
+void rsi_guard_hooks(rs_tensor *param, const void *owner)
+{
+    param_state *state = rsi_attached(param->attachments, &param_state_kind);
+    if (state)
+        state->guard = rsi_guard_of(owner);
+    rsi_guard_node(param, owner);
+}
+
 static bool list_append(rs_rank *rank, rsi_list *list, void *item)
 {
     if (list->count == list->capacity) {
@@ -60,12 +69,26 @@ static void release_module(void *object)
     free(module->params.items);
     free(module->own_params.items);
     free(module->children.items);
+    free(module->name);
+    free(module->state);
 }
 
-static const char *joined_name(rs_rank *rank, const char *prefix, const char *name)
+static const char *name_of_module(const void *object)
+{
+    return ((const rs_module *)object)->known_as;
+}
+
+RSI_ASSERT_FITS_HANDLE(rs_module);
+const rsi_owned_kind rsi_module_kind = {
+    .noun = "module",
+    .advice = "; make it before the step loop, or call rs_keep_module",
+    .name = name_of_module,
+    .release = release_module};
+
+static char *joined_name(rs_rank *rank, const char *prefix, const char *name)
 {
     size_t size = strlen(prefix) + strlen(name) + sizeof ".";
-    char *joined = rs_scope_alloc(rank, (int64_t)size);
+    char *joined = rsi_calloc(rank, size, 1);
     if (joined)
         snprintf(joined, size, "%s%s%s", prefix, *prefix && *name ? "." : "", name);
     return joined;
@@ -76,24 +99,36 @@ rs_module *rs_module_new(rs_rank *rank, const char *name, rs_forward_fn *forward
 {
     if (!name)
         return rsi_refuse(rank, "module_new: the name is NULL");
-    void *own_state = rs_scope_alloc(rank, state_bytes);
-    const char *own_name = joined_name(rank, "", name);
-    rs_module *module = rsi_own(rank, sizeof *module, release_module);
+    if (state_bytes < 0)
+        return rsi_refuse(rank, "module_new: the state's size is negative");
+    rs_module *module = rsi_own(rank, sizeof *module, &rsi_module_kind);
     if (!module)
         return NULL;
-    if (state)
-        memcpy(own_state, state, (size_t)state_bytes);
     module->rank = rank;
-    module->name = own_name;
+    module->name = joined_name(rank, "", name);
     module->forward = forward;
-    module->state = own_state;
+    module->state = rsi_calloc(rank, 1, (size_t)state_bytes);
     module->training = true;
+    if (!module->name || !module->state)
+        return NULL;
+    if (state)
+        memcpy(module->state, state, (size_t)state_bytes);
+    if (*name)
+        rsi_append(module->known_as, sizeof module->known_as, "\"%s\"", name);
+    return module;
+}
+
+rs_module *rs_keep_module(rs_module *module)
+{
+    if (!rsi_live_module(module, "keep_module") || rs_rank_status(module->rank))
+        return NULL;
+    rsi_own_for_good(rsi_context_of(module->rank), &module->owned);
     return module;
 }
 
 void *rs_module_state(const rs_module *module)
 {
-    return module ? module->state : NULL;
+    return rsi_live_module(module, "module_state") ? module->state : NULL;
 }
 
 static rs_tensor *name_param(rs_tensor *x, const char *prefix, const char *name)
@@ -113,6 +148,8 @@ bool rsi_holds_param(const rs_module *module, const rs_tensor *param)
 
 static bool list_param(rs_module *module, rs_tensor *param)
 {
+    if (!*module->known_as)
+        rsi_append(module->known_as, sizeof module->known_as, "that holds %s", param->name);
     /* Only a parameter that was shared can be met twice. */
     if (rsi_is_shared(param) && rsi_holds_param(module, param))
         return true;
@@ -121,6 +158,7 @@ static bool list_param(rs_module *module, rs_tensor *param)
 
 static rs_tensor *adopt(rs_module *module, rs_tensor *param)
 {
+    rsi_needs(module, param);
     bool listed =
         param && list_append(module->rank, &module->own_params, param) && list_param(module, param);
     return listed ? param : NULL;
@@ -128,9 +166,9 @@ static rs_tensor *adopt(rs_module *module, rs_tensor *param)
 
 rs_tensor *rs_add_param(rs_module *module, const char *name, rs_tensor *value)
 {
-    if (!module)
+    if (!rsi_live_module(module, "add_param"))
         return NULL;
-    if (!name || !value)
+    if (!name || !rsi_live_tensor(value, "add_param"))
         return rsi_refuse(module->rank, "add_param: the name or the value is NULL");
     rs_tensor *param = rsi_count_as(rs_requires_grad(rs_detach(value)), RS_MEMORY_PARAMETERS);
     return adopt(module, name_param(param, module->name, name));
@@ -146,9 +184,9 @@ rs_tensor *rsi_add_param_shard(rs_module *module, rs_tensor *shard, const rs_ten
 
 rs_tensor *rs_share_param(rs_module *module, rs_tensor *param)
 {
-    if (!module)
+    if (!rsi_live_module(module, "share_param"))
         return NULL;
-    if (!param || !param->name)
+    if (!rsi_live_tensor(param, "share_param") || !param->name)
         return rsi_refuse(module->rank, "share_param: this is not a parameter");
     mark_shared(param);
     return adopt(module, param);
@@ -156,11 +194,11 @@ rs_tensor *rs_share_param(rs_module *module, rs_tensor *param)
 
 rs_module *rs_add_child(rs_module *module, rs_module *child)
 {
-    if (!module)
+    if (!rsi_live_module(module, "add_child"))
         return NULL;
-    if (!child || child == module)
+    if (!rsi_live_module(child, "add_child") || child == module)
         return rsi_refuse(module->rank, "add_child: the child is NULL or the module itself");
-    list_append(module->rank, &module->children, child);
+    rsi_add_child_without_params(module, child);
     for (int i = 0; i < child->params.count; i++) {
         rs_tensor *param = child->params.items[i];
         if (child->has_parent)
@@ -173,6 +211,7 @@ rs_module *rs_add_child(rs_module *module, rs_module *child)
 
 void rsi_add_child_without_params(rs_module *module, rs_module *child)
 {
+    rsi_needs(module, child);
     list_append(module->rank, &module->children, child);
 }
 
@@ -181,7 +220,7 @@ rs_tensor *rsi_enter_module(rs_module *module, rs_tensor *x)
     for (int i = 0; i < module->own_params.count; i++) {
         const rs_tensor *param = module->own_params.items[i];
         const param_state *state = rsi_attached(param->attachments, &param_state_kind);
-        if (state && state->before_use)
+        if (state && state->before_use && rsi_guard_holds(state->guard, "forward"))
             state->before_use(state->before_use_arg);
     }
     return module->wrapping && module->wrapping->enter
@@ -198,6 +237,8 @@ rs_tensor *rsi_leave_module(rs_module *module, rs_tensor *y)
 
 rs_tensor *rs_forward(rs_module *module, rs_tensor *x)
 {
+    module = rsi_live_module(module, "forward");
+    x = rsi_live_tensor(x, "forward");
     rsi_context *context = rsi_healthy_context(module ? module->rank : NULL);
     if (!module || !context)
         return rsi_refuse(rs_rank_of(x), "forward: the module is NULL");
@@ -210,7 +251,8 @@ rs_tensor *rs_forward(rs_module *module, rs_tensor *x)
 
     rs_scope_begin(module->rank);
     rs_tensor *y = module->forward(module, rsi_enter_module(module, x));
-    y = rs_scope_end(module->rank, rsi_leave_module(module, y));
+    y = rsi_leave_module(module, rsi_live_tensor(y, "the result of forward"));
+    y = rs_scope_end(module->rank, y);
     if (!y)
         return rsi_refuse(module->rank, "forward of \"%s\" returned NULL", module->name);
     if (context->observe && *module->name)
@@ -220,7 +262,7 @@ rs_tensor *rs_forward(rs_module *module, rs_tensor *x)
 
 int rs_param_count(const rs_module *module)
 {
-    return module ? module->params.count : 0;
+    return rsi_live_module(module, "param_count") ? module->params.count : 0;
 }
 
 static void *item_at(const rs_module *module, const rsi_list *list, int index, const char *what)
@@ -232,11 +274,13 @@ static void *item_at(const rs_module *module, const rsi_list *list, int index, c
 
 rs_tensor *rs_param_at(const rs_module *module, int index)
 {
+    module = rsi_live_module(module, "param_at");
     return module ? item_at(module, &module->params, index, "parameter") : NULL;
 }
 
 rs_tensor *rs_param_named(const rs_module *module, const char *name)
 {
+    module = rsi_live_module(module, "param_named");
     name = name ? name : "";
     for (int i = 0; i < rs_param_count(module); i++)
         if (strcmp(rs_name_of(rs_param_at(module, i)), name) == 0)
@@ -246,22 +290,23 @@ rs_tensor *rs_param_named(const rs_module *module, const char *name)
 
 const char *rs_name_of(const rs_tensor *param)
 {
-    return param && param->name ? param->name : "";
+    return rsi_live_tensor(param, "name_of") && param->name ? param->name : "";
 }
 
 int rs_child_count(const rs_module *module)
 {
-    return module ? module->children.count : 0;
+    return rsi_live_module(module, "child_count") ? module->children.count : 0;
 }
 
 rs_module *rs_child_at(const rs_module *module, int index)
 {
+    module = rsi_live_module(module, "child_at");
     return module ? item_at(module, &module->children, index, "child") : NULL;
 }
 
 void rs_set_training(rs_module *module, bool training)
 {
-    if (module)
+    if (rsi_live_module(module, "set_training"))
         module->training = training;
     for (int i = 0; i < rs_child_count(module); i++)
         rs_set_training(rs_child_at(module, i), training);
@@ -269,11 +314,12 @@ void rs_set_training(rs_module *module, bool training)
 
 bool rs_is_training(const rs_module *module)
 {
-    return module && module->training;
+    return rsi_live_module(module, "is_training") && module->training;
 }
 
 rs_module *rs_freeze(rs_module *module)
 {
+    module = rsi_live_module(module, "freeze");
     for (int i = 0; i < rs_param_count(module); i++) {
         rs_tensor *param = rs_param_at(module, i);
         rsi_node_release(param->node);

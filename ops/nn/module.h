@@ -20,7 +20,8 @@ typedef struct {
 struct rs_module {
     rsi_owned owned;
     rs_rank *rank;
-    const char *name;
+    char *name;
+    char known_as[64]; /* for errors: the name in quotes, or else that of its first parameter */
     rs_forward_fn *forward; /* also tells what kind of module this is */
     void *state;
     bool training, has_parent;
@@ -29,6 +30,14 @@ struct rs_module {
     void *wrapping_arg;
     rsi_attachment *attachments;
 };
+
+extern const rsi_owned_kind rsi_module_kind;
+
+/* See rsi_live. */
+static inline rs_module *rsi_live_module(const rs_module *module, const char *op)
+{
+    return rsi_live(module, &rsi_module_kind, op);
+}
 
 /* The two ends of a forward. Each returns the tensor to go on with. */
 rs_tensor *rsi_enter_module(rs_module *module, rs_tensor *x);
@@ -49,5 +58,8 @@ bool rsi_is_shared(const rs_tensor *param);
 
 /* `hook` runs before the forward of each module that holds `param` as its own. */
 void rsi_before_use(rs_tensor *param, void (*hook)(void *arg), void *arg);
+
+/* That hook and the parameter's gradient hook use the state of the handle `owner`. */
+void rsi_guard_hooks(rs_tensor *param, const void *owner);
 
 #endif

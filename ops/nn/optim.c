@@ -1,5 +1,6 @@
 /* SGD, Adam and AdamW on whole parameters. */
 #include <math.h>
+#include <stdlib.h>
 
 #include "map.h"
 #include "module.h"
@@ -63,7 +64,8 @@ void rsi_apply_update(const rs_tensor *param, const rsi_update *update)
 
 rs_tensor *rs_optim_state(rs_optim *optim, int index, int which)
 {
-    const rs_tensor *param = rs_param_at(rs_optim_params(optim), index);
+    optim = rsi_live_optim(optim, "optim_state");
+    const rs_tensor *param = optim ? rs_param_at(optim->params, index) : NULL;
     if (!param)
         return NULL;
     if (index >= optim->slot_count || which < 0 || which > optim->is_adam)
@@ -129,12 +131,38 @@ static void release_optim(void *object)
         rs_release(optim->slots[i].first);
         rs_release(optim->slots[i].second);
     }
+    free(optim->slots);
+}
+
+static const char *name_of_optim(const void *object)
+{
+    return ((const rs_optim *)object)->known_as;
+}
+
+RSI_ASSERT_FITS_HANDLE(rs_optim);
+static const rsi_owned_kind optim_kind = {
+    .noun = "optimizer",
+    .advice = "; make it before the step loop, or call rs_keep_optim",
+    .name = name_of_optim,
+    .release = release_optim};
+
+rs_optim *rsi_live_optim(const rs_optim *optim, const char *op)
+{
+    return rsi_live(optim, &optim_kind, op);
+}
+
+rs_optim *rs_keep_optim(rs_optim *optim)
+{
+    if (!rsi_live_optim(optim, "keep_optim") || rs_rank_status(optim->rank))
+        return NULL;
+    rsi_own_for_good(rsi_context_of(optim->rank), &optim->owned);
+    return optim;
 }
 
 rs_optim *rsi_optim_new(rs_module *params, const rsi_optim_methods *methods, bool is_adam,
                         double lr)
 {
-    if (!params)
+    if (!rsi_live_module(params, "optimizer"))
         return NULL;
     int count = rs_param_count(params);
     for (int i = 0; i < count; i++)
@@ -143,10 +171,14 @@ rs_optim *rsi_optim_new(rs_module *params, const rsi_optim_methods *methods, boo
                               "optimizer: %s has been sharded; give the optimizer the module that "
                               "rs_fsdp returned",
                               rs_param_at(params, i)->name);
-    rs_optim *optim = rsi_own(params->rank, sizeof *optim + (size_t)count * sizeof(rsi_optim_slot),
-                              release_optim);
-    if (!optim)
+    rs_optim *optim = rsi_own(params->rank, sizeof *optim, &optim_kind);
+    if (optim)
+        optim->slots = rsi_calloc(params->rank, (size_t)count, sizeof *optim->slots);
+    if (!optim || !optim->slots)
         return NULL;
+    rsi_needs(optim, params);
+    if (count > 0)
+        rsi_append(optim->known_as, sizeof optim->known_as, "of %s", rs_param_at(params, 0)->name);
     optim->rank = params->rank;
     optim->methods = methods;
     optim->params = params;
@@ -185,7 +217,7 @@ rs_optim *rs_adamw(rs_module *module, double lr)
 
 void rs_optim_set(rs_optim *optim, rs_hyper hyper, double value)
 {
-    if (!optim)
+    if (!rsi_live_optim(optim, "optim_set"))
         return;
     rsi_update *settings = &optim->settings;
     const struct {
@@ -223,17 +255,17 @@ static void in_scope(rs_optim *optim, void (*method)(rs_optim *optim))
 
 void rs_optim_step(rs_optim *optim)
 {
-    if (optim)
+    if (rsi_live_optim(optim, "optim_step"))
         in_scope(optim, optim->methods->step);
 }
 
 void rs_zero_grad(rs_optim *optim)
 {
-    if (optim)
+    if (rsi_live_optim(optim, "zero_grad"))
         in_scope(optim, optim->methods->zero_grad);
 }
 
 rs_module *rs_optim_params(const rs_optim *optim)
 {
-    return optim ? optim->params : NULL;
+    return rsi_live_optim(optim, "optim_params") ? optim->params : NULL;
 }

@@ -25,9 +25,13 @@ struct rs_optim {
     rs_module *params;
     rsi_update settings;
     bool is_adam, wide_state;
+    char known_as[64]; /* for errors */
     int slot_count;
-    rsi_optim_slot slots[]; /* by parameter; their tensors are held */
+    rsi_optim_slot *slots; /* by parameter; their tensors are held */
 };
+
+/* See rsi_live. */
+rs_optim *rsi_live_optim(const rs_optim *optim, const char *op);
 
 rs_optim *rsi_optim_new(rs_module *params, const rsi_optim_methods *methods, bool is_adam,
                         double lr);

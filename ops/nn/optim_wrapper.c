@@ -8,8 +8,10 @@
 #include "grad_sync.h"
 #include "module.h"
 #include "optim.h"
+#include "optim_wrapper.h"
 
 struct rs_optim_wrapper {
+    rsi_owned owned;
     rs_optim *optim;
     int64_t accumulate, total, losses;
     double max_norm, limit;
@@ -23,23 +25,37 @@ struct rs_optim_wrapper {
     double norm;
 };
 
+RSI_ASSERT_FITS_HANDLE(rs_optim_wrapper);
+static const rsi_owned_kind wrapper_kind = {.noun = "optimizer wrapper",
+                                            .advice = "; make it before the step loop"};
+
+rs_optim_wrapper *rsi_live_wrapper(const rs_optim_wrapper *wrapper, const char *op)
+{
+    return rsi_live(wrapper, &wrapper_kind, op);
+}
+
 rs_optim_wrapper *rs_optim_wrapper_new(rs_optim *optim, int64_t accumulate, int64_t total)
 {
-    if (!optim)
+    if (!rsi_live_optim(optim, "optim_wrapper"))
         return NULL;
     if (accumulate < 1 || total < 0)
         return rsi_refuse(optim->rank,
                           "optim_wrapper: it accumulates 1 loss or more, of a total of 0 or more");
-    rs_optim_wrapper *wrapper = rs_scope_alloc(optim->rank, sizeof *wrapper);
+    rs_optim_wrapper *wrapper = rsi_own(optim->rank, sizeof *wrapper, &wrapper_kind);
     if (wrapper)
-        *wrapper = (rs_optim_wrapper){
-            .optim = optim, .accumulate = accumulate, .total = total, .scale = 1, .norm = NAN};
+        *wrapper = (rs_optim_wrapper){.owned = wrapper->owned,
+                                      .optim = optim,
+                                      .accumulate = accumulate,
+                                      .total = total,
+                                      .scale = 1,
+                                      .norm = NAN};
     return wrapper;
 }
 
 static bool accepts(const rs_optim_wrapper *wrapper, bool valid, const char *need)
 {
-    return wrapper && (valid || rsi_refuse(wrapper->optim->rank, "optim_wrapper: %s", need));
+    return rsi_live_wrapper(wrapper, "optim_wrapper") &&
+           (valid || rsi_refuse(wrapper->optim->rank, "optim_wrapper: %s", need));
 }
 
 void rs_wrapper_clip_norm(rs_optim_wrapper *wrapper, double max_norm)
@@ -85,7 +101,7 @@ void rs_wrapper_scale_loss(rs_optim_wrapper *wrapper, double scale, int64_t grow
 
 void rs_wrapper_before_step(rs_optim_wrapper *wrapper, void (*hook)(void *arg), void *arg)
 {
-    if (wrapper) {
+    if (rsi_live_wrapper(wrapper, "wrapper_before_step")) {
         wrapper->before_step = hook;
         wrapper->before_step_arg = arg;
     }
@@ -98,7 +114,7 @@ static bool ends_window(const rs_optim_wrapper *wrapper, int64_t losses)
 
 void rs_wrapper_begin(rs_optim_wrapper *wrapper, rs_module *model)
 {
-    if (!wrapper)
+    if (!rsi_live_wrapper(wrapper, "wrapper_begin"))
         return;
     rsi_set_grad_sync(model, ends_window(wrapper, wrapper->losses + 1));
     if (wrapper->autocasts)
@@ -108,7 +124,7 @@ void rs_wrapper_begin(rs_optim_wrapper *wrapper, rs_module *model)
 void rs_wrapper_end(rs_optim_wrapper *wrapper, rs_module *model)
 {
     rsi_set_grad_sync(model, true);
-    if (wrapper && wrapper->autocasts)
+    if (rsi_live_wrapper(wrapper, "wrapper_end") && wrapper->autocasts)
         rs_autocast_end(wrapper->optim->rank);
 }
 
@@ -160,7 +176,7 @@ static rs_update_outcome update(rs_optim_wrapper *wrapper)
 
 void rs_update_params(rs_optim_wrapper *wrapper, rs_tensor *loss)
 {
-    if (!accepts(wrapper, loss, "the loss is NULL") ||
+    if (!accepts(wrapper, rsi_live_tensor(loss, "update_params"), "the loss is NULL") ||
         !accepts(wrapper, !wrapper->total || wrapper->losses < wrapper->total,
                  "there are more losses than its total"))
         return;
@@ -176,15 +192,15 @@ void rs_update_params(rs_optim_wrapper *wrapper, rs_tensor *loss)
 
 rs_update_outcome rs_wrapper_outcome(const rs_optim_wrapper *wrapper)
 {
-    return wrapper ? wrapper->outcome : RS_ACCUMULATED;
+    return rsi_live_wrapper(wrapper, "wrapper_outcome") ? wrapper->outcome : RS_ACCUMULATED;
 }
 
 double rs_wrapper_grad_norm(const rs_optim_wrapper *wrapper)
 {
-    return wrapper ? wrapper->norm : NAN;
+    return rsi_live_wrapper(wrapper, "wrapper_grad_norm") ? wrapper->norm : NAN;
 }
 
 double rs_wrapper_loss_scale(const rs_optim_wrapper *wrapper)
 {
-    return wrapper ? wrapper->scale : NAN;
+    return rsi_live_wrapper(wrapper, "wrapper_loss_scale") ? wrapper->scale : NAN;
 }

@@ -14,6 +14,9 @@ typedef struct {
     double scales[RS_FP8_GRAD + 1];
 } rsi_quantizer;
 
+/* See rsi_live. */
+rs_fp8 *rsi_live_fp8(const rs_fp8 *fp8, const char *op);
+
 /* Once for each tensor, before rsi_operand. It may communicate. */
 void rsi_choose_scale(rsi_quantizer *q, rs_fp8_slot slot, rs_tensor *x);
 

@@ -1,7 +1,7 @@
 /* From a tensor to a record in its rank's log: those that a scenario asks for, and automatic ones.
  */
+#include "module.h"
 #include "scenario_rank.h"
-#include "tensor.h"
 
 static const void *snapshot_data(const void *handle)
 {
@@ -60,12 +60,14 @@ static rsi_record_kind kind_of(const char *name, const rs_tensor *x)
 
 void rs_record(rs_rank *r, const char *name, rs_tensor *x)
 {
+    if (x && !rsi_is_live(x))
+        x = rsi_live_tensor(x, rsi_format("record \"%s\"", name ? name : "").text);
     record_tensor(r, (rsi_record){name, kind_of(name, x), RSI_RECORDED}, "", x);
 }
 
 void rs_record_params(rs_rank *r, rs_module *module)
 {
-    if (!module)
+    if (!rsi_live_module(module, "record_params"))
         rsi_refuse(r, "record_params: the module is NULL");
     for (int i = rs_param_count(module) - 1; i >= 0; i--) {
         rs_tensor *param = rs_param_at(module, i),

@@ -20,7 +20,6 @@ bool rsi_create_bus(rs_world *world)
         TAILQ_INIT(&endpoint->open_calls);
         TAILQ_INIT(&endpoint->unclaimed);
         TAILQ_INIT(&endpoint->works);
-        TAILQ_INIT(&endpoint->spent_works);
     }
     world->bus = bus;
     bus->world_comm = rsi_comm_new(world, "world", NULL, world->size);
@@ -32,10 +31,8 @@ void rsi_free_bus(rs_world *world)
     rsi_bus *bus = world->bus;
     if (!bus)
         return;
-    for (int i = 0; i < world->size; i++) {
-        rsi_free_spent_works(&world->ranks[i]);
+    for (int i = 0; i < world->size; i++)
         rsi_free_meshes(bus->endpoints[i].meshes);
-    }
     for (rsi_match *match = LIST_FIRST(&bus->matches), *next; match; match = next) {
         next = LIST_NEXT(match, world_link);
         rsi_free_match(match);

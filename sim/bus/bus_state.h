@@ -17,10 +17,10 @@ typedef struct {
 
     /* The rank's own thread's, until it blocks. */
     rsi_notes next;
-    int64_t issued, batch, unwaited, spent;
+    int64_t issued, batch, unwaited;
     int batch_depth;
     rsi_signature history[RSI_HISTORY]; /* a ring of its latest calls */
-    TAILQ_HEAD(, rs_work) works, spent_works;
+    TAILQ_HEAD(, rs_work) works;
     rs_mesh *meshes;
 } rsi_endpoint;
 

@@ -8,6 +8,7 @@
 #include "bus_state.h"
 #include "call_sites.h"
 #include "communicator.h"
+#include "handle.h"
 #include "layer.h"
 #include "match.h"
 #include "nccl_order.h"
@@ -19,13 +20,13 @@
 #include "world_hooks.h"
 #include "world_state.h"
 
-enum { MOST_UNWAITED = 1 << 16, SPENT_WORKS_KEPT = 64 };
+enum { MOST_UNWAITED = 1 << 16 };
 
-/* Belongs to its rank's thread. Spent handles are kept, so that a second wait is an error and no
- * crash. */
+/* Belongs to its rank's thread, and is freed by its wait. */
 struct rs_work {
+    rsi_handle handle;
     rs_rank *rank;
-    rsi_call *call; /* NULL once waited for */
+    rsi_call *call;
     bool for_batch;
     void (*ended)(void *arg);
     void *ended_arg;
@@ -120,15 +121,9 @@ static rs_work *new_work(rs_rank *rank)
                  MOST_UNWAITED, rsi_work_text(TAILQ_FIRST(&endpoint->works)).text);
         return NULL;
     }
-    rs_work *work = TAILQ_FIRST(&endpoint->spent_works);
-    if (endpoint->spent > SPENT_WORKS_KEPT) {
-        TAILQ_REMOVE(&endpoint->spent_works, work, link);
-        endpoint->spent--;
-    } else {
-        work = rsi_calloc(rank, 1, sizeof *work);
-    }
+    rs_work *work = rsi_handle_new(rank, sizeof *work);
     if (work) {
-        *work = (rs_work){.rank = rank};
+        work->rank = rank;
         TAILQ_INSERT_TAIL(&endpoint->works, work, link);
         endpoint->unwaited++;
     }
@@ -140,12 +135,10 @@ static void end_work(rs_work *work)
     rs_rank *rank = work->rank;
     rsi_endpoint *endpoint = rsi_endpoint_of(rank);
     TAILQ_REMOVE(&endpoint->works, work, link);
-    TAILQ_INSERT_TAIL(&endpoint->spent_works, work, link);
     endpoint->unwaited--;
-    endpoint->spent++;
-    work->call = NULL;
     if (work->ended)
         work->ended(work->ended_arg);
+    rsi_handle_free(work);
 }
 
 static rs_status issue_async(rsi_call *request, rs_work **handle)
@@ -202,11 +195,12 @@ rs_status rs_wait(rs_work *work)
 {
     if (!work)
         return RS_OK;
+    if (!rsi_is_live(work))
+        return rsi_fail(rsi_handle_rank(work), RS_ERR_INVALID,
+                        "wait: this work has been waited for already");
+
     rs_rank *rank = work->rank;
     rsi_call *call = work->call;
-    if (!call)
-        return rsi_fail(rank, RS_ERR_INVALID, "wait: this work has been waited for already");
-
     if (!rs_rank_status(rank)) {
         rsi_clock(rank);
         rsi_lock(rank->world);
@@ -267,15 +261,6 @@ void rsi_abandon_works(rs_rank *rank)
     }
     while (!TAILQ_EMPTY(&endpoint->works))
         end_work(TAILQ_FIRST(&endpoint->works));
-}
-
-void rsi_free_spent_works(rs_rank *rank)
-{
-    for (rs_work *work = TAILQ_FIRST(&rsi_endpoint_of(rank)->spent_works), *next; work;
-         work = next) {
-        next = TAILQ_NEXT(work, link);
-        free(work);
-    }
 }
 
 void rsi_work_on_end(rs_work *work, void (*ended)(void *arg), void *arg)

@@ -38,7 +38,4 @@ rs_status rsi_issue(rsi_call *call, rs_work **work);
 
 void rsi_free_call_buffers(rsi_call *call);
 
-/* Frees the handles that the rank has waited for. */
-void rsi_free_spent_works(rs_rank *rank);
-
 #endif

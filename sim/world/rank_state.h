@@ -25,6 +25,7 @@ struct rs_rank {
     struct rsi_tracer *tracer; /* opaque; NULL unless tracing */
     void *state;               /* opaque; see layer.h */
     void (*release_state)(void *state);
+    struct rsi_free_slot *free_slots; /* opaque; see handles.c */
 };
 
 static inline int64_t rsi_rank_step(const rs_rank *rank)

@@ -4,6 +4,7 @@
 
 #include "allowance.h"
 #include "arithmetic.h"
+#include "handles.h"
 #include "helpers.h"
 #include "scheduler.h"
 #include "text.h"
@@ -100,6 +101,7 @@ void rs_world_free(rs_world *world)
         free_rank(&world->ranks[i]);
     rsi_free_nccl_queues(world);
     rsi_free_bus(world);
+    rsi_free_handles(world);
     rsi_pool_free(world->own_pool);
     pthread_cond_destroy(&world->changed);
     pthread_mutex_destroy(&world->lock);

@@ -31,6 +31,8 @@ struct rs_world {
     struct rsi_bus *bus;
     struct rsi_nccl_queue *nccl_queues;
 
+    struct rsi_arena *arenas; /* opaque; the memory of handles */
+
     /* The schedule. */
     pthread_mutex_t lock;
     pthread_cond_t changed; /* the phase */

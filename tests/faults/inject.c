@@ -16,7 +16,8 @@
 
 static fault plan = {FAULT_KINDS};
 static atomic_int_fast64_t calls;
-static atomic_int threads, mappings;
+static atomic_int threads;
+static atomic_long mapped_bytes;
 static int descriptors_before;
 static _Thread_local bool parsing;
 
@@ -65,13 +66,13 @@ WRAP(void *, mmap64, void *at, size_t size, int protection, int flags, int file,
 {
     void *mapped =
         fails(ALLOCATION) ? MAP_FAILED : __real_mmap64(at, size, protection, flags, file, offset);
-    mappings += mapped != MAP_FAILED;
+    mapped_bytes += mapped == MAP_FAILED ? 0 : (long)size;
     return mapped;
 }
 
 WRAP(int, munmap, void *at, size_t size)
 {
-    mappings--;
+    mapped_bytes -= (long)size;
     return __real_munmap(at, size);
 }
 
@@ -160,7 +161,7 @@ void inject_begin(fault planned)
 {
     calls = 0;
     threads = 0;
-    mappings = 0;
+    mapped_bytes = 0;
     descriptors_before = open_descriptors();
     plan = planned;
 }
@@ -174,7 +175,7 @@ int64_t inject_end(void)
 const char *leaked_resource(void)
 {
     return threads                                    ? "a thread"
-           : mappings                                 ? "a mapping"
+           : mapped_bytes                             ? "a mapping"
            : open_descriptors() != descriptors_before ? "a file descriptor"
            : sqlite3_memory_used()                    ? "memory of SQLite's"
                                                       : NULL;

@@ -1,7 +1,7 @@
 suites += {
   'ops': files(
     'core/attachment.c', 'core/autograd.c', 'core/errors.c', 'core/generator.c',
-    'core/lifetimes.c',
+    'core/freed_handles.c', 'core/lifetimes.c',
     'kernels/products.c',
     'math/empty.c', 'math/math.c', 'math/transformer.c',
     'nn/fp8.c', 'nn/models.c', 'nn/modules.c', 'nn/optim_wrapper.c',
@@ -9,7 +9,8 @@ suites += {
   'parallel': files(
     'parallel/comm/collective.c',
     'parallel/data/costs.c', 'parallel/data/ddp.c', 'parallel/data/equivalence.c',
-    'parallel/data/fsdp.c', 'parallel/data/grid_optim.c', 'parallel/data/reuse.c',
+    'parallel/data/fsdp.c', 'parallel/data/grid_optim.c', 'parallel/data/lifetimes.c',
+    'parallel/data/reuse.c',
     'parallel/dtensor/layouts.c', 'parallel/dtensor/views.c',
     'parallel/pipeline/pipeline.c',
     'parallel/tensor/depth_parallel.c', 'parallel/tensor/linear.c',

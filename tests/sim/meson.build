@@ -5,7 +5,7 @@ suites += {
   'sim': files(
     'trial.c',
     'base/allowance.c', 'base/casts.c',
-    'world/driver.c', 'world/worlds.c',
+    'world/driver.c', 'world/handles.c', 'world/worlds.c',
     'bus/collectives.c', 'bus/groups.c', 'bus/orders.c', 'bus/traffic.c',
     'diagnose/diagnosis_support.c', 'diagnose/hangs.c', 'diagnose/mismatches.c',
     'diagnose/nccl_order.c', 'diagnose/rank_errors.c', 'diagnose/trace.c', 'diagnose/waits.c',

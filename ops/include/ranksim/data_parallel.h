@@ -1,6 +1,6 @@
 /* Data parallelism: each member of a group trains on its own batch, and gradients are averaged.
  * Wrapping is a collective, which refuses, by name, parameters whose shapes differ between members.
- * Wrap a module in the scope that made it. */
+ * The wrapping lasts as long as the module. */
 #ifndef RANKSIM_DATA_PARALLEL_H
 #define RANKSIM_DATA_PARALLEL_H
 

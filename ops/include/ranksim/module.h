@@ -13,6 +13,10 @@ typedef struct rs_module rs_module;
 /* Runs the module's forward in a scope of its own. */
 RS_API rs_tensor *rs_forward(rs_module *module, rs_tensor *x);
 
+/* Makes the module last until the rank's end, with its parameters, its children and any DDP or FSDP
+ * around it. A tensor in a state of your own needs rs_keep. Returns the same handle. */
+RS_API rs_module *rs_keep_module(rs_module *module);
+
 /* Parameters in registration order, children's included and shared ones once. */
 RS_API int rs_param_count(const rs_module *module);
 RS_API rs_tensor *rs_param_at(const rs_module *module, int index);

@@ -21,6 +21,9 @@ RS_API rs_optim *rs_sgd(rs_module *module, double lr);
 RS_API rs_optim *rs_adam(rs_module *module, double lr);
 RS_API rs_optim *rs_adamw(rs_module *module, double lr);
 
+/* Makes the optimizer and its module last until the rank's end. Returns the same handle. */
+RS_API rs_optim *rs_keep_optim(rs_optim *optim);
+
 /* Takes effect at the next step. */
 RS_API void rs_optim_set(rs_optim *optim, rs_hyper hyper, double value);
 

@@ -4,7 +4,8 @@
  * returns NULL, and every op accepts NULL, so rank code needs no checks. Getters give 0 or NaN.
  *
  * Lifetimes. A handle belongs to the innermost scope that was open when it was made, and so does
- * every module and optimizer. Steps, modules' forwards and backward nodes each have a scope.
+ * every module and optimizer. Steps, modules' forwards and backward nodes each have a scope. Using
+ * a handle after its scope has ended is an error.
  *
  * Dimensions may be negative, to count from the last. */
 #ifndef RANKSIM_TENSOR_H
@@ -49,7 +50,7 @@ RS_API void *rs_scope_alloc(rs_rank *rank, int64_t bytes);
 /* Another handle to the same tensor, which lives until rs_release or the rank's end. */
 RS_API rs_tensor *rs_keep(rs_tensor *x);
 
-/* Frees a handle before its scope would. */
+/* Frees a handle before its scope would. It is an error if that is a module's parameter. */
 RS_API void rs_release(rs_tensor *x);
 
 /* ---- Making tensors ---- */

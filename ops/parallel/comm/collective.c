@@ -3,7 +3,7 @@
 
 bool rsi_check_group(const char *op, const rs_tensor *x, const rs_group *group)
 {
-    if (!x)
+    if (!rsi_live_tensor(x, op))
         return rsi_refuse(rs_group_owner(group), "%s: the tensor is NULL", op);
     if (rs_group_owner(group) != x->rank)
         return rsi_refuse(x->rank, "%s: the group is NULL or another rank's", op);

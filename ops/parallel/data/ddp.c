@@ -154,7 +154,8 @@ static rs_tensor *leave(void *arg, rs_tensor *y)
     ddp *d = arg;
     if (!rsi_syncs_grads(d->module) || d->count == 0)
         return y;
-    return rsi_before_backward(y, d->members[d->count - 1].param, begin_reducing, &arg, sizeof arg);
+    return rsi_before_backward(d->module, y, d->members[d->count - 1].param, begin_reducing, &arg,
+                               sizeof arg);
 }
 
 /* Takes members from `first` until the bucket has `bytes`, and returns the next. */
@@ -177,7 +178,7 @@ static int make_bucket(ddp *d, int first, int64_t bytes)
     return end;
 }
 
-rs_module *rs_ddp_with(rs_module *module, rs_group *group, int64_t bucket_bytes, bool find_unused)
+static rs_module *wrap(rs_module *module, rs_group *group, int64_t bucket_bytes, bool find_unused)
 {
     static const rsi_wrapping wrapping = {NULL, leave};
     if (!rsi_check_replicas("ddp", module, group))
@@ -204,6 +205,7 @@ rs_module *rs_ddp_with(rs_module *module, rs_group *group, int64_t bucket_bytes,
         if (param->node) {
             d->members[d->count] = (member){d, param};
             rs_on_grad(param, on_gradient, &d->members[d->count++]);
+            rsi_guard_node(param, module);
         }
     }
     for (int next = 0; next < d->count;)
@@ -214,6 +216,14 @@ rs_module *rs_ddp_with(rs_module *module, rs_group *group, int64_t bucket_bytes,
     module->wrapping = &wrapping;
     module->wrapping_arg = d;
     return rs_rank_status(module->rank) ? NULL : module;
+}
+
+rs_module *rs_ddp_with(rs_module *module, rs_group *group, int64_t bucket_bytes, bool find_unused)
+{
+    rs_scope_begin(rs_group_owner(group));
+    module = wrap(module, group, bucket_bytes, find_unused);
+    rsi_scope_end_into(rs_group_owner(group), module);
+    return module;
 }
 
 rs_module *rs_ddp(rs_module *module, rs_group *group)
@@ -247,7 +257,7 @@ static bool children_are_apart(const rs_module *module)
 rs_module *rs_separate_ddp(rs_module *module, rs_group *group, int64_t bucket_bytes,
                            bool find_unused)
 {
-    if (!module)
+    if (!rsi_live_module(module, "separate_ddp"))
         return rsi_refuse(rs_group_owner(group), "separate_ddp: the module is NULL");
     if (!children_are_apart(module))
         return NULL;

@@ -154,7 +154,7 @@ static rs_tensor *after_forward(void *unit, rs_tensor *y)
     if (u->frees_after_forward || !backward_may_follow)
         rsi_evict(u->flat);
     call c = {.unit = u, .began = u->began, .ended = u->owner->clock};
-    return rsi_before_backward(y, u->trainable, before_backward, &c, sizeof c);
+    return rsi_before_backward(u->owner->root, y, u->trainable, before_backward, &c, sizeof c);
 }
 
 const rsi_wrapping rsi_fsdp_wrapping = {.enter = before_forward, .leave = after_forward};

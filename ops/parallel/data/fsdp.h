@@ -28,6 +28,7 @@ typedef struct {
 
 struct rsi_fsdp {
     rs_rank *rank;
+    rs_module *root;
     rs_group *group, *replicas;
     rs_dtype param_dtype, reduce_dtype;
     rsi_fsdp_unit *units; /* the root first */

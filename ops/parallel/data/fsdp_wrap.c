@@ -19,6 +19,7 @@ static const rsi_attachment_kind unit_mark = {0};
 
 rs_module *rs_fsdp_unit(rs_module *module)
 {
+    module = rsi_live_module(module, "fsdp_unit");
     if (module)
         rsi_attach(module->rank, &module->attachments, &unit_mark);
     return module;
@@ -46,6 +47,7 @@ static void open_unit(rsi_fsdp *f, rs_module *module, bool frees_after_forward)
                                                                (int64_t)sizeof(rsi_fsdp_param))};
     module->wrapping = &rsi_fsdp_wrapping;
     module->wrapping_arg = u;
+    rsi_needs(module, f->root);
 }
 
 /* Gives each parameter to the innermost unit around it, but a shared one to the root. */
@@ -98,6 +100,7 @@ static void shard_unit(rsi_fsdp_unit *u, rs_module *wrapper, rs_dtype dtype)
         if (whole->node) {
             u->trainable = whole;
             rs_on_grad(whole, rsi_fsdp_join_backward, u);
+            rsi_guard_node(whole, f->root);
         }
     }
 }
@@ -116,8 +119,8 @@ static rs_tensor *forward(rs_module *self, rs_tensor *x)
     return rs_forward(rs_child_at(self, 0), x);
 }
 
-rs_module *rs_fsdp_with(rs_module *module, rs_group *group, rs_sharding sharding,
-                        rs_group *replicas, rs_dtype param_dtype, rs_dtype reduce_dtype)
+static rs_module *wrap(rs_module *module, rs_group *group, rs_sharding sharding, rs_group *replicas,
+                       rs_dtype param_dtype, rs_dtype reduce_dtype)
 {
     if (!rsi_check_replicas("fsdp", module, group) ||
         (replicas && !rsi_check_replicas("fsdp", module, replicas)))
@@ -134,6 +137,7 @@ rs_module *rs_fsdp_with(rs_module *module, rs_group *group, rs_sharding sharding
     if (!wrapper || !f || !units)
         return NULL;
     *f = (rsi_fsdp){.rank = module->rank,
+                    .root = module,
                     .group = group,
                     .replicas = replicas,
                     .param_dtype = param_dtype,
@@ -158,8 +162,18 @@ rs_module *rs_fsdp_with(rs_module *module, rs_group *group, rs_sharding sharding
     return rs_rank_status(f->rank) ? NULL : wrapper;
 }
 
+rs_module *rs_fsdp_with(rs_module *module, rs_group *group, rs_sharding sharding,
+                        rs_group *replicas, rs_dtype param_dtype, rs_dtype reduce_dtype)
+{
+    rs_scope_begin(rs_group_owner(group));
+    rs_module *wrapper = wrap(module, group, sharding, replicas, param_dtype, reduce_dtype);
+    rsi_scope_end_into(rs_group_owner(group), wrapper ? module : NULL);
+    return wrapper;
+}
+
 rs_module *rs_fsdp(rs_module *module, rs_group *group, rs_sharding sharding)
 {
+    module = rsi_live_module(module, "fsdp");
     rs_dtype dtype = rs_param_count(module) ? rs_param_at(module, 0)->dtype : RS_F32;
     return rs_fsdp_with(module, group, sharding, NULL, dtype, dtype);
 }

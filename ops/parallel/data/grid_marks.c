@@ -16,7 +16,7 @@ rsi_grid_marks rsi_grid_marks_of(const rs_tensor *param)
  * have no effect. */
 static rsi_grid_marks *marks_to_set(const char *op, rs_tensor *param)
 {
-    if (!rsi_usable(param))
+    if (!rsi_usable_by(param, op))
         return NULL;
     if (!param->name || rsi_grid_marks_of(param).bucketed)
         return rsi_refuse(param->rank, "%s: it needs a parameter that has no optimizer yet", op);

@@ -229,14 +229,11 @@ static bool check_uncut(const rsi_buckets *buckets, const char *axes)
     return !rs_rank_status(buckets->rank);
 }
 
-rs_optim *rs_grid_adamw(rs_module *const *chunks, int count, rs_mesh *grid, double lr,
-                        unsigned flags, int64_t bucket_elements)
+static rs_optim *new_optim(rs_module *const *chunks, int count, rs_mesh *grid, double lr,
+                           unsigned flags, int64_t bucket_elements)
 {
-    rs_group *tp = rs_mesh_group(grid, "tp");
-    rs_rank *rank = rsi_owner_of_chunks("grid_adamw", chunks, count, tp);
-    grid_state *state = rank && check_model(rank, chunks, count, flags, bucket_elements)
-                            ? rs_scope_alloc(rank, sizeof *state)
-                            : NULL;
+    rs_rank *rank = chunks[0]->rank;
+    grid_state *state = rs_scope_alloc(rank, sizeof *state);
     rsi_phrase axes = replica_axes(grid);
     rs_group *dp = state ? rs_mesh_group(grid, axes.text) : NULL;
     if (!dp || !rsi_make_buckets(&state->buckets, chunks, count, grid, dp, flags, bucket_elements))
@@ -244,7 +241,7 @@ rs_optim *rs_grid_adamw(rs_module *const *chunks, int count, rs_mesh *grid, doub
     if (rs_group_size(dp) > rs_group_size(rs_mesh_group(grid, "dp")) &&
         !check_uncut(&state->buckets, axes.text))
         return NULL;
-    state->tp = tp;
+    state->tp = rs_mesh_group(grid, "tp");
     state->norm_group = rs_mesh_group(
         grid, flags & RS_GRID_DISTRIBUTED ? rsi_format("pp,tp,%s", axes.text).text : "pp,tp");
     state->norm = NAN;
@@ -263,11 +260,28 @@ rs_optim *rs_grid_adamw(rs_module *const *chunks, int count, rs_mesh *grid, doub
     for (int i = 0; i < optim->slot_count; i++)
         for (int which = 0; which < 2; which++)
             rs_release(rs_optim_state(optim, i, which));
+    for (int i = 0; i < state->buckets.member_count; i++)
+        rsi_guard_hooks(state->buckets.members[i].param, optim);
+    for (int i = 0; i < count; i++)
+        rsi_needs(optim, chunks[i]);
     return rs_rank_status(rank) ? NULL : optim;
 }
 
-static grid_state *state_of(const rs_optim *optim)
+rs_optim *rs_grid_adamw(rs_module *const *chunks, int count, rs_mesh *grid, double lr,
+                        unsigned flags, int64_t bucket_elements)
 {
+    rs_rank *rank = rsi_owner_of_chunks("grid_adamw", chunks, count, rs_mesh_group(grid, "tp"));
+    if (!rank || !check_model(rank, chunks, count, flags, bucket_elements))
+        return NULL;
+    rs_scope_begin(rank);
+    rs_optim *optim = new_optim(chunks, count, grid, lr, flags, bucket_elements);
+    rsi_scope_end_into(rank, optim);
+    return optim;
+}
+
+static grid_state *state_of(const rs_optim *optim, const char *op)
+{
+    optim = rsi_live_optim(optim, op);
     if (optim && optim->methods != &methods)
         return rsi_refuse(optim->rank, "this optimizer is not from rs_grid_adamw");
     return optim ? optim->state : NULL;
@@ -275,7 +289,7 @@ static grid_state *state_of(const rs_optim *optim)
 
 void rs_grid_set_clip(rs_optim *optim, double max_norm)
 {
-    grid_state *state = state_of(optim);
+    grid_state *state = state_of(optim, "grid_set_clip");
     if (state && max_norm >= 0)
         state->max_norm = max_norm;
     else if (state)
@@ -284,13 +298,13 @@ void rs_grid_set_clip(rs_optim *optim, double max_norm)
 
 double rs_grid_grad_norm(const rs_optim *optim)
 {
-    const grid_state *state = state_of(optim);
+    const grid_state *state = state_of(optim, "grid_grad_norm");
     return state ? state->norm : NAN;
 }
 
 void rs_grid_sync(rs_optim *optim)
 {
-    grid_state *state = state_of(optim);
+    grid_state *state = state_of(optim, "grid_sync");
     if (!state)
         return;
     rs_scope_begin(optim->rank);

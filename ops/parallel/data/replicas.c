@@ -31,7 +31,7 @@ static bool holds_wrapped(const rs_module *module)
 
 bool rsi_check_replicas(const char *op, rs_module *module, rs_group *group)
 {
-    if (!module)
+    if (!rsi_live_module(module, op))
         return rsi_refuse(rs_group_owner(group), "%s: the module is NULL", op);
     if (rs_group_owner(group) != module->rank)
         return rsi_refuse(module->rank, "%s: the group is NULL or another rank's", op);
@@ -62,16 +62,17 @@ bool rsi_check_replicas(const char *op, rs_module *module, rs_group *group)
                       own_count, count, first);
 }
 
-rs_tensor *rsi_before_backward(rs_tensor *y, rs_tensor *param, rs_backward_fn *backward,
-                               const void *state, int64_t state_bytes)
+rs_tensor *rsi_before_backward(const rs_module *wrapped, rs_tensor *y, rs_tensor *param,
+                               rs_backward_fn *backward, const void *state, int64_t state_bytes)
 {
-    return rs_save_state(rs_track(y, "wrapper", RS_TENSORS(y, param), backward), state,
-                         state_bytes);
+    y = rs_track(y, "wrapper", RS_TENSORS(y, param), backward);
+    rsi_guard_node(y, wrapped);
+    return rs_save_state(y, state, state_bytes);
 }
 
 bool rs_is_wrapped(const rs_module *module)
 {
-    return module && module->wrapping;
+    return rsi_live_module(module, "is_wrapped") && module->wrapping;
 }
 
 void rs_set_grad_sync(rs_module *module, bool sync)

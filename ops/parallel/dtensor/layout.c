@@ -73,15 +73,24 @@ bool rsi_read_layout(rsi_layout *layout, const char *text, rs_rank *rank, rs_mes
                       text, rs_mesh_ndim(mesh));
 }
 
+RSI_ASSERT_FITS_HANDLE(rs_sharded);
+static const rsi_owned_kind sharded_kind = {
+    .noun = "sharded tensor", .advice = "; rs_keep its local part, for rs_from_local"};
+
+rs_sharded *rsi_live_sharded(const rs_sharded *x, const char *op)
+{
+    return rsi_live(x, &sharded_kind, op);
+}
+
 rs_sharded *rsi_sharded_new(rs_tensor *local, rs_mesh *mesh, const rsi_layout *layout,
                             rs_shape shape)
 {
     local = rsi_alias(local);
-    rs_sharded *x = rs_scope_alloc(rs_rank_of(local), sizeof *x);
+    rs_sharded *x = rsi_own(rs_rank_of(local), sizeof *x, &sharded_kind);
     if (!x || !local)
         return NULL;
     local->placement = (rsi_placement){rsi_whole_region(local->shape.dims, local->shape.ndim)};
-    *x = (rs_sharded){local, mesh, shape, *layout};
+    *x = (rs_sharded){x->owned, local, mesh, shape, *layout};
     for (int i = 0; i < layout->count; i++) {
         rsi_mesh_placement placement = layout->along[i];
         rsi_append(x->text, sizeof x->text, "%s%c%s", i ? "," : "", "RSP"[placement.kind],
@@ -95,7 +104,7 @@ rs_sharded *rsi_sharded_new(rs_tensor *local, rs_mesh *mesh, const rsi_layout *l
 rs_sharded *rs_from_local(rs_tensor *local, rs_mesh *mesh, const char *layout, rs_shape shape)
 {
     rsi_layout read;
-    if (!rsi_usable(local))
+    if (!rsi_usable_by(local, "from_local"))
         return NULL;
     if (shape.ndim != local->shape.ndim || rsi_product(shape.dims, shape.ndim) < 0)
         return rsi_refuse(local->rank, "from_local: %s cannot be a part of %s",
@@ -114,6 +123,7 @@ rs_sharded *rs_from_local(rs_tensor *local, rs_mesh *mesh, const char *layout, r
 /* Every member already holds the tensor, so unlike distribute_tensor this sends nothing. */
 rs_sharded *rs_distribute(rs_tensor *whole, rs_mesh *mesh, const char *layout)
 {
+    whole = rsi_live_tensor(whole, "distribute");
     return rs_redistribute(
         rsi_sharded_new(whole, mesh, &(rsi_layout){rs_mesh_ndim(mesh)}, rs_shape_of(whole)),
         layout);
@@ -121,6 +131,7 @@ rs_sharded *rs_distribute(rs_tensor *whole, rs_mesh *mesh, const char *layout)
 
 rs_tensor *rs_to_local(const rs_sharded *x)
 {
+    x = rsi_live_sharded(x, "to_local");
     rs_tensor *local = x ? rsi_alias(x->local) : NULL;
     for (int i = 0; x && i < x->layout.count; i++) {
         rsi_mesh_placement placement = x->layout.along[i];
@@ -138,7 +149,7 @@ rs_tensor *rs_to_local(const rs_sharded *x)
 
 rs_tensor *rs_full_tensor(rs_sharded *x)
 {
-    if (!x)
+    if (!rsi_live_sharded(x, "full_tensor"))
         return NULL;
     rsi_layout replicated = {x->layout.count};
     return rs_to_local(
@@ -147,10 +158,10 @@ rs_tensor *rs_full_tensor(rs_sharded *x)
 
 const char *rs_layout_of(const rs_sharded *x)
 {
-    return x ? x->text : "";
+    return rsi_live_sharded(x, "layout_of") ? x->text : "";
 }
 
 rs_shape rs_global_shape(const rs_sharded *x)
 {
-    return x ? x->shape : RS_SCALAR;
+    return rsi_live_sharded(x, "global_shape") ? x->shape : RS_SCALAR;
 }

@@ -22,6 +22,7 @@ typedef struct {
 } rsi_layout;
 
 struct rs_sharded {
+    rsi_owned owned;
     rs_tensor *local;
     rs_mesh *mesh;
     rs_shape shape;
@@ -44,6 +45,10 @@ rsi_stretch rsi_own_stretch(rs_mesh *mesh, const rsi_layout *layout, int mesh_di
 rs_shape rsi_local_shape(rs_mesh *mesh, const rsi_layout *layout, rs_shape shape);
 bool rsi_read_layout(rsi_layout *layout, const char *text, rs_rank *rank, rs_mesh *mesh,
                      rs_shape shape);
+
+/* See rsi_live. */
+rs_sharded *rsi_live_sharded(const rs_sharded *x, const char *op);
+
 rs_sharded *rsi_sharded_new(rs_tensor *local, rs_mesh *mesh, const rsi_layout *layout,
                             rs_shape shape);
 

@@ -197,7 +197,8 @@ rs_tensor *rsi_lay_out(const rs_sharded *x, const rsi_layout *target)
 rs_sharded *rs_redistribute(rs_sharded *x, const char *layout)
 {
     rsi_layout target;
-    if (!x || !rsi_read_layout(&target, layout, x->local->rank, x->mesh, x->shape))
+    if (!rsi_live_sharded(x, "redistribute") ||
+        !rsi_read_layout(&target, layout, x->local->rank, x->mesh, x->shape))
         return NULL;
     return rsi_sharded_new(rsi_lay_out(x, &target), x->mesh, &target, x->shape);
 }

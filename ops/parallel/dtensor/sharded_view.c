@@ -116,6 +116,7 @@ static bool is_written_last(const rs_sharded *x, int dim)
 
 rs_sharded *rs_view(rs_sharded *x, rs_shape shape, rs_view_rule rule)
 {
+    x = rsi_live_sharded(x, "view");
     rs_rank *rank = x ? x->local->rank : NULL;
     if (!x || !check_rule(rank, rule) ||
         !rsi_resolve_shape(rank, &shape, rsi_product(x->shape.dims, x->shape.ndim), "view"))

@@ -82,6 +82,7 @@ static void forward(pipeline *p, rsi_pass pass, micro_batch_state *state)
 {
     rs_tensor *y = p->stage_fn(p->chunks[pass.chunk], rs_requires_grad(arrived(&state->input)),
                                pass.micro_batch, p->arg);
+    y = rsi_live_tensor(y, "pipeline");
     bool last = virtual_stage_of(p, p->self, pass) == p->virtual_stages - 1;
     rs_dtype dtype = rs_default_dtype(p->rank);
     if (!y) {

@@ -127,10 +127,11 @@ static void copy_backward(rs_node *node, rs_tensor *dy)
     }
 }
 
-static rs_tensor *copy_param(rs_tensor *value, const layer *self, const char *name)
+static rs_tensor *copy_param(rs_tensor *value, const rs_module *module, const char *name)
 {
     rs_tensor *copy = rs_track(value, "parameter copy", RS_TENSORS(value), copy_backward);
-    return rs_save_state(copy, &(copied_param){self, name}, sizeof(copied_param));
+    rsi_guard_node(copy, module);
+    return rs_save_state(copy, &(copied_param){module->state, name}, sizeof(copied_param));
 }
 
 static rs_tensor *forward(rs_module *module, rs_tensor *x)
@@ -153,8 +154,8 @@ static rs_tensor *forward(rs_module *module, rs_tensor *x)
     local.before[0] = mine.in_begin - window_start(&d.whole, mine.out_begin);
 
     rs_tensor *slice = slice_input(x, &d, mine);
-    bias = copy_param(bias, self, conv->bias->name);
-    weight = copy_param(weight, self, conv->weight->name);
+    bias = copy_param(bias, module, conv->bias->name);
+    weight = copy_param(weight, module, conv->weight->name);
     return gather_output(rsi_run_conv(&local, slice, weight, bias), &d);
 }
 

@@ -21,6 +21,7 @@
 #include "layer_params.h"
 #include "mappings.h"
 #include "module.h"
+#include "quantize.h"
 
 /* y = g(x W^T) + b. The bias comes after the sum, or it would count once for each member. */
 static rs_tensor *row_linear(rs_tensor *x, rs_tensor *weight, rs_tensor *bias, rs_group *group)
@@ -101,6 +102,8 @@ static bool check_layer(rs_rank *rank, const layer *self, rs_shape weight, cut_d
     const char *op = cut == COLUMN ? "column_linear" : "row_linear";
     unsigned regathers = self->flags & (RS_GATHER_OUTPUT | RS_SPLIT_INPUT);
     int members = rs_group_size(self->group);
+    if (self->fp8 && !rsi_live_fp8(self->fp8, op))
+        return false;
     if (!self->group || self->flags >= 2 * RS_SPLIT_INPUT ||
         regathers & (cut == COLUMN ? RS_SPLIT_INPUT : RS_GATHER_OUTPUT))
         return rsi_refuse(rank, "%s: the group is NULL, or a flag is not one of this layer's", op);
@@ -134,6 +137,7 @@ static rs_module *new_layer(rs_rank *rank, const char *name, int64_t in, int64_t
             in);
         self.added_bias = self.flags & RS_SKIP_BIAS_ADD ? NULL : bias;
     }
+    rsi_needs(module, self.fp8);
     if (rs_rank_status(rank))
         return NULL;
     *(layer *)module->state = self;

@@ -12,6 +12,7 @@ static rsi_vocabulary own_words(int64_t length, const rs_group *group)
 /* One member has each token's row and the others add zeros. */
 rs_tensor *rs_vocab_parallel_embedding(rs_tensor *ids, rs_tensor *weight, rs_group *group)
 {
+    weight = rsi_live_tensor(weight, "embedding");
     rs_rank *rank = rs_rank_of(weight);
     rs_scope_begin(rank);
     return rs_scope_end(
