@@ -1,5 +1,7 @@
 /* Every public function that takes a handle refuses a freed one. */
+#include "handle.h"
 #include "in_ranks.h"
+#include "text.h"
 
 SUITE(freed_handles);
 
@@ -255,6 +257,7 @@ RANK_TEST(freed_handles, every_function_refuses_them_however_old, 1)
         try_fp8(r, freed.fp8);
         rs_scope_end(r, NULL);
     }
+    CHECK(rsi_freed_handle_step(freed.x) < 0 && rsi_freed_handle_step(freed.module) < 0);
 }
 
 RANK_TEST(freed_handles, the_error_names_the_call_and_the_handle, 1)

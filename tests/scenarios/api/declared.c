@@ -83,6 +83,30 @@ Test(declared, a_failure_at_a_later_step_keeps_the_earlier_ones)
     cr_assert_str_eq(of_last_run("verdict"), "error");
 }
 
+Test(declared, a_handle_from_an_earlier_step_is_refused_by_name_unless_kept)
+{
+    static const char *const faults[][2] = {
+        {"tensor", "mul_scalar: the tensor from step 1 was freed"},
+        {"module", "forward: the module \"fc\" from step 1 was freed"},
+        {"optimizer", "zero_grad: the optimizer of fc.weight from step 1 was freed"},
+    };
+    for (int i = 0; i < RSI_COUNT(faults); i++) {
+        result got = faulty("run lazy --fault %s", faults[i][0]);
+        assert_ended(got, 2, "error|error");
+        assert_contains(got.err, faults[i][1]);
+        assert_contains(got.err, "rs_keep");
+    }
+    assert_ended(faulty("run lazy"), 0, "pass|");
+}
+
+Test(declared, a_shape_error_in_the_first_backward_is_stored_with_its_op_and_step)
+{
+    result got = faulty("run lazy --fault backward");
+    assert_ended(got, 2, "error|error");
+    assert_contains(got.err, "backward of mine: the gradient is [3, 4] but input 0 is [4, 3]");
+    cr_assert_str_eq(sql("SELECT step FROM findings"), "1");
+}
+
 Test(declared, drift_is_found_without_a_reference)
 {
     assert_ended(faulty("run records --no-reference --fault drift"), 1, "fail|drift");

@@ -181,6 +181,47 @@ RS_SCENARIO(ahead, s, "A rank that runs ahead of another")
     rs_compare(s, "two", "one", "loss", 0, 0);
 }
 
+/* ---- lazy: a model made in the first step, and a tensor carried from step to step ---- */
+
+static void transposes_wrongly(rs_node *node, rs_tensor *dy)
+{
+    rs_add_grad(node, 0, rs_transpose(dy, 0, 1));
+}
+
+static void train_lazily(rs_rank *r)
+{
+    rs_module *net = NULL;
+    rs_optim *optim = NULL;
+    rs_tensor *x = rs_randn(r, "x", RS_SHAPE(4, 3));
+    while (rs_next_step(r)) {
+        if (!net) {
+            net = rs_nn_linear(r, "fc", 3, 3);
+            optim = rs_adam(net, 0.1);
+        }
+        if (!rs_chose(r, "fault", "module") && rs_step(r) == 1)
+            rs_keep_module(net);
+        if (!rs_chose(r, "fault", "module") && !rs_chose(r, "fault", "optimizer"))
+            rs_keep_optim(optim);
+        x = rs_mul_scalar(x, 0.9);
+        x = rs_chose(r, "fault", "tensor") ? x : rs_keep(x);
+
+        rs_tensor *y = rs_forward(net, x);
+        if (rs_chose(r, "fault", "backward"))
+            y = rs_track(y, "mine", RS_TENSORS(y), transposes_wrongly);
+        rs_zero_grad(optim);
+        rs_backward(rs_mse_loss(y, x));
+        rs_optim_step(optim);
+        rs_record_params(r, net);
+    }
+}
+
+RS_SCENARIO(lazy, s, "Handles that must outlive their step")
+{
+    rs_defaults(s, "ranks=1 steps=3");
+    rs_param_choice(s, "fault", "off|tensor|module|optimizer|backward", "what goes wrong");
+    rs_variant(s, "only", train_lazily, "");
+}
+
 /* ---- mistakes: each --number is another mistake in a declaration or in its use ---- */
 
 static void check_the_file(rs_rank *r)
@@ -230,7 +271,7 @@ RS_SCENARIO(no_variant, s, "Declares nothing")
 int main(int argc, char **argv)
 {
     static const rs_scenario_entry *const scenarios[] = {
-        &rs_scenario_records, &rs_scenario_criteria, &rs_scenario_ahead, &rs_scenario_mistakes,
-        &rs_scenario_no_variant};
+        &rs_scenario_records,  &rs_scenario_criteria, &rs_scenario_ahead,
+        &rs_scenario_mistakes, &rs_scenario_lazy,     &rs_scenario_no_variant};
     return rs_main(argc, argv, scenarios, (int)(sizeof scenarios / sizeof scenarios[0]));
 }

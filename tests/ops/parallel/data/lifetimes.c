@@ -75,12 +75,11 @@ RANK_TEST(kept, a_module_keeps_what_it_uses, 1)
     rs_add_child(outer, rs_nn_linear(r, "inner", 2, 2));
     rs_module *ema = rs_keep_module(rs_ema(rs_nn_layer_norm(r, "norm", 2), 0.5, 1));
     rs_fp8 *fp8 = rs_fp8_new(r, RS_FP8_E4M3, RS_FP8_CURRENT, NULL);
-    rs_set_default_dtype(r, RS_F32);
     rs_module *fc = rs_keep_module(rs_nn_row_linear_with(r, "fc", 2, 2, rs_world_group(r), 0, fp8));
     rs_scope_end(r, NULL);
 
     CHECK_VALUES(rs_param_named(outer, "outer.w"), 1, 2);
-    CHECK(rs_forward(rs_child_at(outer, 0), VECTOR(1, 2)));
+    CHECK(rs_forward(rs_child_at(outer, 0), rs_full(r, RS_F32, RS_SHAPE(2), 1)));
     rs_ema_update(ema);
     CHECK_VALUES(rs_param_at(ema, 0), 1, 1);
     CHECK(rs_forward(fc, rs_full(r, RS_F32, RS_SHAPE(1, 2), 1)));
