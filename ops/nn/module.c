@@ -290,12 +290,14 @@ rs_tensor *rs_param_named(const rs_module *module, const char *name)
 
 const char *rs_name_of(const rs_tensor *param)
 {
-    return rsi_live_tensor(param, "name_of") && param->name ? param->name : "";
+    param = rsi_live_tensor(param, "name_of");
+    return param && param->name ? param->name : "";
 }
 
 int rs_child_count(const rs_module *module)
 {
-    return rsi_live_module(module, "child_count") ? module->children.count : 0;
+    module = rsi_live_module(module, "child_count");
+    return module ? module->children.count : 0;
 }
 
 rs_module *rs_child_at(const rs_module *module, int index)
@@ -306,15 +308,17 @@ rs_module *rs_child_at(const rs_module *module, int index)
 
 void rs_set_training(rs_module *module, bool training)
 {
-    if (rsi_live_module(module, "set_training"))
-        module->training = training;
+    if (!rsi_live_module(module, "set_training"))
+        return;
+    module->training = training;
     for (int i = 0; i < rs_child_count(module); i++)
         rs_set_training(rs_child_at(module, i), training);
 }
 
 bool rs_is_training(const rs_module *module)
 {
-    return rsi_live_module(module, "is_training") && module->training;
+    module = rsi_live_module(module, "is_training");
+    return module && module->training;
 }
 
 rs_module *rs_freeze(rs_module *module)

@@ -89,23 +89,25 @@ static void add_free_slot(rs_rank *rank, void *place)
     rank->free_slots = slot;
 }
 
-static bool add_page(rs_rank *rank)
+/* It adds nothing if memory has run out. */
+static void add_page(rs_rank *rank)
 {
     page *added = take_page(rank);
     if (!added)
-        return false;
+        return;
     const arena *home = round_down(added, ARENA_BYTES);
     added->usable_slots = (int64_t)((home->page_bytes - sizeof *added) / SLOT_BYTES);
     for (int64_t i = 0; i < added->usable_slots; i++)
         add_free_slot(rank, added->slots + i * SLOT_BYTES);
-    return true;
 }
 
 void *rsi_handle_new(rs_rank *rank, size_t bytes)
 {
     if (rs_rank_status(rank))
         return NULL;
-    if (!rank->free_slots && !add_page(rank)) {
+    if (!rank->free_slots)
+        add_page(rank);
+    if (!rank->free_slots) {
         rs_rank_fail(rank, RS_ERR_SYSTEM, "out of memory");
         return NULL;
     }

@@ -203,7 +203,7 @@ RANK_TEST(empty, a_rank_without_rows_takes_part_in_ddp_and_fsdp, 2)
     rs_group *world = rs_world_group(r);
     rs_module *models[] = {rs_ddp(rs_nn_linear(r, "a", 3, 2), world),
                            rs_fsdp(rs_nn_linear(r, "b", 3, 2), world, RS_FULL_SHARD)};
-    for (int i = 0; i < COUNT(models); i++) {
+    for (int i = 0; i < 2; i++) {
         rs_tensor *x = rs_full(r, RS_F32, RS_SHAPE(rs_rank_index(r) ? 0 : 4, 3), 1);
         rs_backward(rs_sum(rs_forward(models[i], x)));
         rs_tensor *weight = rs_param_at(models[i], 0);
