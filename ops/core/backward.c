@@ -19,7 +19,8 @@ static int latest_first(const void *left, const void *right)
     return a->found_at < b->found_at ? -1 : 1;
 }
 
-static schedule plan(rs_node *root, int64_t pass)
+/* It leaves out the nodes before the `first`-th, and unless that is 0, the leaves. */
+static schedule plan(rs_node *root, int64_t pass, int64_t first)
 {
     rs_node *last = root;
     root->visited_in = pass;
@@ -30,14 +31,15 @@ static schedule plan(rs_node *root, int64_t pass)
         node->found_at = count++;
         for (int i = 0; i < node->input_count; i++) {
             rs_node *input = node->inputs[i].node;
-            if (input && input->visited_in != pass) {
+            if (!input || input->sequence < first)
+                continue;
+            if (input->visited_in != pass) {
                 input->visited_in = pass;
                 input->consumers_left = 0;
                 input->next = NULL;
                 last = last->next = input;
             }
-            if (input)
-                input->consumers_left++;
+            input->consumers_left++;
         }
     }
     rs_node **nodes = rsi_calloc(root->rank, (size_t)count, sizeof(rs_node *));
@@ -141,6 +143,8 @@ static void differentiate(rs_node *node)
 {
     if (node->spent)
         rsi_refuse(node->rank, "backward: %s has been through backward already", node->name);
+    if (node->retains_grad && !node->grad)
+        node->grad = rsi_hold(node->incoming);
     make_private(&node->incoming);
     rs_tensor *dy = rsi_guard_holds(node->guard, "backward")
                         ? rsi_view(node->incoming, 0, rs_shape_of(node->incoming))
@@ -208,7 +212,7 @@ void rs_backward_with(rs_tensor *y, rs_tensor *dy)
     if (!rsi_usable(y) || !y->node)
         return;
 
-    schedule order = plan(y->node, ++context->backwards_run);
+    schedule order = plan(y->node, ++context->backwards_run, 0);
     if (!order.nodes)
         return;
     bool grad_enabled = rs_set_grad_enabled(y->rank, false), autocast = context->autocast;
@@ -225,6 +229,37 @@ void rs_backward_with(rs_tensor *y, rs_tensor *dy)
     context->in_backward = false;
     context->autocast = autocast;
     rs_set_grad_enabled(y->rank, grad_enabled);
+}
+
+static void require_input(const rs_node *outer, const rs_node *node, int64_t made)
+{
+    bool known = !node || node->sequence > made;
+    for (int i = 0; !known && i < outer->input_count; i++)
+        known = outer->inputs[i].node == node;
+    if (!known)
+        rsi_refuse(outer->rank,
+                   "backward of %s: the forward uses a tensor that needs a gradient, but is "
+                   "neither its input nor its parameter",
+                   outer->name);
+}
+
+/* The inputs of `outer` only receive here. They run in the outer backward, so a leaf's hook is
+ * called once, however many inner ones reach it. */
+void rsi_backward_within(rs_node *outer, int64_t made, rs_tensor *y, rs_tensor *dy)
+{
+    if (!rsi_all_usable(outer->name, RS_TENSORS(y, dy)) || !y->node)
+        return;
+    schedule order = {0};
+    if (y->node->sequence > made)
+        order = plan(y->node, ++y->storage->context->backwards_run, made + 1);
+    require_input(outer, y->node, made);
+    for (int64_t i = 0; i < order.count; i++)
+        for (int input = 0; input < order.nodes[i]->input_count; input++)
+            require_input(outer, order.nodes[i]->inputs[input].node, made);
+    receive(y->node, in_dtype(dy, y->dtype));
+    for (int64_t i = 0; i < order.count; i++)
+        run(order.nodes[i]);
+    free(order.nodes);
 }
 
 void rs_backward(rs_tensor *y)

@@ -175,6 +175,14 @@ int rsi_input_count(const rs_node *node)
     return node->input_count;
 }
 
+rs_tensor *rsi_as_input(rs_tensor *x, const rs_node *node, int input)
+{
+    if (!x)
+        return NULL;
+    rsi_node_retain(node->inputs[input].node);
+    return set_node(x, node->inputs[input].node);
+}
+
 rs_shape rsi_input_shape(const rs_node *node, int input)
 {
     return node->inputs[input].shape;
@@ -201,9 +209,20 @@ bool rs_has_grad(const rs_tensor *leaf)
     return rsi_live_tensor(leaf, "has_grad") && leaf->node && leaf->node->grad;
 }
 
+rs_tensor *rs_retain_grad(rs_tensor *x)
+{
+    if (!rsi_usable_by(x, "retain_grad"))
+        return NULL;
+    if (!x->node)
+        return rsi_refuse(x->rank, "retain_grad: nothing that x depends on requires a gradient");
+    x->node->retains_grad = true;
+    return x;
+}
+
 rs_tensor *rs_grad(rs_tensor *leaf)
 {
-    rs_node *node = leaf_node(leaf, "grad");
+    bool retained = rsi_usable_by(leaf, "grad") && leaf->node && leaf->node->retains_grad;
+    rs_node *node = retained ? leaf->node : leaf_node(leaf, "grad");
     if (!node)
         return NULL;
     if (!node->grad)

@@ -33,8 +33,10 @@ struct rs_node {
     int64_t saved_versions[RSI_MAX_SAVED];
     void *state;
 
+    rs_tensor *grad; /* a leaf's, or one that is retained */
+    bool retains_grad;
+
     /* A leaf's */
-    rs_tensor *grad;
     void (*hook)(void *arg);
     void *hook_arg;
 

@@ -11,7 +11,7 @@ typedef struct {
     distribution kind;
     double a, b; /* mean and std; low and high; the value; the bound */
     rsi_array out;
-    rsi_region region;
+    rsi_placement placement;
     rsi_random_key key, nudge_key;
     double nudge;
     rsi_array loaded; /* this step's part, if the file has the tensor */
@@ -67,10 +67,10 @@ static rsi_array nudge(const init_job *job, rsi_array values, int64_t first, int
 static void init_task(void *arg, int64_t task, void *scratch)
 {
     const init_job *job = arg;
-    int64_t end = rsi_min((task + 1) * RSI_TASK_ELEMENTS, job->region.count);
+    int64_t end = rsi_min((task + 1) * RSI_TASK_ELEMENTS, job->placement.region.count);
     block fresh, nudged;
     for (int64_t at = task * RSI_TASK_ELEMENTS, count; at < end; at += count) {
-        rsi_segment segment = rsi_segment_at(&job->region, at);
+        rsi_segment segment = rsi_placed_segment_at(&job->placement, at);
         count = rsi_min(rsi_min(segment.count, end - at), RSI_RANDOM_BLOCK);
         rsi_array values = produce(job, segment.global, count, &fresh);
         if (job->nudge != 0)
@@ -87,8 +87,8 @@ static bool find_loaded(init_job *job, rsi_context *context, const char *name)
     if (!stored.data)
         return true;
     const char *path = job->path = stored.path;
-    rs_shape global = {job->region.ndim, {0}}, each_step = {stored.shape.ndim - 1, {0}};
-    memcpy(global.dims, job->region.global, sizeof global.dims);
+    rs_shape global = {job->placement.region.ndim, {0}}, each_step = {stored.shape.ndim - 1, {0}};
+    memcpy(global.dims, job->placement.region.global, sizeof global.dims);
     memcpy(each_step.dims, stored.shape.dims + 1, sizeof(int64_t) * (RS_MAX_DIMS - 1));
     bool stepped = context->step > 0 && rsi_same_shape(each_step, global);
 
@@ -108,6 +108,33 @@ static bool find_loaded(init_job *job, rsi_context *context, const char *name)
     return true;
 }
 
+static init_job job_for(rs_tensor *x, const char *name, bool nudged)
+{
+    const rsi_context *context = x->storage->context;
+    return (init_job){
+        .out = rsi_writing(x, "init"),
+        .placement = x->placement,
+        .key = rsi_random_key_for(context->seed, name, context->step),
+        .nudge_key = rsi_random_key_for(~context->nudge_seed, name, context->step),
+        .nudge = nudged && rs_dtype_is_float(x->dtype) ? context->nudge : 0,
+    };
+}
+
+static void run_job(const rs_tensor *x, init_job *job)
+{
+    rs_parallel_for(x->rank, rsi_ceil_div(x->numel, RSI_TASK_ELEMENTS), 0, init_task, job);
+}
+
+rs_tensor *rsi_init_from(rs_tensor *x, const char *name, rsi_array source)
+{
+    if (!rsi_usable(x))
+        return NULL;
+    init_job job = job_for(x, name ? name : "", name != NULL);
+    job.loaded = source;
+    run_job(x, &job);
+    return rsi_usable(x) ? x : NULL;
+}
+
 static rs_tensor *init(rs_tensor *x, const char *name, distribution kind, double a, double b)
 {
     if (!rsi_usable_by(x, "init"))
@@ -115,20 +142,13 @@ static rs_tensor *init(rs_tensor *x, const char *name, distribution kind, double
     name = name ? name : x->name;
     if (!name)
         return rsi_refuse(x->rank, "init: only a parameter's values can go without a name");
-    rsi_context *context = x->storage->context;
-    init_job job = {
-        kind,
-        a,
-        b,
-        rsi_writing(x, "init"),
-        x->placement.region,
-        .key = rsi_random_key_for(context->seed, name, context->step),
-        .nudge_key = rsi_random_key_for(~context->nudge_seed, name, context->step),
-        .nudge = kind == INTEGERS || !rs_dtype_is_float(x->dtype) ? 0 : context->nudge,
-    };
-    if (!find_loaded(&job, context, name))
+    init_job job = job_for(x, name, kind != INTEGERS);
+    job.kind = kind;
+    job.a = a;
+    job.b = b;
+    if (!find_loaded(&job, x->storage->context, name))
         return NULL;
-    rs_parallel_for(x->rank, rsi_ceil_div(x->numel, RSI_TASK_ELEMENTS), 0, init_task, &job);
+    run_job(x, &job);
 
     for (int64_t i = 0; kind == INTEGERS && job.loaded.data && i < x->numel; i++)
         if (rs_at(x, i) < 0 || rs_at(x, i) >= a)
@@ -158,6 +178,30 @@ rs_tensor *rs_init_integers(rs_tensor *x, const char *name, int64_t bound)
         return rsi_refuse(rs_rank_of(x), "init_integers: the bound %" PRId64 " is not in 1..2^32-1",
                           bound);
     return init(x, name, INTEGERS, (double)bound, 0);
+}
+
+rs_tensor *rs_from_array(rs_rank *rank, rs_dtype dtype, rs_shape shape, const void *elements)
+{
+    rs_tensor *x = rs_empty(rank, dtype, shape);
+    if (rs_numel(x) == 0)
+        return x;
+    if (!elements)
+        return rsi_refuse(rank, "from_array: the elements are NULL");
+    memcpy(x->storage->data, elements, (size_t)rsi_bytes_of(x));
+    return x;
+}
+
+rs_tensor *rs_arange(rs_rank *rank, int64_t first, int64_t end)
+{
+    int64_t count;
+    if (end < first || __builtin_sub_overflow(end, first, &count))
+        return rsi_refuse(rank, "arange: it cannot count from %" PRId64 " up to %" PRId64, first,
+                          end);
+    rs_tensor *x = rs_empty(rank, RS_I64, RS_SHAPE(count));
+    int64_t *values = rsi_write(x, "arange");
+    for (int64_t i = 0; values && i < count; i++)
+        values[i] = first + i;
+    return x;
 }
 
 rs_tensor *rs_randn(rs_rank *rank, const char *name, rs_shape shape)

@@ -29,6 +29,12 @@ typedef struct {
     /* Dimensions whose place an op passed on from its input. That is good enough for automatic
      * records, but a record that the user asks for goes by what the user has said. */
     unsigned inferred;
+    /* Along `dim`, the local indices from `at` on lie `length` further on than the region says. So
+     * the tensor is two boxes, unless the length is 0. */
+    struct {
+        int dim;
+        int64_t at, length;
+    } gap;
 } rsi_placement;
 
 struct rs_tensor {
@@ -150,6 +156,24 @@ void rsi_infer_slice(rs_tensor *y, const rs_tensor *x, int dim, int64_t first);
 /* The region without what was only inferred. */
 rsi_region rsi_stated_region(const rs_tensor *x);
 
+/* As rsi_segment_at, heeding a gap. */
+rsi_segment rsi_placed_segment_at(const rsi_placement *placement, int64_t local);
+
+/* Of a tensor with a gap: the box before it (0) or after it (1), placed and without history. */
+rs_tensor *rsi_box_of(const rs_tensor *x, int which);
+
+/* ---- init.c ---- */
+
+/* As the init functions, from `source`, which has x's global shape. `name` keys the nudge, if the
+ * values are to have one, and may otherwise be NULL. */
+rs_tensor *rsi_init_from(rs_tensor *x, const char *name, rsi_array source);
+
+/* ---- backward.c ---- */
+
+/* A backward within that of the node `outer`, through the nodes made after the `made`-th. All else
+ * that it reaches must be inputs of `outer`, and gets its gradient as if from there. */
+void rsi_backward_within(rs_node *outer, int64_t made, rs_tensor *y, rs_tensor *dy);
+
 /* ---- graph.c ---- */
 
 void rsi_node_retain(rs_node *node);
@@ -160,6 +184,9 @@ bool rsi_has_grad_hook(const rs_tensor *leaf);
 void rsi_guard_node(rs_tensor *x, const void *owner);
 
 int rsi_input_count(const rs_node *node);
+
+/* Gives `x` the history of an input of the node. Returns it. */
+rs_tensor *rsi_as_input(rs_tensor *x, const rs_node *node, int input);
 
 /* What an input of the node was. */
 rs_shape rsi_input_shape(const rs_node *node, int input);

@@ -13,6 +13,23 @@ RSI_INLINE real tanh_slope(real x)
     return 1 - y * y;
 }
 
+RSI_INLINE real sigmoid(real x)
+{
+    return 1 / (1 + real_exp(-x));
+}
+
+RSI_INLINE real sigmoid_slope(real x)
+{
+    real tail = sigmoid(-real_abs(x));
+    return tail * (1 - tail);
+}
+
+RSI_INLINE real silu_slope(real x)
+{
+    real y = sigmoid(x);
+    return y * (1 + x * (1 - y));
+}
+
 #define EACH(value)                                                                                \
     for (int64_t i = 0; i < count; i++)                                                            \
         y[i] = (value);                                                                            \
@@ -31,6 +48,10 @@ RSI_VECTORIZED static void apply(const rsi_mapping *mapping, real *y, const real
     case RSI_MAP_LERP: EACH(a[i] + alpha * (b[i] - a[i]));
     case RSI_MAP_CLAMP: EACH(a[i] < alpha ? alpha : a[i] > beta ? beta : a[i]);
     case RSI_MAP_EQUAL: EACH(a[i] == b[i] ? 1 : 0);
+    case RSI_MAP_LESS: EACH(a[i] < b[i] ? 1 : 0);
+    case RSI_MAP_LESS_OR_EQUAL: EACH(a[i] <= b[i] ? 1 : 0);
+    case RSI_MAP_MAXIMUM: EACH(a[i] > b[i] || isnan(a[i]) ? a[i] : b[i]);
+    case RSI_MAP_MAXIMUM_SHARE: EACH(a[i] < b[i] ? 0 : a[i] == b[i] ? (real)0.5 : 1);
     case RSI_MAP_ABS: EACH(real_abs(a[i]));
     case RSI_MAP_ABS_GRAD: EACH(a[i] > 0 ? b[i] : a[i] < 0 ? -b[i] : 0);
     case RSI_MAP_SQRT: EACH(real_sqrt(a[i]));
@@ -45,6 +66,16 @@ RSI_VECTORIZED static void apply(const rsi_mapping *mapping, real *y, const real
     case RSI_MAP_RELU_GRAD: EACH(a[i] <= 0 ? 0 : b[i]);
     case RSI_MAP_GELU: EACH(a[i] * normal_cdf(a[i]));
     case RSI_MAP_GELU_GRAD: EACH(b[i] * gelu_slope(a[i]));
+    case RSI_MAP_SIGMOID: EACH(sigmoid(a[i]));
+    case RSI_MAP_SIGMOID_GRAD: EACH(b[i] * sigmoid_slope(a[i]));
+    case RSI_MAP_SILU: EACH(a[i] * sigmoid(a[i]));
+    case RSI_MAP_SILU_GRAD: EACH(b[i] * silu_slope(a[i]));
+    case RSI_MAP_SIN: EACH((real)sin(a[i]));
+    case RSI_MAP_SIN_GRAD: EACH(b[i] * (real)cos(a[i]));
+    case RSI_MAP_COS: EACH((real)cos(a[i]));
+    case RSI_MAP_COS_GRAD: EACH(-b[i] * (real)sin(a[i]));
+    case RSI_MAP_POW: EACH((real)pow(a[i], alpha));
+    case RSI_MAP_POW_GRAD: EACH(alpha == 0 ? 0 : b[i] * alpha * (real)pow(a[i], alpha - 1.0));
     }
 }
 

@@ -12,6 +12,10 @@ typedef enum {
     RSI_MAP_LERP,      /* a + alpha * (b - a) */
     RSI_MAP_CLAMP,     /* a, held between alpha and beta */
     RSI_MAP_EQUAL,     /* 1 where a is b, else 0 */
+    RSI_MAP_LESS,
+    RSI_MAP_LESS_OR_EQUAL,
+    RSI_MAP_MAXIMUM,
+    RSI_MAP_MAXIMUM_SHARE, /* a's share of the maximum's gradient */
     /* Functions of a, and their gradients given the same a and dy as b. */
     RSI_MAP_ABS,
     RSI_MAP_ABS_GRAD,
@@ -27,6 +31,16 @@ typedef enum {
     RSI_MAP_RELU_GRAD,
     RSI_MAP_GELU,
     RSI_MAP_GELU_GRAD,
+    RSI_MAP_SIGMOID,
+    RSI_MAP_SIGMOID_GRAD,
+    RSI_MAP_SILU,
+    RSI_MAP_SILU_GRAD,
+    RSI_MAP_SIN,
+    RSI_MAP_SIN_GRAD,
+    RSI_MAP_COS,
+    RSI_MAP_COS_GRAD,
+    RSI_MAP_POW, /* to the power of alpha */
+    RSI_MAP_POW_GRAD,
 } rsi_map_op;
 
 typedef struct {

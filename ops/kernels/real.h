@@ -64,6 +64,20 @@ RSI_INLINE real dot(const real *a, const real *b, int64_t count)
     return total;
 }
 
+RSI_INLINE real sum(const real *values, int64_t count)
+{
+    real lanes[LANES] = {0}, total = 0;
+    int64_t i = 0;
+    for (; i + LANES <= count; i += LANES)
+        for (int lane = 0; lane < LANES; lane++)
+            lanes[lane] += values[i + lane];
+    for (; i < count; i++)
+        total += values[i];
+    for (int lane = 0; lane < LANES; lane++)
+        total += lanes[lane];
+    return total;
+}
+
 #ifdef RSI_REAL_IS_F64
 
 #define real_exp exp

@@ -2,27 +2,14 @@
 
 #include "real.h"
 
-RSI_INLINE real sum(const real *values, int64_t count)
-{
-    real lanes[LANES] = {0}, total = 0;
-    int64_t i = 0;
-    for (; i + LANES <= count; i += LANES)
-        for (int lane = 0; lane < LANES; lane++)
-            lanes[lane] += values[i + lane];
-    for (; i < count; i++)
-        total += values[i];
-    for (int lane = 0; lane < LANES; lane++)
-        total += lanes[lane];
-    return total;
-}
-
 /* Returns the reciprocal of the standard deviation. */
-RSI_INLINE real standardize(real *unit, const real *x, int64_t width)
+RSI_INLINE real standardize(const rsi_norm_job *job, real *unit, const real *x)
 {
-    real mean = sum(x, width) / (real)width;
+    int64_t width = job->width;
+    real mean = job->centred ? sum(x, width) / (real)width : 0;
     for (int64_t i = 0; i < width; i++)
         unit[i] = x[i] - mean;
-    real scale = 1 / real_sqrt(dot(unit, unit, width) / (real)width + (real)1e-5);
+    real scale = 1 / real_sqrt(dot(unit, unit, width) / (real)width + (real)job->eps);
     for (int64_t i = 0; i < width; i++)
         unit[i] *= scale;
     return scale;
@@ -34,10 +21,10 @@ RSI_VECTORIZED static void layer_norm(const rsi_norm_job *job, void *scratch)
     real *restrict unit = scratch, *restrict result = unit + width, *buffer = result + width;
     const real *weight = job->weight, *bias = job->bias;
     for (int64_t at = 0; at < job->rows * width; at += width) {
-        real scale = standardize(unit, load(buffer, job->x, at, width), width);
+        real scale = standardize(job, unit, load(buffer, job->x, at, width));
         if (!job->sums) {
             for (int64_t i = 0; i < width; i++)
-                result[i] = unit[i] * weight[i] + bias[i];
+                result[i] = bias ? unit[i] * weight[i] + bias[i] : unit[i] * weight[i];
             store(job->y, at, result, width);
             continue;
         }
@@ -49,7 +36,7 @@ RSI_VECTORIZED static void layer_norm(const rsi_norm_job *job, void *scratch)
             result[i] = dy[i] * weight[i];
         }
         /* Moving x along the mean, or along itself, changes nothing; take those parts out. */
-        real along_mean = sum(result, width) / (real)width,
+        real along_mean = job->centred ? sum(result, width) / (real)width : 0,
              along_unit = dot(result, unit, width) / (real)width;
         for (int64_t i = 0; i < width; i++)
             result[i] = scale * (result[i] - along_mean - unit[i] * along_unit);

@@ -1,4 +1,4 @@
-/* LayerNorm and causal attention. */
+/* LayerNorm, RMSNorm and Megatron's causal attention. */
 #ifndef RSI_TRANSFORMER_KERNELS_H
 #define RSI_TRANSFORMER_KERNELS_H
 
@@ -8,8 +8,10 @@
 #include "random.h"
 
 /* `weight`, `bias` and `sums` are of the compute type. Backward reads dy in `y`, and adds the
- * weight's gradient and then the bias's into `sums`. */
+ * weight's gradient and then the bias's into `sums`. RMSNorm is not centred, and has no bias. */
 typedef struct {
+    bool centred;
+    double eps;
     int64_t rows, width;
     rsi_array x, y, dx;
     const void *weight, *bias;

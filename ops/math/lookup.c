@@ -23,13 +23,11 @@ static rs_tensor *positions_of(const char *op, const rs_tensor *ids, rsi_vocabul
     return at ? positions : NULL;
 }
 
-static void take_backward(rs_node *node, rs_tensor *dy)
+rs_tensor *rsi_add_rows(const char *op, rs_tensor *sums, int64_t width, const rs_tensor *positions,
+                        const rs_tensor *rows)
 {
-    int64_t width = *(const int64_t *)rs_saved_state(node);
-    rs_tensor *positions = rs_saved(node, 0),
-              *sums = rs_full(dy->rank, rs_dtype_wide(dy->dtype), rsi_input_shape(node, 0), 0);
-    const int64_t *at = rsi_read(positions, "backward");
-    rsi_array from = rsi_reading(dy, "backward"), to = rsi_writing(sums, "backward");
+    const int64_t *at = rsi_read(positions, op);
+    rsi_array from = rsi_reading(rows, op), to = rsi_writing(sums, op);
     const rsi_elementwise_kernels *kernels =
         to.dtype == RS_F64 ? &rsi_elementwise_f64 : &rsi_elementwise_f32;
     for (int64_t i = 0; at && to.data && i < positions->numel; i++) {
@@ -39,12 +37,18 @@ static void take_backward(rs_node *node, rs_tensor *dy)
                          width);
         }
     }
-    rs_add_grad(node, 0, sums);
+    return to.data ? sums : NULL;
 }
 
-/* The rows of `table`, seen as rows of `width`, at these positions, with zeros for -1. */
-static rs_tensor *take(const char *op, rs_tensor *table, int64_t width, rs_tensor *positions,
-                       rs_shape shape)
+static void take_backward(rs_node *node, rs_tensor *dy)
+{
+    int64_t width = *(const int64_t *)rs_saved_state(node);
+    rs_tensor *sums = rs_full(dy->rank, rs_dtype_wide(dy->dtype), rsi_input_shape(node, 0), 0);
+    rs_add_grad(node, 0, rsi_add_rows("backward", sums, width, rs_saved(node, 0), dy));
+}
+
+rs_tensor *rsi_take_rows(const char *op, rs_tensor *table, int64_t width, rs_tensor *positions,
+                         rs_shape shape)
 {
     rs_tensor *y = rs_full(table->rank, table->dtype, shape, 0);
     const int64_t *at = rsi_read(positions, op);
@@ -70,8 +74,8 @@ rs_tensor *rsi_embed(rs_tensor *ids, rs_tensor *weight, rsi_vocabulary part)
     rs_shape shape = ids->shape;
     shape.dims[shape.ndim++] = weight->shape.dims[1];
     rs_tensor *positions = positions_of("embedding", ids, part, weight->shape.dims[0]);
-    return rsi_infer_placement(take("embedding", weight, weight->shape.dims[1], positions, shape),
-                               ids, -1);
+    return rsi_infer_placement(
+        rsi_take_rows("embedding", weight, weight->shape.dims[1], positions, shape), ids, -1);
 }
 
 rs_tensor *rs_embedding(rs_tensor *ids, rs_tensor *weight)
@@ -94,7 +98,7 @@ rs_tensor *rsi_pick(rs_tensor *logits, rs_tensor *labels, rsi_vocabulary part)
     int64_t *at = rsi_write(positions, "cross_entropy");
     for (int64_t i = 0; at && i < labels->numel; i++)
         at[i] += at[i] < 0 ? 0 : i * length;
-    return take("cross_entropy", logits, 1, positions, labels->shape);
+    return rsi_take_rows("cross_entropy", logits, 1, positions, labels->shape);
 }
 
 rs_tensor *rsi_row_maxima(rs_tensor *x)

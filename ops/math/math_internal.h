@@ -14,6 +14,9 @@ bool rsi_check_operands(const char *op, rs_tensor *const *tensors, int count);
 /* The same, and of a float type. */
 bool rsi_check_floats(const char *op, rs_tensor *const *tensors, int count);
 
+/* Expands both, whose dtypes may differ, to their common shape. False after an error. */
+bool rsi_broadcast(const char *op, rs_tensor **a, rs_tensor **b);
+
 /* The elements in the compute type; a copy, if one is needed, belongs to the current scope. */
 void *rsi_widened(const rs_tensor *x, const char *op);
 
@@ -58,6 +61,17 @@ rs_tensor *rsi_linear_weight_grad(const rs_tensor *dy, const rs_tensor *x);
 
 /* An empty tensor with x's shape but for the last dimension. */
 rs_tensor *rsi_with_columns(const rs_tensor *x, int64_t columns);
+
+/* The rows of `table`, seen as rows of `width`, at these i64 positions, with zeros for -1. */
+rs_tensor *rsi_take_rows(const char *op, rs_tensor *table, int64_t width, rs_tensor *positions,
+                         rs_shape shape);
+
+/* The transpose of that, into `sums`, which is f32 or f64. No autograd. Returns `sums`. */
+rs_tensor *rsi_add_rows(const char *op, rs_tensor *sums, int64_t width, const rs_tensor *positions,
+                        const rs_tensor *rows);
+
+/* A copy of `index` in i64, if it has integers from 0 to below `size`; otherwise an error. */
+rs_tensor *rsi_checked_indices(const char *op, const rs_tensor *index, int64_t size);
 
 /* Where a table's entries start in a vocabulary of `size`. */
 typedef struct {

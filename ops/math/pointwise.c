@@ -15,10 +15,9 @@ bool rsi_check_operands(const char *op, rs_tensor *const *tensors, int count)
 
 /* ---- Two operands ---- */
 
-/* Expands both to their common shape. */
-static bool broadcast(const char *op, rs_tensor **a, rs_tensor **b)
+bool rsi_broadcast(const char *op, rs_tensor **a, rs_tensor **b)
 {
-    if (!rsi_check_operands(op, RS_TENSORS(*a, *b)) || !*a || !*b)
+    if (!rsi_all_usable(op, RS_TENSORS(*a, *b)) || !*a || !*b)
         return false;
     rs_shape left = (*a)->shape, right = (*b)->shape;
     rs_shape common = left.ndim >= right.ndim ? left : right;
@@ -41,7 +40,8 @@ static rs_tensor *binary(const char *op, rsi_map_op f, double beta, rs_tensor *a
     b = rsi_live_tensor(b, op);
     rs_rank *rank = rs_rank_of(a ? a : b);
     rs_scope_begin(rank);
-    rs_tensor *y = broadcast(op, &a, &b) ? rsi_map(f, a, b, 1, beta, op) : NULL;
+    bool fits = rsi_check_operands(op, RS_TENSORS(a, b)) && rsi_broadcast(op, &a, &b);
+    rs_tensor *y = fits ? rsi_map(f, a, b, 1, beta, op) : NULL;
     y = rsi_infer_placement(rsi_infer_placement(y, b, -1), a, -1);
     y = rs_track(y, op, RS_TENSORS(a, b), backward);
     return rs_scope_end(rank, f == RSI_MAP_ADD ? y : rs_save_for_backward(y, RS_TENSORS(a, b)));
@@ -93,6 +93,22 @@ static void div_backward(rs_node *node, rs_tensor *dy)
 rs_tensor *rs_div(rs_tensor *a, rs_tensor *b)
 {
     return binary("div", RSI_MAP_DIV, 0, a, b, div_backward);
+}
+
+static void maximum_backward(rs_node *node, rs_tensor *dy)
+{
+    for (int i = 0; i < 2; i++) {
+        if (!rs_needs_grad(node, i))
+            continue;
+        rs_tensor *own = rs_saved(node, i), *other = rs_saved(node, 1 - i);
+        rs_add_grad(node, i,
+                    rs_mul(dy, rsi_map(RSI_MAP_MAXIMUM_SHARE, own, other, 0, 0, "maximum")));
+    }
+}
+
+rs_tensor *rs_maximum(rs_tensor *a, rs_tensor *b)
+{
+    return binary("maximum", RSI_MAP_MAXIMUM, 0, a, b, maximum_backward);
 }
 
 /* ---- One operand ---- */
@@ -169,6 +185,40 @@ rs_tensor *rs_relu(rs_tensor *x)
 rs_tensor *rs_gelu(rs_tensor *x)
 {
     return function("gelu", RSI_MAP_GELU, RSI_MAP_GELU_GRAD, x);
+}
+
+rs_tensor *rs_sigmoid(rs_tensor *x)
+{
+    return function("sigmoid", RSI_MAP_SIGMOID, RSI_MAP_SIGMOID_GRAD, x);
+}
+
+rs_tensor *rs_silu(rs_tensor *x)
+{
+    return function("silu", RSI_MAP_SILU, RSI_MAP_SILU_GRAD, x);
+}
+
+rs_tensor *rs_sin(rs_tensor *x)
+{
+    return function("sin", RSI_MAP_SIN, RSI_MAP_SIN_GRAD, x);
+}
+
+rs_tensor *rs_cos(rs_tensor *x)
+{
+    return function("cos", RSI_MAP_COS, RSI_MAP_COS_GRAD, x);
+}
+
+static void pow_backward(rs_node *node, rs_tensor *dy)
+{
+    double exponent = *(const double *)rs_saved_state(node);
+    rs_add_grad(node, 0,
+                rsi_map_into(dy, RSI_MAP_POW_GRAD, rs_saved(node, 0), dy, exponent, 0, "pow"));
+}
+
+rs_tensor *rs_pow(rs_tensor *x, double exponent)
+{
+    rs_tensor *y =
+        track_like(rsi_map(RSI_MAP_POW, x, NULL, exponent, 0, "pow"), "pow", x, pow_backward);
+    return rs_save_state(rs_save_for_backward(y, RS_TENSORS(x)), &exponent, sizeof exponent);
 }
 
 rs_tensor *rs_cast(rs_tensor *x, rs_dtype dtype)

@@ -1,4 +1,6 @@
 /* Sums, means, maxima, and the losses that are sums. */
+#include <float.h>
+
 #include "math_internal.h"
 #include "totals.h"
 
@@ -162,6 +164,19 @@ static void mse_backward(rs_node *node, rs_tensor *dy)
 rs_tensor *rs_mse_loss(rs_tensor *prediction, rs_tensor *target)
 {
     return pair_total("mse_loss", prediction, target, true, mse_backward);
+}
+
+rs_tensor *rs_logsumexp(rs_tensor *x, int dim)
+{
+    int axis = rsi_axis(x, dim, "logsumexp");
+    if (axis < 0)
+        return NULL;
+    rs_scope_begin(x->rank);
+    rs_tensor *wide = rs_cast(x, rs_dtype_wide(x->dtype));
+    double most = x->dtype == RS_F64 ? DBL_MAX : FLT_MAX; /* infinity less itself would be NaN */
+    rs_tensor *top = rs_clamp_(rs_amax_dim(rs_detach(wide), axis), -most, most);
+    rs_tensor *powers = rs_exp(rs_sub(wide, rs_reshape(top, rsi_with_dim(x->shape, axis, 1))));
+    return rs_scope_end(x->rank, rs_cast(rs_add(rs_log(rs_sum_dim(powers, axis)), top), x->dtype));
 }
 
 rs_tensor *rs_softmax(rs_tensor *x, int dim)

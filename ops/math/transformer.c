@@ -1,4 +1,4 @@
-/* LayerNorm, dropout and attention. Attention leaves out future positions, whose scores Megatron
+/* Norms, dropout and Megatron's attention, which leaves out future positions, whose scores Megatron
  * sets to -10000. */
 #include <ranksim/transformer.h>
 
@@ -10,6 +10,11 @@ static const rsi_transformer_kernels *kernels_for(const rs_tensor *x)
     return x->dtype == RS_F64 ? &rsi_transformer_f64 : &rsi_transformer_f32;
 }
 
+static const char *name_of_norm(const rsi_norm_job *job)
+{
+    return job->centred ? "layer_norm" : "rms_norm";
+}
+
 static void run_norm(rsi_norm_job *job, const rs_tensor *x, const rs_tensor *weight)
 {
     if (!x)
@@ -17,26 +22,42 @@ static void run_norm(rsi_norm_job *job, const rs_tensor *x, const rs_tensor *wei
     rsi_fold3 fold = rsi_around(x->shape, x->shape.ndim - 1);
     job->rows = fold.outer;
     job->width = fold.size;
-    job->x = rsi_reading(x, "layer_norm");
-    job->weight = rsi_widened(weight, "layer_norm");
+    job->x = rsi_reading(x, name_of_norm(job));
+    job->weight = rsi_widened(weight, name_of_norm(job));
     void *scratch = rs_alloc(x->rank, 3 * job->width * (int64_t)sizeof(double));
     if (scratch)
         kernels_for(x)->layer_norm(job, scratch);
     rs_free(scratch);
 }
 
-static void layer_norm_backward(rs_node *node, rs_tensor *dy)
+static void norm_backward(rs_node *node, rs_tensor *dy)
 {
     int64_t width = rs_dim(dy, -1);
     rs_tensor *dx = rs_empty(dy->rank, dy->dtype, dy->shape),
               *sums = rs_full(dy->rank, rs_dtype_wide(dy->dtype), RS_SHAPE(2 * width), 0);
-    rsi_norm_job job = {.y = rsi_reading(dy, "layer_norm"),
-                        .dx = rsi_writing(dx, "layer_norm"),
-                        .sums = rsi_write(sums, "layer_norm")};
+    rsi_norm_job job = *(const rsi_norm_job *)rs_saved_state(node);
+    job.y = rsi_reading(dy, name_of_norm(&job));
+    job.dx = rsi_writing(dx, name_of_norm(&job));
+    job.sums = rsi_write(sums, name_of_norm(&job));
     run_norm(&job, rs_saved(node, 0), rs_saved(node, 1));
     rs_add_grad(node, 0, dx);
     rs_add_grad(node, 1, rs_slice(sums, 0, 0, width));
     rs_add_grad(node, 2, rs_slice(sums, 0, width, width));
+}
+
+/* `kind` says only whether it is centred, and its eps. */
+static rs_tensor *norm(rsi_norm_job kind, rs_tensor *x, rs_tensor *weight, rs_tensor *bias)
+{
+    const char *op = name_of_norm(&kind);
+    rs_scope_begin(x->rank);
+    rs_tensor *y = rs_empty(x->rank, x->dtype, x->shape);
+    rsi_norm_job job = kind;
+    job.y = rsi_writing(y, op);
+    job.bias = rsi_widened(bias, op);
+    run_norm(&job, rsi_usable(y) ? x : NULL, weight);
+    y = rs_track(rsi_infer_placement(y, x, -1), op, RS_TENSORS(x, weight, bias), norm_backward);
+    y = rs_save_state(rs_save_for_backward(y, RS_TENSORS(x, weight)), &kind, sizeof kind);
+    return rs_scope_end(x->rank, y);
 }
 
 rs_tensor *rs_layer_norm(rs_tensor *x, rs_tensor *weight, rs_tensor *bias)
@@ -48,13 +69,19 @@ rs_tensor *rs_layer_norm(rs_tensor *x, rs_tensor *weight, rs_tensor *bias)
         return rsi_refuse(x->rank, "layer_norm: x is %s but weight is %s and bias %s",
                           rsi_shape_text(x->shape).text, rsi_shape_text(weight->shape).text,
                           rsi_shape_text(bias->shape).text);
-    rs_scope_begin(x->rank);
-    rs_tensor *y = rs_empty(x->rank, x->dtype, x->shape);
-    rsi_norm_job job = {.y = rsi_writing(y, "layer_norm"), .bias = rsi_widened(bias, "layer_norm")};
-    run_norm(&job, rsi_usable(y) ? x : NULL, weight);
-    y = rs_track(rsi_infer_placement(y, x, -1), "layer_norm", RS_TENSORS(x, weight, bias),
-                 layer_norm_backward);
-    return rs_scope_end(x->rank, rs_save_for_backward(y, RS_TENSORS(x, weight)));
+    return norm((rsi_norm_job){.centred = true, .eps = 1e-5}, x, weight, bias);
+}
+
+rs_tensor *rs_rms_norm(rs_tensor *x, rs_tensor *weight, double eps)
+{
+    if (!rsi_check_floats("rms_norm", RS_TENSORS(x, weight)))
+        return NULL;
+    if (x->shape.ndim == 0 || !rsi_same_shape(weight->shape, RS_SHAPE(rs_dim(x, -1))))
+        return rsi_refuse(x->rank, "rms_norm: x is %s but weight is %s",
+                          rsi_shape_text(x->shape).text, rsi_shape_text(weight->shape).text);
+    if (!(eps >= 0))
+        return rsi_refuse(x->rank, "rms_norm: eps is %g, but must be 0 or more", eps);
+    return norm((rsi_norm_job){.eps = eps}, x, weight, NULL);
 }
 
 static bool check_dropout(rs_tensor *x, const char *op, double p, const char *name)
@@ -92,7 +119,7 @@ rs_tensor *rs_dropout(rs_tensor *x, double p, const char *name)
     rsi_random_key key = mask_key(x, name);
     float draws[RSI_RANDOM_BLOCK];
     for (int64_t at = 0, count; kept.data && at < x->numel; at += count) {
-        rsi_segment segment = rsi_segment_at(&x->placement.region, at);
+        rsi_segment segment = rsi_placed_segment_at(&x->placement, at);
         count = rsi_min(segment.count, RSI_RANDOM_BLOCK);
         rsi_random_uniform(&key, segment.global, count, 0, 1, draws);
         for (int64_t i = 0; i < count; i++)

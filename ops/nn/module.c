@@ -170,6 +170,8 @@ rs_tensor *rs_add_param(rs_module *module, const char *name, rs_tensor *value)
         return NULL;
     if (!name || !rsi_live_tensor(value, "add_param"))
         return rsi_refuse(module->rank, "add_param: the name or the value is NULL");
+    if (value->placement.gap.length)
+        return rsi_refuse(module->rank, "add_param: %s has two stretches of a dimension", name);
     rs_tensor *param = rsi_count_as(rs_requires_grad(rs_detach(value)), RS_MEMORY_PARAMETERS);
     return adopt(module, name_param(param, module->name, name));
 }

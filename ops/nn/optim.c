@@ -62,15 +62,69 @@ void rsi_apply_update(const rs_tensor *param, const rsi_update *update)
         run_update(param, update);
 }
 
-rs_tensor *rs_optim_state(rs_optim *optim, int index, int which)
+/* NULL after an error. */
+static rs_tensor *param_of(const rs_optim *optim, int index, const char *op)
 {
-    optim = rsi_live_optim(optim, "optim_state");
-    const rs_tensor *param = optim ? rs_param_at(optim->params, index) : NULL;
+    optim = rsi_live_optim(optim, op);
+    rs_tensor *param = optim ? rs_param_at(optim->params, index) : NULL;
+    if (param && index >= optim->slot_count)
+        return rsi_refuse(optim->rank,
+                          "%s: parameter %d has no state, since it came after the optimizer", op,
+                          index);
+    return rsi_usable(param) ? param : NULL;
+}
+
+int64_t rs_optim_steps(const rs_optim *optim, int index)
+{
+    return param_of(optim, index, "optim_steps") ? optim->slots[index].steps : 0;
+}
+
+void rs_optim_set_steps(rs_optim *optim, int index, int64_t steps)
+{
+    if (!param_of(optim, index, "optim_set_steps"))
+        return;
+    if (steps < 0 || steps > RSI_MAX_ELEMENTS)
+        rsi_refuse(optim->rank, "optim_set_steps: %" PRId64 " is not from 0 to 2^48", steps);
+    else
+        optim->slots[index].steps = steps;
+}
+
+rs_tensor *rs_optim_master(rs_optim *optim, int index)
+{
+    rs_tensor *param = param_of(optim, index, "optim_master");
     if (!param)
         return NULL;
-    if (index >= optim->slot_count || which < 0 || which > optim->is_adam)
+    rs_tensor *copy = optim->methods->master ? optim->methods->master(optim, index)
+                                             : rsi_converted(param, param->dtype, "optim_master");
+    if (copy)
+        copy->placement = param->placement;
+    return copy;
+}
+
+void rs_optim_set_master(rs_optim *optim, int index, rs_tensor *values)
+{
+    const char *op = "optim_set_master";
+    rs_tensor *param = param_of(optim, index, op);
+    if (!param || !rsi_all_usable(op, RS_TENSORS(param, values)))
+        return;
+    if (values->numel != param->numel)
+        rsi_refuse(optim->rank, "%s: the values are %s, but %s is %s here", op,
+                   rsi_shape_text(values->shape).text, param->name,
+                   rsi_shape_text(param->shape).text);
+    else if (optim->methods->set_master)
+        optim->methods->set_master(optim, index, values);
+    else
+        rsi_copy_into(param, values, op);
+}
+
+rs_tensor *rs_optim_state(rs_optim *optim, int index, int which)
+{
+    const rs_tensor *param = param_of(optim, index, "optim_state");
+    if (!param)
+        return NULL;
+    if (which < 0 || which >= optim->state_count)
         return rsi_refuse(optim->rank, "optim_state: parameter %d has no state %d", index, which);
-    rs_tensor **state = which ? &optim->slots[index].second : &optim->slots[index].first;
+    rs_tensor **state = &optim->slots[index].states[which];
     if (!*state) {
         rs_dtype dtype = optim->wide_state || param->dtype == RS_F16 ? rs_dtype_wide(param->dtype)
                                                                      : param->dtype;
@@ -95,16 +149,16 @@ static void plain_step(rs_optim *optim)
         update.step = ++slot->steps;
         update.grad = rsi_reading(rs_grad(param), "optim_step");
         update.param = rsi_writing(param, "optim_step");
-        if (optim->is_adam || update.momentum != 0)
+        if (optim->family == RSI_ADAM || update.momentum != 0)
             update.first = rsi_writing(rs_optim_state(optim, i, 0), "optim_step");
-        if (optim->is_adam)
+        if (optim->family == RSI_ADAM)
             update.second = rsi_writing(rs_optim_state(optim, i, 1), "optim_step");
         rsi_apply_update(param, &update);
     }
     rsi_observe_params(optim->params, false);
 }
 
-static void plain_zero_grad(rs_optim *optim)
+void rsi_clear_grads(rs_optim *optim)
 {
     for (int i = 0; i < optim->slot_count; i++)
         rs_clear_grad(rs_param_at(optim->params, i));
@@ -127,10 +181,9 @@ void rsi_observe_params(const rs_module *module, bool gradients)
 static void release_optim(void *object)
 {
     rs_optim *optim = object;
-    for (int i = 0; i < optim->slot_count; i++) {
-        rs_release(optim->slots[i].first);
-        rs_release(optim->slots[i].second);
-    }
+    for (int i = 0; i < optim->slot_count; i++)
+        for (int which = 0; which < optim->state_count; which++)
+            rs_release(optim->slots[i].states[which]);
     free(optim->slots);
 }
 
@@ -159,8 +212,8 @@ rs_optim *rs_keep_optim(rs_optim *optim)
     return optim;
 }
 
-rs_optim *rsi_optim_new(rs_module *params, const rsi_optim_methods *methods, bool is_adam,
-                        double lr)
+rs_optim *rsi_optim_new(rs_module *params, const rsi_optim_methods *methods,
+                        rsi_optim_family family, double lr)
 {
     if (!rsi_live_module(params, "optimizer"))
         return NULL;
@@ -182,7 +235,8 @@ rs_optim *rsi_optim_new(rs_module *params, const rsi_optim_methods *methods, boo
     optim->rank = params->rank;
     optim->methods = methods;
     optim->params = params;
-    optim->is_adam = is_adam;
+    optim->family = family;
+    optim->state_count = family == RSI_ADAM ? 2 : 1;
     optim->slot_count = count;
     optim->settings = (rsi_update){.beta1 = 0.9, .beta2 = 0.999, .eps = 1e-8};
     rs_optim_set(optim, RS_LR, lr);
@@ -198,16 +252,16 @@ rs_optim *rsi_decouple_decay(rs_optim *optim)
     return optim;
 }
 
-static const rsi_optim_methods plain = {plain_step, plain_zero_grad};
+static const rsi_optim_methods plain = {plain_step, rsi_clear_grads};
 
 rs_optim *rs_sgd(rs_module *module, double lr)
 {
-    return rsi_optim_new(module, &plain, false, lr);
+    return rsi_optim_new(module, &plain, RSI_SGD, lr);
 }
 
 rs_optim *rs_adam(rs_module *module, double lr)
 {
-    return rsi_optim_new(module, &plain, true, lr);
+    return rsi_optim_new(module, &plain, RSI_ADAM, lr);
 }
 
 rs_optim *rs_adamw(rs_module *module, double lr)
@@ -215,33 +269,51 @@ rs_optim *rs_adamw(rs_module *module, double lr)
     return rsi_decouple_decay(rs_adam(module, lr));
 }
 
-void rs_optim_set(rs_optim *optim, rs_hyper hyper, double value)
+typedef struct {
+    const char *name;
+    double *field, below;
+    bool applies;
+} hyperparameter;
+
+/* Its field is NULL after an error. */
+static hyperparameter find_hyper(const rs_optim *optim, rs_hyper hyper, const char *op)
 {
-    if (!rsi_live_optim(optim, "optim_set"))
-        return;
-    rsi_update *settings = &optim->settings;
-    const struct {
-        const char *name;
-        double *field, below;
-        bool applies;
-    } hypers[] = {
+    rs_optim *live = rsi_live_optim(optim, op);
+    if (!live)
+        return (hyperparameter){0};
+    rsi_update *settings = &live->settings;
+    const hyperparameter hypers[] = {
         [RS_LR] = {"lr", &settings->lr, INFINITY, true},
         [RS_WEIGHT_DECAY] = {"weight decay", &settings->weight_decay, INFINITY, true},
-        [RS_MOMENTUM] = {"momentum", &settings->momentum, INFINITY, !optim->is_adam},
-        [RS_BETA1] = {"beta1", &settings->beta1, 1, optim->is_adam},
-        [RS_BETA2] = {"beta2", &settings->beta2, 1, optim->is_adam},
-        [RS_EPS] = {"eps", &settings->eps, INFINITY, optim->is_adam},
+        [RS_MOMENTUM] = {"momentum", &settings->momentum, INFINITY, live->family != RSI_ADAM},
+        [RS_BETA1] = {"beta1", &settings->beta1, 1, live->family != RSI_SGD},
+        [RS_BETA2] = {"beta2", &settings->beta2, 1, live->family != RSI_SGD},
+        [RS_EPS] = {"eps", &settings->eps, INFINITY, live->family != RSI_SGD},
     };
     if ((unsigned)hyper > RS_EPS)
-        rsi_refuse(optim->rank, "optim_set: %d is not a hyperparameter", (int)hyper);
+        rsi_refuse(live->rank, "%s: %d is not a hyperparameter", op, (int)hyper);
     else if (!hypers[hyper].applies)
-        rsi_refuse(optim->rank, "optim_set: %s has no %s", optim->is_adam ? "Adam" : "SGD",
+        rsi_refuse(live->rank, "%s: %s has no %s", op, live->family == RSI_ADAM ? "Adam" : "SGD",
                    hypers[hyper].name);
-    else if (!(value >= 0 && value < hypers[hyper].below))
-        rsi_refuse(optim->rank, "optim_set: %s is %g, but must be from 0 to below %g",
-                   hypers[hyper].name, value, hypers[hyper].below);
     else
-        *hypers[hyper].field = value;
+        return hypers[hyper];
+    return (hyperparameter){0};
+}
+
+void rs_optim_set(rs_optim *optim, rs_hyper hyper, double value)
+{
+    hyperparameter found = find_hyper(optim, hyper, "optim_set");
+    if (found.field && value >= 0 && value < found.below)
+        *found.field = value;
+    else if (found.field)
+        rsi_refuse(optim->rank, "optim_set: %s is %g, but must be from 0 to below %g", found.name,
+                   value, found.below);
+}
+
+double rs_optim_get(const rs_optim *optim, rs_hyper hyper)
+{
+    const double *field = find_hyper(optim, hyper, "optim_get").field;
+    return field ? *field : NAN;
 }
 
 static void in_scope(rs_optim *optim, void (*method)(rs_optim *optim))

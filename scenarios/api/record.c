@@ -15,6 +15,14 @@ static void snapshot_free(void *handle)
 
 static const rsi_record_source SNAPSHOTS = {snapshot_data, snapshot_free};
 
+/* A gap that was only inferred counts where the rest of such a placement does. */
+static bool is_two_boxes(const rsi_record *record, const rs_tensor *x)
+{
+    const rsi_placement *placement = &x->placement;
+    return placement->gap.length && (record->origin == RSI_AUTOMATIC_OUTPUT ||
+                                     !(placement->inferred >> placement->gap.dim & 1));
+}
+
 /* `record` has its name, kind and origin; `suffix` is added to the name. */
 static void record_tensor(rs_rank *r, rsi_record record, const char *suffix, rs_tensor *x)
 {
@@ -26,6 +34,15 @@ static void record_tensor(rs_rank *r, rsi_record record, const char *suffix, rs_
     }
     if (!self || rs_rank_status(r))
         return;
+    if (is_two_boxes(&record, x)) {
+        for (int which = 0; which < 2 && (record.origin == RSI_RECORDED || rsi_is_readable(x));
+             which++) {
+            rs_tensor *box = rsi_box_of(x, which);
+            record_tensor(r, record, suffix, box);
+            rs_release(box);
+        }
+        return;
+    }
     char name[512];
     snprintf(name, sizeof name, "%s%s", record.name, suffix);
     record.name = name;

@@ -3,8 +3,10 @@
 #define RANKSIM_H
 
 #include <ranksim/collective.h>
+#include <ranksim/context_parallel.h>
 #include <ranksim/data_parallel.h>
 #include <ranksim/depth_parallel.h>
+#include <ranksim/expert_parallel.h>
 #include <ranksim/grid_optim.h>
 #include <ranksim/optim.h>
 #include <ranksim/pipeline.h>

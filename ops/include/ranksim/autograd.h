@@ -25,6 +25,9 @@ RS_API rs_tensor *rs_grad(rs_tensor *leaf);
 RS_API bool rs_has_grad(const rs_tensor *leaf);
 RS_API void rs_clear_grad(rs_tensor *leaf);
 
+/* Makes backward keep the gradient of `x`, which need be no leaf, for those three. Returns it. */
+RS_API rs_tensor *rs_retain_grad(rs_tensor *x);
+
 /* From now on the leaf's gradient is added into `buffer`, which may be of a wider dtype. */
 RS_API void rs_set_grad(rs_tensor *leaf, rs_tensor *buffer);
 
@@ -60,5 +63,14 @@ RS_API void rs_add_grad(rs_node *node, int input, rs_tensor *grad);
 /* As rs_add_grad, for a gradient that `work` is still reducing. Backward goes on meanwhile, and
  * waits when it can go no further without it. */
 RS_API void rs_add_grad_async(rs_node *node, int input, rs_tensor *grad, rs_work *work);
+
+/* Checks the backward of `f` against central differences in every element of the f64 `inputs`, and
+ * fails the rank with RS_ERR_CHECK at one that differs. Integer inputs are passed as they are.
+ *
+ * If `f` communicates, all members of `group` call this; otherwise it is NULL. The check is then of
+ * the sum of the members' results, with each member's inputs as variables of their own. */
+typedef rs_tensor *rs_op_fn(rs_tensor **inputs, void *arg);
+RS_API bool rs_gradcheck(rs_op_fn *f, rs_tensor *const *inputs, int count, void *arg,
+                         rs_group *group);
 
 #endif

@@ -43,4 +43,21 @@ RS_API rs_tensor *rs_gather_across(rs_tensor *x, rs_group *group, int dim);
 RS_API rs_tensor *rs_sum_scatter_across(rs_tensor *x, rs_group *group, int dim);
 RS_API rs_tensor *rs_gather_sum_across(rs_tensor *x, rs_group *group, int dim);
 
+/* The same with uneven parts: member i's has sizes[i] indices, which may be 0. */
+RS_API rs_tensor *rs_split_across_v(rs_tensor *x, rs_group *group, int dim, const int64_t *sizes);
+RS_API rs_tensor *rs_gather_across_v(rs_tensor *x, rs_group *group, int dim, const int64_t *sizes);
+RS_API rs_tensor *rs_sum_scatter_across_v(rs_tensor *x, rs_group *group, int dim,
+                                          const int64_t *sizes);
+RS_API rs_tensor *rs_gather_sum_across_v(rs_tensor *x, rs_group *group, int dim,
+                                         const int64_t *sizes);
+
+/* An all-to-all, whose backward is the opposite one. Member i gets the i-th equal part of
+ * `split_dim` from every member, and joins them along `cat_dim` in group order. */
+RS_API rs_tensor *rs_all_to_all_across(rs_tensor *x, rs_group *group, int split_dim, int cat_dim);
+
+/* The same along dimension 0, with uneven parts: the caller sends sent[i] rows to member i, and
+ * gets received[i] from it. */
+RS_API rs_tensor *rs_all_to_all_across_v(rs_tensor *x, rs_group *group, const int64_t *sent,
+                                         const int64_t *received);
+
 #endif

@@ -23,8 +23,8 @@ typedef enum rs_grid_flag {
  * a step, after which they need rs_zero_grad. 1-D parameters do not decay. `bucket_elements` is 0
  * for Megatron's default. A step with a gradient that is not finite fails with RS_ERR_CHECK.
  *
- * The grid may have further axes, such as "cp" and "ep", which count as part of dp. A parameter
- * that one of them cuts is refused.
+ * The grid may be any mesh. Its axes other than "pp" and "tp", such as "cp", together count as dp,
+ * and it may lack any. A parameter that dp cuts is refused, unless it names its own replicas.
  *
  * rs_optim_params holds a 1-D shard, under its parameter's name, for each trainable parameter of
  * which this rank updates an element. The others are left out and the last chunk's come first, so
@@ -42,7 +42,7 @@ RS_API double rs_grid_grad_norm(const rs_optim *optim);
 /* Brings all of this rank's parameters up to date. */
 RS_API void rs_grid_sync(rs_optim *optim);
 
-/* These two mark a parameter before the optimizer is made. */
+/* These mark a parameter before the optimizer is made. */
 
 /* Its gradient is a partial sum on each tp rank, as a LayerNorm's is under sequence parallelism. */
 RS_API void rs_grid_mark_partial(rs_tensor *param);
@@ -50,5 +50,10 @@ RS_API void rs_grid_mark_partial(rs_tensor *param);
 /* It has a copy on each member of `group`, as a tied embedding has on the first and last stage. The
  * copies must start equal; their gradients are summed. */
 RS_API void rs_grid_mark_tied(rs_tensor *param, rs_group *group);
+
+/* Only the members of `group` have it, as with an expert, and each one's gradient already sums the
+ * tokens of several dp ranks. So it is summed and sharded over `group`, but divided by dp's size.
+ */
+RS_API void rs_grid_mark_replicas(rs_tensor *param, rs_group *group);
 
 #endif

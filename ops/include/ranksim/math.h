@@ -11,6 +11,7 @@ RS_API rs_tensor *rs_add(rs_tensor *a, rs_tensor *b);
 RS_API rs_tensor *rs_sub(rs_tensor *a, rs_tensor *b);
 RS_API rs_tensor *rs_mul(rs_tensor *a, rs_tensor *b);
 RS_API rs_tensor *rs_div(rs_tensor *a, rs_tensor *b);
+RS_API rs_tensor *rs_maximum(rs_tensor *a, rs_tensor *b);
 RS_API rs_tensor *rs_add_scalar(rs_tensor *x, double value);
 RS_API rs_tensor *rs_mul_scalar(rs_tensor *x, double value);
 
@@ -21,6 +22,19 @@ RS_API rs_tensor *rs_log(rs_tensor *x);
 RS_API rs_tensor *rs_tanh(rs_tensor *x);
 RS_API rs_tensor *rs_relu(rs_tensor *x);
 RS_API rs_tensor *rs_gelu(rs_tensor *x); /* with erf; Megatron's default is the tanh form */
+RS_API rs_tensor *rs_sigmoid(rs_tensor *x);
+RS_API rs_tensor *rs_silu(rs_tensor *x);
+RS_API rs_tensor *rs_sin(rs_tensor *x);
+RS_API rs_tensor *rs_cos(rs_tensor *x);
+RS_API rs_tensor *rs_pow(rs_tensor *x, double exponent);
+
+/* Masks: u8 tensors with 1 where a == b, a < b or a <= b, and otherwise 0. */
+RS_API rs_tensor *rs_eq(rs_tensor *a, rs_tensor *b);
+RS_API rs_tensor *rs_lt(rs_tensor *a, rs_tensor *b);
+RS_API rs_tensor *rs_le(rs_tensor *a, rs_tensor *b);
+
+/* a where the u8 `mask` is not 0, and elsewhere b. All three broadcast. */
+RS_API rs_tensor *rs_where(rs_tensor *mask, rs_tensor *a, rs_tensor *b);
 
 /* Copies, in another dtype or the same. */
 RS_API rs_tensor *rs_cast(rs_tensor *x, rs_dtype dtype);
@@ -41,6 +55,8 @@ RS_API rs_tensor *rs_sum(rs_tensor *x);
 RS_API rs_tensor *rs_mean(rs_tensor *x);
 RS_API rs_tensor *rs_sum_dim(rs_tensor *x, int dim);
 RS_API rs_tensor *rs_mean_dim(rs_tensor *x, int dim);
+
+RS_API rs_tensor *rs_logsumexp(rs_tensor *x, int dim);
 
 /* Equal maxima share the gradient. The maximum of nothing, which PyTorch refuses, is -infinity. */
 RS_API rs_tensor *rs_amax(rs_tensor *x);
@@ -64,6 +80,26 @@ RS_API rs_tensor *rs_slice(rs_tensor *x, int dim, int64_t first, int64_t length)
 RS_API rs_tensor *rs_transpose(rs_tensor *x, int dim0, int dim1);
 RS_API rs_tensor *rs_cat(rs_tensor *const *parts, int count, int dim);
 RS_API rs_tensor *rs_expand(rs_tensor *x, rs_shape shape);
+
+/* ---- Indices. Results are i64, arguments of any integer type, and one out of range is an error.
+ * Equal elements keep their order, and NaN counts as the largest. ---- */
+
+/* Each returns the values, and sets `*indices` unless that is NULL. The largest of k comes first.
+ */
+RS_API rs_tensor *rs_sort(rs_tensor *x, int dim, bool descending, rs_tensor **indices);
+RS_API rs_tensor *rs_topk(rs_tensor *x, int64_t k, int dim, rs_tensor **indices);
+
+RS_API rs_tensor *rs_argmax(rs_tensor *x, int dim);
+
+/* `index` has x's shape but for `dim`, and says which element along `dim` goes in each place. */
+RS_API rs_tensor *rs_gather(rs_tensor *x, int dim, rs_tensor *index);
+
+/* The slices of `dim` that the 1-D `index` names; and x with the slices of `source` added there. */
+RS_API rs_tensor *rs_index_select(rs_tensor *x, int dim, rs_tensor *index);
+RS_API rs_tensor *rs_index_add(rs_tensor *x, int dim, rs_tensor *index, rs_tensor *source);
+
+/* [...index's shape, classes] */
+RS_API rs_tensor *rs_one_hot(rs_tensor *index, int64_t classes);
 
 /* ---- Products ---- */
 

@@ -17,6 +17,10 @@ RS_API rs_tensor *rs_forward(rs_module *module, rs_tensor *x);
  * around it. A tensor in a state of your own needs rs_keep. Returns the same handle. */
 RS_API rs_module *rs_keep_module(rs_module *module);
 
+/* The same, but only `x` is kept for backward, which runs the forward again. That must give the
+ * same bits, as rs_dropout does, and need gradients only for `x` and the module's parameters. */
+RS_API rs_tensor *rs_recompute(rs_module *module, rs_tensor *x);
+
 /* Parameters in registration order, children's included and shared ones once. */
 RS_API int rs_param_count(const rs_module *module);
 RS_API rs_tensor *rs_param_at(const rs_module *module, int index);

@@ -26,6 +26,7 @@ RS_API rs_optim *rs_keep_optim(rs_optim *optim);
 
 /* Takes effect at the next step. */
 RS_API void rs_optim_set(rs_optim *optim, rs_hyper hyper, double value);
+RS_API double rs_optim_get(const rs_optim *optim, rs_hyper hyper);
 
 RS_API void rs_optim_step(rs_optim *optim);
 RS_API void rs_zero_grad(rs_optim *optim);
@@ -42,5 +43,27 @@ RS_API rs_module *rs_optim_params(const rs_optim *optim);
 /* The state, not a copy, of that module's parameter `index`: 0 is SGD's momentum or Adam's first
  * moment, and 1 Adam's second. It has the parameter's placement. */
 RS_API rs_tensor *rs_optim_state(rs_optim *optim, int index, int which);
+
+/* How many updates that parameter has had, which Adam's bias correction goes by. */
+RS_API int64_t rs_optim_steps(const rs_optim *optim, int index);
+RS_API void rs_optim_set_steps(rs_optim *optim, int index, int64_t steps);
+
+/* A copy of its most precise values, with its placement: the master if the optimizer keeps one, and
+ * otherwise the parameter. Setting them also rounds them into this rank's piece of the parameter,
+ * and comes after any write to the state. */
+RS_API rs_tensor *rs_optim_master(rs_optim *optim, int index);
+RS_API void rs_optim_set_master(rs_optim *optim, int index, rs_tensor *values);
+
+/* ---- Optimizers of your own ---- */
+
+/* Changes the parameter `index` of rs_optim_params in place, by `grad`, and no other parameter. It
+ * must use `grad` and not rs_grad, since that is how a reference is made to repeat the update.
+ * rs_optim_steps counts this one already. It has a scope, records no graph, and may communicate. */
+typedef void rs_update_fn(rs_optim *optim, int index, rs_tensor *param, rs_tensor *grad, void *arg);
+
+/* Each parameter has `states` tensors of its shape, at most 4, for rs_optim_state. They are of
+ * rs_dtype_wide and begin as zeros. All the hyperparameters can be set. */
+RS_API rs_optim *rs_optim_new(rs_module *module, double lr, int states, rs_update_fn *update,
+                              void *arg);
 
 #endif

@@ -59,6 +59,13 @@ RS_API void rs_release(rs_tensor *x);
 RS_API rs_tensor *rs_empty(rs_rank *rank, rs_dtype dtype, rs_shape shape);
 RS_API rs_tensor *rs_full(rs_rank *rank, rs_dtype dtype, rs_shape shape, double value);
 
+/* A copy of `elements`, which are of `dtype`. */
+RS_API rs_tensor *rs_from_array(rs_rank *rank, rs_dtype dtype, rs_shape shape,
+                                const void *elements);
+
+/* The i64 vector first, first + 1, and so on up to end - 1. */
+RS_API rs_tensor *rs_arange(rs_rank *rank, int64_t first, int64_t end);
+
 /* The init functions overwrite `x` and return it. A value depends only on the seed, `name`, the
  * step and the element's global index, so a tensor with a placement is born as its slice of the
  * whole. If the run has loaded a tensor called `name`, they take its values instead: it must have
@@ -86,6 +93,10 @@ RS_API int64_t rs_numel(const rs_tensor *x);
 RS_API double rs_item(const rs_tensor *x);
 RS_API double rs_at(const rs_tensor *x, int64_t index);
 
+/* Text for printing, such as "f32 [2, 2] [[1, 2], [3, 4]]", which the current scope owns. Of over
+ * 1,000 elements it shows three at each end of a dimension. "" after an error. */
+RS_API const char *rs_to_text(const rs_tensor *x);
+
 /* The elements, for your own kernels and for the bus. Either call fails if async work has the
  * tensor in flight; later uses of the pointer cannot be checked. */
 RS_API const void *rs_data(const rs_tensor *x);
@@ -103,6 +114,10 @@ RS_API rs_tensor *rs_as_shard(rs_tensor *x, rs_group *group, int dim);
  * overlapping or empty. */
 RS_API rs_tensor *rs_as_slice(rs_tensor *x, int dim, int64_t first, int64_t size);
 
+/* Holds these `indices` of a dimension whose global size is `size`. They ascend in one stretch or,
+ * as a zigzag shard's do, in two. Only one dimension can have two, and none of a parameter. */
+RS_API rs_tensor *rs_as_indices(rs_tensor *x, int dim, const rs_tensor *indices, int64_t size);
+
 /* One term of a reduction over the group. Several groups must use one operator. */
 RS_API rs_tensor *rs_as_partial(rs_tensor *x, rs_group *group, rs_op op);
 
@@ -114,6 +129,10 @@ RS_API rs_tensor *rs_as_flat_piece(rs_tensor *x, const rs_tensor *whole, int64_t
  * pieces. */
 RS_API int64_t rs_global_dim(const rs_tensor *x, int dim);
 RS_API int64_t rs_global_first(const rs_tensor *x, int dim);
+
+/* Of a flat piece: the element of its whole at which it starts; -1 for any other tensor. It sets
+ * `*whole` to that whole's shape, or else to x's own, unless `whole` is NULL. */
+RS_API int64_t rs_flat_first(const rs_tensor *x, rs_shape *whole);
 
 /* ---- Memory ---- */
 

@@ -5,6 +5,21 @@ int64_t *rsi_per_member(const rs_group *group)
     return rs_scope_alloc(rs_group_owner(group), rs_group_size(group) * (int64_t)sizeof(int64_t));
 }
 
+int64_t rsi_total_size(const char *op, const rs_group *group, const int64_t *sizes)
+{
+    int64_t total = 0;
+    for (int i = 0; i < rs_group_size(group); i++) {
+        if (!sizes || sizes[i] < 0 || sizes[i] > RSI_MAX_ELEMENTS - total) {
+            rsi_refuse(rs_group_owner(group),
+                       "%s: it needs a size of 0 or more for each member, and at most 2^48 in all",
+                       op);
+            return -1;
+        }
+        total += sizes[i];
+    }
+    return total;
+}
+
 rs_tensor *rsi_gather_dim(rs_tensor *x, rs_group *group, int dim, const int64_t *sizes)
 {
     int64_t *counts = rsi_check_group("all_gather", x, group) ? rsi_per_member(group) : NULL;
@@ -27,8 +42,8 @@ rs_tensor *rsi_gather_dim(rs_tensor *x, rs_group *group, int dim, const int64_t 
     return rsi_usable(whole) ? rsi_infer_placement(whole, x, dim) : NULL;
 }
 
-static bool check_divides(const char *op, const rs_tensor *x, const rs_group *group, int dim,
-                          const int64_t *sizes)
+bool rsi_check_divides(const char *op, const rs_tensor *x, const rs_group *group, int dim,
+                       const int64_t *sizes)
 {
     if (!rsi_check_group(op, x, group))
         return false;
@@ -63,7 +78,7 @@ static rs_tensor *empty_part(const rs_tensor *x, const rs_group *group, int dim,
 
 rs_tensor *rsi_own_part(rs_tensor *x, rs_group *group, int dim, const int64_t *sizes)
 {
-    if (!check_divides("split", x, group, dim, sizes))
+    if (!rsi_check_divides("split", x, group, dim, sizes))
         return NULL;
     rs_tensor *part = empty_part(x, group, dim, sizes);
     rsi_copy_slice(part, 0, x, own_first(x, group, dim, sizes), dim, rs_dim(part, dim), false,
@@ -94,7 +109,7 @@ rs_tensor *rsi_pack_parts(rs_tensor *x, const rs_group *group, int dim, const in
 rs_tensor *rsi_reduce_scatter_dim(rs_tensor *x, rs_group *group, int dim, const int64_t *sizes,
                                   rs_op op)
 {
-    if (!check_divides("reduce_scatter", x, group, dim, sizes))
+    if (!rsi_check_divides("reduce_scatter", x, group, dim, sizes))
         return NULL;
     int64_t *counts = rsi_per_member(group);
     rs_tensor *packed = rsi_pack_parts(x, group, dim, sizes, counts);

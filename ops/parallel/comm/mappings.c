@@ -3,6 +3,8 @@
  * transpose, given that a replicated tensor's gradient is whole on every member. */
 #include "mappings.h"
 
+#include <string.h>
+
 #include "exchange.h"
 
 typedef enum {
@@ -18,10 +20,15 @@ typedef struct {
     rs_group *group;
     int dim;
     movement backward;
+    bool uneven;
+    int64_t sizes[]; /* of the members' parts, if uneven */
 } mapping;
 
-static rs_tensor *move(rs_tensor *x, movement how, rs_group *group, int dim)
+static rs_tensor *move(rs_tensor *x, movement how, const mapping *along)
 {
+    rs_group *group = along->group;
+    int dim = along->dim;
+    const int64_t *sizes = along->uneven ? along->sizes : NULL;
     switch (rs_group_size(group) > 1 ? how : NOTHING) {
     case ALL_REDUCE: {
         rs_tensor *sum = rsi_infer_placement(rsi_converted(x, x->dtype, "all_reduce"), x, -1);
@@ -29,9 +36,9 @@ static rs_tensor *move(rs_tensor *x, movement how, rs_group *group, int dim)
         return sum;
     }
     case ALL_REDUCE_IN_PLACE: rs_all_reduce(x, group, RS_SUM); return rs_detach(x);
-    case KEEP_OWN_PART: return rsi_own_part(x, group, dim, NULL);
-    case ALL_GATHER: return rsi_gather_dim(x, group, dim, NULL);
-    case REDUCE_SCATTER: return rsi_reduce_scatter_dim(x, group, dim, NULL, RS_SUM);
+    case KEEP_OWN_PART: return rsi_own_part(x, group, dim, sizes);
+    case ALL_GATHER: return rsi_gather_dim(x, group, dim, sizes);
+    case REDUCE_SCATTER: return rsi_reduce_scatter_dim(x, group, dim, sizes, RS_SUM);
     default: return rs_detach(x);
     }
 }
@@ -39,20 +46,33 @@ static rs_tensor *move(rs_tensor *x, movement how, rs_group *group, int dim)
 static void mapping_backward(rs_node *node, rs_tensor *dy)
 {
     const mapping *how = rs_saved_state(node);
-    rs_add_grad(node, 0, move(dy, how->backward, how->group, how->dim));
+    rs_add_grad(node, 0, move(dy, how->backward, how));
+}
+
+/* `sizes` is NULL for equal parts. */
+static rs_tensor *in_parts(const char *op, rs_tensor *x, rs_group *group, int dim,
+                           const int64_t *sizes, movement forward, movement backward)
+{
+    if (!rsi_check_group(op, x, group))
+        return NULL;
+    dim = forward >= KEEP_OWN_PART ? rsi_axis(x, dim, op) : 0;
+    size_t sizes_bytes = sizes ? (size_t)rs_group_size(group) * sizeof *sizes : 0;
+    int64_t bytes = (int64_t)(sizeof(mapping) + sizes_bytes);
+    rs_scope_begin(x->rank);
+    mapping *how = rs_scope_alloc(x->rank, bytes);
+    if (!how)
+        return rs_scope_end(x->rank, NULL);
+    *how = (mapping){group, dim, backward, .uneven = sizes != NULL};
+    if (sizes)
+        memcpy(how->sizes, sizes, sizes_bytes);
+    rs_tensor *y = rs_track(move(x, forward, how), op, RS_TENSORS(x), mapping_backward);
+    return rs_scope_end(x->rank, rs_save_state(y, how, bytes));
 }
 
 static rs_tensor *across(const char *op, rs_tensor *x, rs_group *group, int dim, movement forward,
                          movement backward)
 {
-    if (!rsi_check_group(op, x, group))
-        return NULL;
-    mapping how = {group, forward >= KEEP_OWN_PART ? rsi_axis(x, dim, op) : 0, backward};
-    if (how.dim < 0)
-        return NULL;
-    rs_scope_begin(x->rank);
-    rs_tensor *y = rs_track(move(x, forward, group, how.dim), op, RS_TENSORS(x), mapping_backward);
-    return rs_scope_end(x->rank, rs_save_state(y, &how, sizeof how));
+    return in_parts(op, x, group, dim, NULL, forward, backward);
 }
 
 /* Each member uses the same x for its own part of the work, so x's gradient is the sum of theirs.
@@ -99,4 +119,41 @@ void rsi_copy_across_backward(rs_node *node, int input, rs_tensor *term, rs_grou
 {
     rs_work *sum = rs_group_size(group) > 1 ? rs_all_reduce_async(term, group, RS_SUM) : NULL;
     rs_add_grad_async(node, input, term, sum);
+}
+
+/* ---- With uneven parts ---- */
+
+static rs_tensor *unevenly(const char *op, rs_tensor *x, rs_group *group, int dim,
+                           const int64_t *sizes, movement forward, movement backward)
+{
+    int64_t total = rsi_check_group(op, x, group) ? rsi_total_size(op, group, sizes) : -1;
+    if (total < 0 || rsi_axis(x, dim, op) < 0)
+        return NULL;
+    bool gathers = forward == ALL_GATHER;
+    int64_t needed = gathers ? sizes[rs_group_index(group)] : total;
+    if (rs_dim(x, dim) != needed)
+        return rsi_refuse(x->rank, "%s: x is %s, but in dimension %d %s %" PRId64, op,
+                          rsi_shape_text(x->shape).text, dim,
+                          gathers ? "this member's size is" : "the sizes add up to", needed);
+    return in_parts(op, x, group, dim, sizes, forward, backward);
+}
+
+rs_tensor *rs_split_across_v(rs_tensor *x, rs_group *group, int dim, const int64_t *sizes)
+{
+    return unevenly("split_across_v", x, group, dim, sizes, KEEP_OWN_PART, ALL_GATHER);
+}
+
+rs_tensor *rs_gather_across_v(rs_tensor *x, rs_group *group, int dim, const int64_t *sizes)
+{
+    return unevenly("gather_across_v", x, group, dim, sizes, ALL_GATHER, KEEP_OWN_PART);
+}
+
+rs_tensor *rs_sum_scatter_across_v(rs_tensor *x, rs_group *group, int dim, const int64_t *sizes)
+{
+    return unevenly("sum_scatter_across_v", x, group, dim, sizes, REDUCE_SCATTER, ALL_GATHER);
+}
+
+rs_tensor *rs_gather_sum_across_v(rs_tensor *x, rs_group *group, int dim, const int64_t *sizes)
+{
+    return unevenly("gather_sum_across_v", x, group, dim, sizes, ALL_GATHER, REDUCE_SCATTER);
 }

@@ -3,7 +3,7 @@
  * Gradients are views of a few flat buffers, so that one all-reduce averages many. Parameters lie
  * in the reverse of their order, which is the order in which backward reaches them; with overlap, a
  * bucket is sent as soon as it is full. The distributed optimizer, zero.c, reduce-scatters instead.
- */
+ * Parameters that name their own replicas, as experts do, have buckets of their own. */
 #include "buckets.h"
 
 #include <ranksim/collective.h>
@@ -23,26 +23,26 @@ static bool is_distributed(const rsi_buckets *all)
 static void reduce(rsi_bucket *b)
 {
     b->reduced = true;
-    if (rs_group_size(b->all->dp) == 1)
+    if (rs_group_size(b->replicas) == 1)
         return;
     if (is_distributed(b->all)) {
         rsi_zero_scatter_grads(b);
     } else {
         rs_label(b->all->rank, b->name);
-        rs_all_reduce(b->grads, b->all->dp, RS_AVG);
+        rs_all_reduce(b->grads, b->replicas, RS_AVG);
     }
 }
 
 static void start_reduction(rsi_bucket *b)
 {
     b->reduced = true;
-    if (rs_group_size(b->all->dp) == 1)
+    if (rs_group_size(b->replicas) == 1)
         return;
     if (is_distributed(b->all)) {
         b->reduction = rsi_zero_scatter_grads_async(b);
     } else {
         rs_label(b->all->rank, b->name);
-        b->reduction = rs_all_reduce_async(b->grads, b->all->dp, RS_AVG);
+        b->reduction = rs_all_reduce_async(b->grads, b->replicas, RS_AVG);
     }
 }
 
@@ -63,6 +63,15 @@ static void on_gradient(void *arg)
     }
 }
 
+/* An expert has fewer replicas than dp has ranks, but its gradient sums the tokens of them all. */
+static void average_over_dp(const rsi_bucket *b)
+{
+    int replicas = rs_group_size(b->replicas), dp = rs_group_size(b->all->dp);
+    if (replicas != dp)
+        rs_mul_scalar_(rsi_view(b->grads, b->own_first, RS_SHAPE(b->own_count)),
+                       (double)replicas / dp);
+}
+
 void rsi_finish_reductions(rsi_buckets *buckets)
 {
     for (rsi_bucket *b = buckets->at; b < buckets->at + buckets->count; b++) {
@@ -75,6 +84,7 @@ void rsi_finish_reductions(rsi_buckets *buckets)
             reduce(b);
         rs_wait(b->reduction);
         b->reduction = NULL;
+        average_over_dp(b);
     }
 }
 
@@ -91,6 +101,18 @@ void rsi_clear_buckets(rsi_buckets *buckets)
 
 /* ---- Layout ---- */
 
+static rs_group *replicas_of(const rsi_buckets *all, const rs_tensor *param)
+{
+    rs_group *named = rsi_grid_marks_of(param).replicas;
+    return named ? named : all->dp;
+}
+
+/* Not if it is frozen, or has a place already, perhaps from an earlier chunk that shares it. */
+static bool needs_place(const rs_tensor *param)
+{
+    return param->node && !rsi_grid_marks_of(param).bucketed;
+}
+
 /* Makes a bucket of the members from `first` on, which take `length` elements. */
 static void close_bucket(rsi_buckets *all, const rs_module *chunk, int first, int64_t length)
 {
@@ -103,6 +125,7 @@ static void close_bucket(rsi_buckets *all, const rs_module *chunk, int first, in
     *b = (rsi_bucket){.all = all,
                       .chunk = chunk,
                       .name = lead->name,
+                      .replicas = replicas_of(all, lead),
                       .own_count = length,
                       .size = size,
                       .missing = size};
@@ -119,19 +142,20 @@ static void close_bucket(rsi_buckets *all, const rs_module *chunk, int first, in
     }
 }
 
-static void lay_out_chunk(rsi_buckets *all, const rs_module *chunk, int64_t bucket_elements)
+/* Those of the chunk's parameters that have these replicas. */
+static void lay_out(rsi_buckets *all, const rs_module *chunk, const rs_group *replicas,
+                    int64_t bucket_elements)
 {
     bool distributed = is_distributed(all);
     int first = all->member_count;
     int64_t length = 0;
     for (int i = rs_param_count(chunk) - 1; i >= 0 && !rs_rank_status(all->rank); i--) {
         rs_tensor *param = rs_param_at(chunk, i);
-        rsi_grid_marks marks = rsi_grid_marks_of(param);
-        if (!param->node || marks.bucketed) /* frozen, or shared with an earlier chunk */
+        if (!needs_place(param) || replicas_of(all, param) != replicas)
             continue;
         /* Alone in a bucket, the copies of a tied parameter are cut into the same shards on every
          * stage. */
-        bool alone = distributed && marks.tied_over;
+        bool alone = distributed && rsi_grid_marks_of(param).tied_over;
         if (alone) {
             close_bucket(all, chunk, first, length);
             first = all->member_count, length = 0;
@@ -148,7 +172,14 @@ static void lay_out_chunk(rsi_buckets *all, const rs_module *chunk, int64_t buck
     close_bucket(all, chunk, first, length);
 }
 
-bool rsi_make_buckets(rsi_buckets *buckets, rs_module *const *chunks, int count, rs_mesh *grid,
+static void lay_out_chunk(rsi_buckets *all, const rs_module *chunk, int64_t bucket_elements)
+{
+    for (int i = rs_param_count(chunk) - 1; i >= 0 && !rs_rank_status(all->rank); i--)
+        if (needs_place(rs_param_at(chunk, i)))
+            lay_out(all, chunk, replicas_of(all, rs_param_at(chunk, i)), bucket_elements);
+}
+
+bool rsi_make_buckets(rsi_buckets *buckets, rs_module *const *chunks, int count, const rs_group *pp,
                       rs_group *dp, unsigned flags, int64_t bucket_elements)
 {
     rs_rank *rank = chunks[0]->rank;
@@ -167,8 +198,7 @@ bool rsi_make_buckets(rsi_buckets *buckets, rs_module *const *chunks, int count,
         bucket_elements = rsi_max(40000000, INT64_C(1000000) * rs_group_size(buckets->dp));
     /* Only the first chunk of the first stage ends the backward; the others' reductions hide behind
      * it. */
-    bool splits =
-        flags & RS_GRID_OVERLAP_GRAD_REDUCE && rs_group_index(rs_mesh_group(grid, "pp")) == 0;
+    bool splits = flags & RS_GRID_OVERLAP_GRAD_REDUCE && rs_group_index(pp) == 0;
     for (int i = 0; i < count; i++)
         lay_out_chunk(buckets, chunks[i], splits && i == 0 ? bucket_elements : INT64_MAX);
     return !rs_rank_status(rank);

@@ -10,6 +10,7 @@ typedef struct {
     rsi_buckets *all;
     const rs_module *chunk;
     const char *name;
+    rs_group *replicas;           /* dp, unless its parameters name others */
     rs_tensor *grads, *params;    /* flat; `params` is NULL unless distributed */
     int64_t own_first, own_count; /* what this rank updates */
     int size, missing;            /* parameters: all, and those without their last gradient */
@@ -25,7 +26,7 @@ typedef struct {
 
 struct rsi_buckets {
     rs_rank *rank;
-    rs_group *dp;
+    rs_group *dp; /* NULL if the grid has no such axis */
     unsigned flags;
     int count, member_count;
     rsi_bucket *at;        /* chunk by chunk, each in the order in which backward fills them */
@@ -34,7 +35,7 @@ struct rsi_buckets {
 
 /* Lays out the trainable parameters, and points their gradients into the buffers. False after an
  * error. */
-bool rsi_make_buckets(rsi_buckets *buckets, rs_module *const *chunks, int count, rs_mesh *grid,
+bool rsi_make_buckets(rsi_buckets *buckets, rs_module *const *chunks, int count, const rs_group *pp,
                       rs_group *dp, unsigned flags, int64_t bucket_elements);
 
 void rsi_clear_buckets(rsi_buckets *buckets);

@@ -37,6 +37,13 @@ void rs_grid_mark_partial(rs_tensor *param)
         marks->partial_grad = true;
 }
 
+void rs_grid_mark_replicas(rs_tensor *param, rs_group *group)
+{
+    rsi_grid_marks *marks = marks_to_set("grid_mark_replicas", param);
+    if (marks && rsi_check_group("grid_mark_replicas", param, group))
+        marks->replicas = group;
+}
+
 void rs_grid_mark_tied(rs_tensor *param, rs_group *group)
 {
     rsi_grid_marks *marks = marks_to_set("grid_mark_tied", param);

@@ -7,6 +7,7 @@
 typedef struct {
     bool partial_grad;   /* see rs_grid_mark_partial */
     rs_group *tied_over; /* see rs_grid_mark_tied */
+    rs_group *replicas;  /* see rs_grid_mark_replicas */
     bool bucketed;       /* an optimizer has it */
 } rsi_grid_marks;
 

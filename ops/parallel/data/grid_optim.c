@@ -7,12 +7,12 @@
  *
  * It follows Megatron-LM core_v0.12.1, but has no loss scale. */
 #include <math.h>
-#include <string.h>
 
 #include "buckets.h"
 #include "chunks.h"
 #include "clip.h"
 #include "exchange.h"
+#include "grid_axes.h"
 #include "grid_marks.h"
 #include "module.h"
 #include "optim.h"
@@ -30,9 +30,9 @@ typedef struct {
 typedef struct {
     rsi_buckets buckets;
     rs_group *tp, *norm_group;
+    bool has_experts;    /* or other parameters that name their replicas */
     param_shard *shards; /* as the optimizer's slots */
-    int64_t steps;
-    bool grads_spent; /* a step has summed and clipped them in place */
+    bool grads_spent;    /* a step has summed and clipped them in place */
     double max_norm, norm;
 } grid_state;
 
@@ -67,15 +67,30 @@ static void sum_tied_grads(rs_optim *optim)
     }
 }
 
-/* Megatron sums the squares in f32, and looks for a NaN before the reduction over dp. Here they are
- * summed in f64, and the sum shows any NaN. */
-static double global_norm(rs_optim *optim)
+static double own_squares(const rs_optim *optim, bool of_experts)
 {
     const grid_state *state = optim->state;
     double squares = 0;
     for (const param_shard *shard = state->shards; shard < state->shards + optim->slot_count;
          shard++)
-        squares += shard->counts ? rsi_sum_of_squares(shard->grad) : 0;
+        if (shard->counts && (shard->marks.replicas != NULL) == of_experts)
+            squares += rsi_sum_of_squares(shard->grad);
+    return squares;
+}
+
+/* Megatron sums the squares in f32, and looks for a NaN before the reduction over dp. Here they are
+ * summed in f64, and the sum shows any NaN. */
+static double global_norm(rs_optim *optim)
+{
+    const grid_state *state = optim->state;
+    double squares = own_squares(optim, false), of_experts = own_squares(optim, true);
+    /* Without ZeRO the norm's group leaves dp out, but the experts are spread over it. */
+    bool distributed = state->buckets.flags & RS_GRID_DISTRIBUTED;
+    if (state->has_experts && !distributed && rs_group_size(state->buckets.dp) > 1) {
+        rs_label(optim->rank, "experts' gradient norm");
+        rs_bus_all_reduce(state->buckets.dp, &of_experts, &of_experts, 1, RS_F64, RS_SUM, NULL);
+    }
+    squares += of_experts;
     if (rs_group_size(state->norm_group) > 1) {
         rs_label(optim->rank, "gradient norm");
         rs_bus_all_reduce(state->norm_group, &squares, &squares, 1, RS_F64, RS_SUM, NULL);
@@ -85,16 +100,16 @@ static double global_norm(rs_optim *optim)
     return sqrt(squares);
 }
 
-static void update_shard(rs_optim *optim, const param_shard *shard, const rsi_optim_slot *slot)
+static void update_shard(rs_optim *optim, const param_shard *shard, rsi_optim_slot *slot)
 {
     const grid_state *state = optim->state;
     rsi_update update = optim->settings;
-    update.step = state->steps;
+    update.step = ++slot->steps;
     /* Megatron spares 1-D parameters only when a learning-rate scheduler is used. */
     update.weight_decay = shard->whole->shape.ndim > 1 ? update.weight_decay : 0;
     update.grad = rsi_reading(shard->grad, "optim_step");
-    update.first = rsi_writing(slot->first, "optim_step");
-    update.second = rsi_writing(slot->second, "optim_step");
+    update.first = rsi_writing(slot->states[0], "optim_step");
+    update.second = rsi_writing(slot->states[1], "optim_step");
     update.param = rsi_writing(shard->master ? shard->master : shard->value, "optim_step");
     update.rounded = rsi_writing(shard->master ? shard->value : NULL, "optim_step");
     update.residual = rsi_write(shard->residual, "optim_step");
@@ -117,7 +132,6 @@ static void step(rs_optim *optim)
     rsi_scale_grads(optim->params, rsi_clip_factor(state->norm, state->max_norm));
 
     rsi_observe_params(optim->params, true);
-    state->steps++;
     for (int i = 0; i < optim->slot_count; i++)
         update_shard(optim, &state->shards[i], &optim->slots[i]);
     rsi_observe_params(optim->params, false);
@@ -131,20 +145,67 @@ static void zero_grad(rs_optim *optim)
     rsi_clear_buckets(&state->buckets);
 }
 
-static const rsi_optim_methods methods = {step, zero_grad};
+/* ---- The masters, for checkpoints ---- */
 
-/* A replicated parameter counts on one tp rank, and a tied one on one stage. */
-static bool counts_in_norm(const rs_tensor *param, const rs_group *tp)
+/* Where the residuals keep one more bit, if they do. */
+static float *tie_flags(const grid_state *state, rs_tensor *second_moment)
 {
-    const rsi_region *region = &param->placement.region;
-    bool sharded = rsi_product(region->global, region->ndim) > param->numel;
-    return (sharded || rs_group_index(tp) == 0) &&
-           rs_group_index(rsi_grid_marks_of(param).tied_over) == 0;
+    return state->buckets.flags & RS_GRID_DETERMINISTIC ? rsi_write(second_moment, "optim_master")
+                                                        : NULL;
 }
+
+static rs_tensor *master(rs_optim *optim, int index)
+{
+    const char *op = "optim_master";
+    const grid_state *state = optim->state;
+    const param_shard *shard = &state->shards[index];
+    rs_tensor *copy = rsi_converted(shard->master ? shard->master : shard->value,
+                                    rs_dtype_wide(shard->value->dtype), op);
+    if (!shard->residual)
+        return copy;
+    rs_tensor *second_moment =
+        rsi_converted(optim->slots[index].states[1], RS_F32, op); /* merging clears the flags */
+    float *merged = rsi_write(copy, op), *flags = tie_flags(state, second_moment);
+    const uint16_t *high = rsi_read(shard->value, op), *low = rsi_read(shard->residual, op);
+    if (!rs_rank_status(optim->rank))
+        rsi_merge_masters(merged, high, low, flags, shard->value->numel);
+    rs_release(second_moment);
+    return copy;
+}
+
+static void set_master(rs_optim *optim, int index, const rs_tensor *values)
+{
+    const char *op = "optim_set_master";
+    const grid_state *state = optim->state;
+    const param_shard *shard = &state->shards[index];
+    rs_tensor *wide = rsi_converted(values, rs_dtype_wide(shard->value->dtype), op);
+    rsi_copy_into(shard->master, wide, op);
+    rsi_copy_into(shard->value, wide, op);
+    if (shard->residual) {
+        const float *whole = rsi_read(wide, op);
+        uint16_t *high = rsi_write(shard->value, op), *low = rsi_write(shard->residual, op);
+        float *flags = tie_flags(state, optim->slots[index].states[1]);
+        if (!rs_rank_status(optim->rank))
+            rsi_split_masters(high, low, whole, flags, shard->value->numel);
+    }
+    rs_release(wide);
+}
+
+static void sync_params(rs_optim *optim, bool changed)
+{
+    grid_state *state = optim->state;
+    if (changed)
+        rsi_zero_publish_params(&state->buckets);
+    rsi_zero_finish_gathers(&state->buckets);
+}
+
+static const rsi_optim_methods methods = {step, zero_grad, master, set_master, sync_params};
+
+/* ---- Making it ---- */
 
 /* Adds nothing if the parameter does not meet this rank's shard. */
 static void make_shard(param_shard *shard, rs_module *holder, const rsi_bucketed *m,
-                       const grid_state *state)
+                       const grid_state *state, bool counts)
 {
     const rsi_bucket *b = m->bucket;
     int64_t begin = rsi_max(b->own_first - m->offset, 0),
@@ -159,7 +220,7 @@ static void make_shard(param_shard *shard, rs_module *holder, const rsi_bucketed
         .marks = rsi_grid_marks_of(m->param),
         .value = rsi_add_param_shard(holder, value, m->param, begin),
         .grad = rsi_view(b->grads, m->offset + begin, shape),
-        .counts = counts_in_norm(m->param, state->tp),
+        .counts = counts,
     };
     rs_set_grad(shard->value, shard->grad);
     if (state->buckets.flags & RS_GRID_REUSE_FP32_PARAM)
@@ -198,61 +259,30 @@ static bool check_model(rs_rank *rank, rs_module *const *chunks, int count, unsi
     return !rs_rank_status(rank);
 }
 
-/* The axes along which ranks hold the same parameters: dp, and any besides pp and tp, as Megatron
- * counts context parallelism. */
-static rsi_phrase replica_axes(rs_mesh *grid)
-{
-    rsi_phrase axes = {"dp"};
-    for (int dim = 0; dim < rs_mesh_ndim(grid); dim++) {
-        const char *name = rsi_mesh_axis_name(grid, dim);
-        if (strcmp(name, "pp") != 0 && strcmp(name, "dp") != 0 && strcmp(name, "tp") != 0)
-            rsi_append(axes.text, sizeof axes.text, ",%s", name);
-    }
-    return axes;
-}
-
-/* Averaging would mix up the parts of a parameter that another axis cuts, as ep cuts experts. */
-static bool check_uncut(const rsi_buckets *buckets, const char *axes)
-{
-    for (int i = 0; i < buckets->member_count; i++) {
-        const rs_tensor *param = buckets->members[i].param;
-        const rsi_region *own = &param->placement.region;
-        rsi_region first = *own;
-        rs_label(buckets->rank, param->name);
-        rs_bus_broadcast(buckets->dp, first.offset, own->ndim, RS_I64, 0, NULL);
-        if (memcmp(first.offset, own->offset, sizeof first.offset) != 0)
-            return rsi_refuse(buckets->rank,
-                              "grid_adamw: the ranks along %s hold different parts of %s, but its "
-                              "gradient would be averaged over them",
-                              axes, param->name);
-    }
-    return !rs_rank_status(buckets->rank);
-}
-
 static rs_optim *new_optim(rs_module *const *chunks, int count, rs_mesh *grid, double lr,
                            unsigned flags, int64_t bucket_elements)
 {
     rs_rank *rank = chunks[0]->rank;
     grid_state *state = rs_scope_alloc(rank, sizeof *state);
-    rsi_phrase axes = replica_axes(grid);
-    rs_group *dp = state ? rs_mesh_group(grid, axes.text) : NULL;
-    if (!dp || !rsi_make_buckets(&state->buckets, chunks, count, grid, dp, flags, bucket_elements))
+    rsi_grid_axes axes = rsi_axes_of_grid(grid, flags);
+    if (!state ||
+        !rsi_make_buckets(&state->buckets, chunks, count, axes.pp, axes.dp, flags,
+                          bucket_elements) ||
+        !rsi_check_uncut(&state->buckets, &axes))
         return NULL;
-    if (rs_group_size(dp) > rs_group_size(rs_mesh_group(grid, "dp")) &&
-        !check_uncut(&state->buckets, axes.text))
-        return NULL;
-    state->tp = rs_mesh_group(grid, "tp");
-    state->norm_group = rs_mesh_group(
-        grid, flags & RS_GRID_DISTRIBUTED ? rsi_format("pp,tp,%s", axes.text).text : "pp,tp");
+    const bool *counts = rsi_count_once(&state->buckets, axes.tp);
+    state->has_experts = rsi_any_names_replicas(&state->buckets);
+    state->tp = axes.tp;
+    state->norm_group = axes.norm;
     state->norm = NAN;
     state->shards =
         rs_scope_alloc(rank, state->buckets.member_count * (int64_t)sizeof(param_shard));
     rs_module *holder = rs_module_new(rank, "", NULL, NULL, 0);
-    for (int i = state->buckets.member_count - 1; i >= 0 && holder && state->shards; i--)
+    for (int i = state->buckets.member_count - 1; i >= 0 && holder && counts && state->shards; i--)
         make_shard(&state->shards[rs_param_count(holder)], holder, &state->buckets.members[i],
-                   state);
+                   state, counts[i]);
 
-    rs_optim *optim = rsi_decouple_decay(rsi_optim_new(holder, &methods, true, lr));
+    rs_optim *optim = rsi_decouple_decay(rsi_optim_new(holder, &methods, RSI_ADAM, lr));
     if (!optim)
         return NULL;
     optim->state = state;
@@ -270,7 +300,7 @@ static rs_optim *new_optim(rs_module *const *chunks, int count, rs_mesh *grid, d
 rs_optim *rs_grid_adamw(rs_module *const *chunks, int count, rs_mesh *grid, double lr,
                         unsigned flags, int64_t bucket_elements)
 {
-    rs_rank *rank = rsi_owner_of_chunks("grid_adamw", chunks, count, rs_mesh_group(grid, "tp"));
+    rs_rank *rank = rsi_owner_of_chunks("grid_adamw", chunks, count, rs_mesh_axis(grid, 0));
     if (!rank || !check_model(rank, chunks, count, flags, bucket_elements))
         return NULL;
     rs_scope_begin(rank);
@@ -308,6 +338,6 @@ void rs_grid_sync(rs_optim *optim)
     if (!state)
         return;
     rs_scope_begin(optim->rank);
-    rsi_zero_finish_gathers(&state->buckets);
+    sync_params(optim, false);
     rs_scope_end(optim->rank, NULL);
 }

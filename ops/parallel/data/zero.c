@@ -36,14 +36,14 @@ static rs_tensor *own_shard(const rsi_bucket *b, const rs_tensor *flat)
 void rsi_zero_scatter_grads(rsi_bucket *b)
 {
     rs_label(b->all->rank, b->name);
-    rs_reduce_scatter(own_shard(b, b->grads), b->grads, b->all->dp, RS_AVG);
+    rs_reduce_scatter(own_shard(b, b->grads), b->grads, b->replicas, RS_AVG);
 }
 
 /* After it. The model's parameters are views of b->params, so nothing needs copying back. */
 static void gather_params(rsi_bucket *b)
 {
     rs_label(b->all->rank, b->name);
-    rs_all_gather(b->params, own_shard(b, b->params), b->all->dp);
+    rs_all_gather(b->params, own_shard(b, b->params), b->replicas);
 }
 
 /* ---- With overlap: the reduce-scatter hides behind backward, the all-gather behind the next
@@ -52,7 +52,7 @@ static void gather_params(rsi_bucket *b)
 rs_work *rsi_zero_scatter_grads_async(rsi_bucket *b)
 {
     rs_label(b->all->rank, b->name);
-    return rs_reduce_scatter_async(own_shard(b, b->grads), b->grads, b->all->dp, RS_AVG);
+    return rs_reduce_scatter_async(own_shard(b, b->grads), b->grads, b->replicas, RS_AVG);
 }
 
 static void start_gather(rsi_bucket *b)
@@ -60,7 +60,7 @@ static void start_gather(rsi_bucket *b)
     if (!b->stale || b->gather)
         return;
     rs_label(b->all->rank, b->name);
-    b->gather = rs_all_gather_async(b->params, own_shard(b, b->params), b->all->dp);
+    b->gather = rs_all_gather_async(b->params, own_shard(b, b->params), b->replicas);
 }
 
 static void finish_gather(rsi_bucket *b)
@@ -80,7 +80,7 @@ static void before_use(void *arg)
         return;
     start_gather(b);
     finish_gather(b);
-    if (b > b->all->at && b[-1].chunk == b->chunk)
+    if (b > b->all->at && b[-1].chunk == b->chunk && b[-1].replicas == b->replicas)
         start_gather(b - 1);
 }
 
@@ -93,7 +93,7 @@ void rsi_zero_finish_gathers(rsi_buckets *buckets)
 void rsi_zero_publish_params(rsi_buckets *buckets)
 {
     for (int i = 0; i < buckets->count; i++)
-        buckets->at[i].stale = buckets->at[i].params && rs_group_size(buckets->dp) > 1;
+        buckets->at[i].stale = buckets->at[i].params && rs_group_size(buckets->at[i].replicas) > 1;
     if (!(buckets->flags & RS_GRID_OVERLAP_PARAM_GATHER))
         rsi_zero_finish_gathers(buckets);
 }
@@ -118,10 +118,10 @@ int64_t rsi_zero_param_offset(int64_t length)
 
 int64_t rsi_zero_shard_bucket(rsi_bucket *b, const rsi_bucketed *members, int64_t length)
 {
-    int shards = rs_group_size(b->all->dp);
+    int shards = rs_group_size(b->replicas);
     length = rsi_round_up(length, least_common_multiple(shards, BUCKET_ALIGNMENT));
     b->own_count = length / shards;
-    b->own_first = b->own_count * rs_group_index(b->all->dp);
+    b->own_first = b->own_count * rs_group_index(b->replicas);
 
     b->params =
         rsi_zeros(b->all->rank, members->param->dtype, RS_SHAPE(length), RS_MEMORY_PARAMETERS);

@@ -61,20 +61,21 @@ static void try_tensor_alone(rs_rank *r, rs_tensor *x)
 {
     const char *noun = "tensor";
     rs_tensor *(*const unary[])(rs_tensor *) = {
-        rs_keep, rs_requires_grad, rs_detach, rs_grad, rs_abs,   rs_sqrt, rs_exp, rs_log,
-        rs_tanh, rs_relu,          rs_gelu,   rs_sum,  rs_clone, rs_mean, rs_amax};
+        rs_keep, rs_requires_grad, rs_detach, rs_grad, rs_abs, rs_sqrt,       rs_exp,
+        rs_log,  rs_tanh,          rs_relu,   rs_gelu, rs_sum, rs_clone,      rs_mean,
+        rs_amax, rs_sigmoid,       rs_silu,   rs_sin,  rs_cos, rs_retain_grad};
     for (int i = 0; i < COUNT(unary); i++)
         FREED(unary[i](x));
     void (*const commands[])(rs_tensor *) = {rs_release, rs_backward, rs_clear_grad,
                                              rs_grid_mark_partial};
     for (int i = 0; i < COUNT(commands); i++)
         FREED(commands[i](x));
-    rs_tensor *(*const by_dim[])(rs_tensor *, int) = {rs_sum_dim, rs_mean_dim, rs_amax_dim,
-                                                      rs_softmax};
+    rs_tensor *(*const by_dim[])(rs_tensor *, int) = {rs_sum_dim, rs_mean_dim,  rs_amax_dim,
+                                                      rs_softmax, rs_logsumexp, rs_argmax};
     for (int i = 0; i < COUNT(by_dim); i++)
         FREED(by_dim[i](x, 0));
     rs_tensor *(*const by_value[])(rs_tensor *, double) = {rs_add_scalar, rs_mul_scalar,
-                                                           rs_mul_scalar_, rs_fill_};
+                                                           rs_mul_scalar_, rs_fill_, rs_pow};
     for (int i = 0; i < COUNT(by_value); i++)
         FREED(by_value[i](x, 1));
 
@@ -88,6 +89,9 @@ static void try_tensor_alone(rs_rank *r, rs_tensor *x)
     FREED(rs_reshape(x, RS_SHAPE(4))), FREED(rs_expand(x, RS_SHAPE(2, 2)));
     FREED(rs_transpose(x, 0, 1)), FREED(rs_dropout(x, 0.5, "mask"));
     FREED(rs_causal_attention(x, 1, 0, NULL)), FREED(rs_on_grad(x, NULL, NULL));
+    FREED(rs_sort(x, 0, false, NULL)), FREED(rs_topk(x, 1, 0, NULL)), FREED(rs_one_hot(x, 2));
+    FREED(rs_to_text(x)), FREED(rs_flat_first(x, NULL)),
+        FREED(rs_gradcheck(NULL, &x, 1, NULL, NULL));
     FREED(rs_save_state(x, "", 1)), FREED(rs_record(r, "x", x));
     FREED(rs_add_grad(NULL, 0, x)), FREED(rs_add_grad_async(NULL, 0, x, NULL));
     rs_scope_begin(r);
@@ -103,6 +107,11 @@ static void try_tensor_in_group(rs_rank *r, rs_tensor *x, rs_mesh *mesh)
                                          rs_sum_scatter_across, rs_gather_sum_across};
     for (int i = 0; i < COUNT(by_dim); i++)
         FREED(by_dim[i](x, g, 0));
+    const int64_t rows[] = {2};
+    FREED(rs_split_across_v(x, g, 0, rows)), FREED(rs_sum_scatter_across_v(x, g, 0, rows));
+    FREED(rs_gather_across_v(x, g, 0, rows)), FREED(rs_gather_sum_across_v(x, g, 0, rows));
+    FREED(rs_all_to_all_across(x, g, 0, 1)), FREED(rs_all_to_all_across_v(x, g, rows, rows));
+    FREED(rs_grid_mark_replicas(x, g));
     FREED(rs_copy_across(x, g)), FREED(rs_sum_across(x, g)), FREED(rs_as_partial(x, g, RS_SUM));
     FREED(rs_all_reduce(x, g, RS_SUM)), FREED(rs_all_reduce_async(x, g, RS_SUM));
     FREED(rs_send(x, g, 0)), FREED(rs_send_async(x, g, 0)), FREED(rs_broadcast(x, g, 0));
@@ -116,11 +125,13 @@ static void try_pair(rs_rank *r, rs_tensor *a, rs_tensor *b)
     const char *noun = "tensor";
     rs_group *g = rs_world_group(r);
     rs_tensor *(*const binary[])(rs_tensor *, rs_tensor *) = {
-        rs_add, rs_sub,      rs_mul,    rs_div,       rs_copy_,
-        rs_dot, rs_mse_loss, rs_matmul, rs_embedding, rs_cross_entropy};
+        rs_add,    rs_sub,       rs_mul,           rs_div,     rs_copy_, rs_dot, rs_mse_loss,
+        rs_matmul, rs_embedding, rs_cross_entropy, rs_maximum, rs_eq,    rs_lt,  rs_le};
     for (int i = 0; i < COUNT(binary); i++)
         FREED(binary[i](a, b));
     FREED(rs_add_(a, b, 1)), FREED(rs_cat(RS_TENSORS(a, b), 0)), FREED(rs_as_flat_piece(a, b, 0));
+    FREED(rs_gather(a, 0, b)), FREED(rs_index_select(a, 0, b)), FREED(rs_as_indices(a, 0, b, 2));
+    FREED(rs_rms_norm(a, b, 0)), FREED(rs_rotary(a, b, 1)), FREED(rs_mix_experts(NULL, a, b, b, g));
     FREED(rs_backward_with(a, b)), FREED(rs_set_grad(a, b));
     FREED(rs_track(a, "op", RS_TENSORS(b), no_backward));
     FREED(rs_save_for_backward(a, RS_TENSORS(b)));
@@ -135,6 +146,9 @@ static void try_triple(rs_rank *r, rs_tensor *x, rs_tensor *weight, rs_tensor *b
     rs_group *g = rs_world_group(r);
     FREED(rs_linear(x, weight, bias)), FREED(rs_layer_norm(x, weight, bias));
     FREED(rs_conv(x, weight, bias, RS_SHAPE(1), RS_SHAPE(0), RS_SHAPE(1)));
+    FREED(rs_where(x, weight, bias)), FREED(rs_attention(x, weight, bias, true, NULL));
+    FREED(rs_ring_attention(x, weight, bias, g)), FREED(rs_ulysses_attention(x, weight, bias, g));
+    FREED(rs_index_add(x, 0, weight, bias));
     FREED(rs_fp8_linear(x, weight, bias, NULL));
     FREED(rs_all_gather_matmul(x, weight, bias, g, 0, NULL));
     FREED(rs_matmul_reduce_scatter(x, weight, bias, g, 0, NULL));
@@ -155,7 +169,8 @@ static void try_tensor(rs_rank *r, rs_tensor *x, handles live, rs_mesh *mesh)
     rs_autocast_end(r);
     FREED(rs_forward(live.module, x)), FREED(rs_add_param(live.module, "w", x));
     FREED(rs_share_param(live.module, x)), FREED(rs_dict_put(live.dict, "x", x));
-    FREED(rs_update_params(live.wrapper, x));
+    FREED(rs_update_params(live.wrapper, x)), FREED(rs_recompute(live.module, x));
+    FREED(rs_optim_set_master(live.optim, 0, x));
     FREED(rs_forward(rs_module_new(r, "", give_state, &x, sizeof(rs_tensor *)), live.x));
     FREED(rs_pipeline_step(&live.module, 1, rs_world_group(r), 1, RS_SCALAR, give_arg, x));
 }
@@ -171,6 +186,8 @@ static void try_module(rs_rank *r, rs_module *m, handles live, rs_mesh *mesh)
     FREED(rs_add_param(m, "w", live.x)), FREED(rs_share_param(m, rs_param_at(live.module, 0)));
     FREED(rs_add_child(m, live.module)), FREED(rs_add_child(live.module, m));
     FREED(rs_sequential(r, RS_MODULES(live.module, m)));
+    FREED(rs_recompute(m, live.x)), FREED(rs_optim_new(m, 1, 0, NULL, NULL));
+    FREED(rs_mix_experts(m, live.x, live.x, live.x, g));
     FREED(rs_sgd(m, 1)), FREED(rs_adam(m, 1)), FREED(rs_adamw(m, 1));
     FREED(rs_grad_norm(m)), FREED(rs_clip_grad_norm(m, 1));
     FREED(rs_ema(m, 0.5, 1)), FREED(rs_ema_update(m));
@@ -191,6 +208,9 @@ static void try_optim(rs_rank *r, rs_optim *optim)
     FREED(rs_optim_step(optim)), FREED(rs_zero_grad(optim)), FREED(rs_keep_optim(optim));
     FREED(rs_optim_set(optim, RS_LR, 1)), FREED(rs_optim_params(optim));
     FREED(rs_optim_state(optim, 0, 0)), FREED(rs_optim_wrapper_new(optim, 1, 0));
+    FREED(rs_optim_get(optim, RS_LR)), FREED(rs_optim_steps(optim, 0)),
+        FREED(rs_optim_master(optim, 0));
+    FREED(rs_optim_set_steps(optim, 0, 1)), FREED(rs_optim_set_master(optim, 0, NULL));
     FREED(rs_grid_set_clip(optim, 1)), FREED(rs_grid_grad_norm(optim)), FREED(rs_grid_sync(optim));
 }
 

@@ -1,4 +1,5 @@
-/* Every op of math.h has a row here: its values, and its backward against finite differences. */
+/* Every op of math.h that indexing.c leaves has a row here: its values, and its backward against
+ * finite differences. */
 #include "in_ranks.h"
 
 SUITE(math);
@@ -31,6 +32,12 @@ POINTWISE(log, rs_log(x[0]), log(a))
 POINTWISE(tanh, rs_tanh(x[0]), tanh(a))
 POINTWISE(relu, rs_relu(x[0]), fmax(a, 0))
 POINTWISE(gelu, rs_gelu(x[0]), erfc(-a / sqrt(2)) * a / 2)
+POINTWISE(maximum, rs_maximum(x[0], x[1]), fmax(a, b))
+POINTWISE(sigmoid, rs_sigmoid(x[0]), 1 / (1 + exp(-a)))
+POINTWISE(silu, rs_silu(x[0]), a / (1 + exp(-a)))
+POINTWISE(sin, rs_sin(x[0]), sin(a))
+POINTWISE(cos, rs_cos(x[0]), cos(a))
+POINTWISE(pow, rs_pow(x[0], -1.5), pow(a, -1.5))
 POINTWISE(cast, rs_cast(x[0], rs_dtype_of(x[0])), a)
 POINTWISE(clone, rs_clone(x[0]), a)
 
@@ -46,7 +53,9 @@ static const struct pointwise {
     {NAMED(add), 2},        {NAMED(sub), 2},        {NAMED(mul), 2},   {NAMED(div), 2},
     {NAMED(add_scalar), 1}, {NAMED(mul_scalar), 1}, {NAMED(abs), 1},   {NAMED(sqrt), 1, true},
     {NAMED(exp), 1},        {NAMED(log), 1, true},  {NAMED(tanh), 1},  {NAMED(relu), 1},
-    {NAMED(gelu), 1},       {NAMED(cast), 1},       {NAMED(clone), 1},
+    {NAMED(gelu), 1},       {NAMED(cast), 1},       {NAMED(clone), 1}, {NAMED(maximum), 2},
+    {NAMED(sigmoid), 1},    {NAMED(silu), 1},       {NAMED(sin), 1},   {NAMED(cos), 1},
+    {NAMED(pow), 1, true},
 };
 
 static rs_tensor *operand(rs_rank *r, const char *name, rs_dtype dtype, rs_shape shape,
@@ -119,6 +128,7 @@ OP(amax_dim, rs_amax_dim(x[0], 0))
 OP(dot, rs_dot(x[0], x[1]))
 OP(mse_loss, rs_mse_loss(rs_mul_scalar(x[0], 2), x[1]))
 OP(softmax, rs_softmax(x[0], 0))
+OP(logsumexp, rs_logsumexp(x[0], 0))
 OP(reshape, rs_reshape(x[0], RS_SHAPE(-1, 2)))
 OP(slice_view, rs_slice(x[0], 0, 1, 1))
 OP(slice_copy, rs_slice(x[0], 1, 1, 2))
@@ -154,6 +164,7 @@ static const struct shaped {
      {{2, {2, 2}}},
      {2, {2, 2}},
      {1 - LOGISTIC_2, 1 - LOGISTIC_2, LOGISTIC_2, LOGISTIC_2}},
+    {ROW(logsumexp), {{2, {2, 2}}}, {1, {2}}, {3.1269280110429727, 4.1269280110429727}},
     {ROW(reshape), {{2, {2, 3}}}, {2, {3, 2}}, {1, 2, 3, 4, 5, 6}},
     {ROW(slice_view), {{2, {3, 2}}}, {2, {1, 2}}, {3, 4}},
     {ROW(slice_copy), {{2, {2, 3}}}, {2, {2, 2}}, {2, 3, 5, 6}},
