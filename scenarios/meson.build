@@ -1,7 +1,7 @@
 public_headers = [sim_public, ops_public, include_directories('include')]
 run_headers = [sim_driver, results_headers, include_directories('run')]
 api_headers = [run_headers, public_headers, ops_core, include_directories('api')]
-cli_headers = [api_headers, include_directories('cli', 'torch')]
+cli_headers = [api_headers, include_directories('cli', 'torch/bridge')]
 core_dependencies = [threads, math, xxhash, jansson, sqlite, cc.find_library('dl', required: false)]
 
 library_settings = {
@@ -33,7 +33,7 @@ api = static_library(
 # The part of the command line that a script's Python process needs too.
 host = static_library(
   'host',
-  files('cli/host.c', 'cli/progress.c', 'cli/signals.c', 'torch/request.c'),
+  files('cli/host.c', 'cli/progress.c', 'cli/signals.c', 'torch/bridge/request.c'),
   include_directories: run_headers,
   kwargs: library_settings,
 )
@@ -46,7 +46,7 @@ cli = static_library(
   'cli',
   files(
     'cli/arguments.c', 'cli/common.c', 'cli/help.c', 'cli/main.c', 'cli/run.c', 'cli/storing.c',
-    'cli/torchrun.c',
+    'cli/scripts/commands.c', 'cli/scripts/hand_over.c', 'cli/scripts/torchrun_options.c',
   ),
   batch_sources,
   history_sources,

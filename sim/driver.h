@@ -23,9 +23,6 @@ typedef enum { RSI_WORLD_RUNNING, RSI_WORLD_PAUSED, RSI_WORLD_DONE } rsi_world_p
 /* Creates the threads, paused. rs_world_free stops and joins them. */
 rs_status rsi_world_start(rs_world *world, void (*body)(rs_rank *rank, void *arg), void *arg);
 
-/* For ranks that run an interpreter. Before rsi_world_start. */
-void rsi_world_set_stack(rs_world *world, size_t bytes);
-
 /* Lets the ranks run until each has finished `step`. */
 void rsi_world_resume(rs_world *world, int64_t step);
 

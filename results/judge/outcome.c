@@ -12,13 +12,11 @@ static const char *copy_of(rsi_outcome *outcome, const char *text)
 
 void rsi_outcome_add(rsi_outcome *outcome, const rsi_finding *finding)
 {
-    int errors = outcome->finding_count - outcome->warning_count;
     /* One place is kept for whatever ends the run. */
-    int room = finding->warning ? RSI_MOST_WARNINGS - outcome->warning_count
-                                : RSI_MOST_ERRORS - errors - (finding->tensor != NULL);
-    if (room <= 0)
+    int most = finding->severity ? RSI_MOST_WARNINGS : RSI_MOST_ERRORS - (finding->tensor != NULL);
+    if (outcome->count_of[finding->severity] >= most)
         return;
-    outcome->warning_count += finding->warning;
+    outcome->count_of[finding->severity]++;
     rsi_finding *kept = &outcome->findings[outcome->finding_count++];
     *kept = *finding;
     kept->message = copy_of(outcome, finding->message);
@@ -28,16 +26,18 @@ void rsi_outcome_add(rsi_outcome *outcome, const rsi_finding *finding)
 
 const rsi_finding *rsi_main_finding(const rsi_outcome *outcome)
 {
+    rsi_severity gravest = outcome->count_of[RSI_CERTAIN] ? RSI_CERTAIN : RSI_WARNING;
     for (int i = 0; i < outcome->finding_count; i++)
-        if (!outcome->findings[i].warning)
+        if (outcome->findings[i].severity == gravest)
             return &outcome->findings[i];
-    return outcome->finding_count ? &outcome->findings[0] : NULL;
+    return NULL;
 }
 
 void rsi_outcome_decide(rsi_outcome *outcome, bool strict)
 {
     const rsi_finding *finding = rsi_main_finding(outcome);
-    outcome->verdict = finding && (strict || !finding->warning) ? RSI_FAIL : RSI_PASS;
+    outcome->verdict =
+        finding && (strict || finding->severity == RSI_CERTAIN) ? RSI_FAIL : RSI_PASS;
 }
 
 void rsi_outcome_clear(rsi_outcome *outcome)
@@ -59,4 +59,10 @@ const char *rsi_verdict_name(rsi_verdict verdict)
                                         [RSI_ERROR] = "error",
                                         [RSI_INTERRUPTED] = "interrupted"};
     return names[verdict];
+}
+
+const char *rsi_severity_name(rsi_severity severity)
+{
+    static const char *const names[] = {"error", "warning", "note"};
+    return names[severity];
 }

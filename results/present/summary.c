@@ -9,7 +9,7 @@
 
 static const char FINDINGS[] =
     "SELECT severity, class, variant, step, tensor, message FROM findings"
-    " WHERE run = ? ORDER BY severity, position";
+    " WHERE run = ? ORDER BY severity = 'note', severity, position";
 
 static const char LOSSES[] =
     "SELECT s.variant,"
@@ -141,11 +141,13 @@ static void print_findings(rsi_db *db, rsi_screen screen, int64_t run, int most_
     int errors = 0;
     sqlite3_stmt *row = rsi_db_query(db, FINDINGS, "i", run);
     while (rsi_db_next(db, row)) {
-        bool warning = strcmp(rsi_text_at(row, SEVERITY), "warning") == 0;
-        if (!warning && ++errors > most_errors && *rsi_text_at(row, TENSOR))
+        const char *severity = rsi_text_at(row, SEVERITY);
+        bool certain = strcmp(severity, "error") == 0;
+        rsi_style style = certain ? RSI_RED : strcmp(severity, "note") ? RSI_YELLOW : RSI_BOLD;
+        if (certain && ++errors > most_errors && *rsi_text_at(row, TENSOR))
             continue;
-        rsi_phrase heading =
-            rsi_format("%s%s", warning ? "warning: " : "", rsi_text_at(row, CLASS));
+        rsi_phrase heading = rsi_format("%s%s%s", certain ? "" : severity, certain ? "" : ": ",
+                                        rsi_text_at(row, CLASS));
         if (*rsi_text_at(row, VARIANT))
             rsi_append(heading.text, sizeof heading.text, " in %s", rsi_text_at(row, VARIANT));
         if (sqlite3_column_type(row, STEP) != SQLITE_NULL && sqlite3_column_int64(row, STEP) == 0)
@@ -153,7 +155,7 @@ static void print_findings(rsi_db *db, rsi_screen screen, int64_t run, int most_
         else if (*rsi_text_at(row, STEP))
             rsi_append(heading.text, sizeof heading.text, ", step %s", rsi_text_at(row, STEP));
         fputc('\n', screen.out);
-        rsi_print_styled(screen, warning ? RSI_YELLOW : RSI_RED, heading.text);
+        rsi_print_styled(screen, style, heading.text);
         fputs("\n  ", screen.out);
         rsi_print_text(screen.out, rsi_text_at(row, MESSAGE), "  ");
         fputc('\n', screen.out);

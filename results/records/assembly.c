@@ -24,6 +24,8 @@ static rsi_phrase record_text(const rsi_record *record)
     const rsi_region *region = &record->region;
     rsi_phrase text = rsi_format("%s %s", rs_dtype_name(record->dtype),
                                  rsi_dims_text(region->global, region->ndim).text);
+    if (region->terms == RSI_OPEN_TERMS)
+        rsi_append(text.text, sizeof text.text, ", a term of a %s", rsi_op_name(region->op));
     if (region->terms > 1)
         rsi_append(text.text, sizeof text.text, ", a %s of %d terms", rsi_op_name(region->op),
                    region->terms);
@@ -195,10 +197,35 @@ static double combine(double total, double term, rs_op op)
     }
 }
 
+/* The mean of equal values is that value, with no rounding. */
+static const void *read_open_terms(rsi_assembly *assembly, int64_t first, int64_t count)
+{
+    double total[RSI_WINDOW], term[RSI_WINDOW], *leading = assembly->window->term;
+    bool *all_equal = assembly->window->covered;
+    rs_convert(leading, RS_F64, element_of(assembly->spans[0].record, first), assembly->dtype,
+               count);
+    memcpy(total, leading, (size_t)count * sizeof *total);
+    memset(all_equal, true, (size_t)count);
+    for (int t = 1; t < assembly->count; t++) {
+        rs_convert(term, RS_F64, element_of(assembly->spans[t].record, first), assembly->dtype,
+                   count);
+        for (int64_t i = 0; i < count; i++) {
+            total[i] += term[i];
+            all_equal[i] &= term[i] == leading[i];
+        }
+    }
+    for (int64_t i = 0; assembly->spans[0].record->region.op == RS_AVG && i < count; i++)
+        total[i] = all_equal[i] ? leading[i] : total[i] / assembly->count;
+    rs_convert(assembly->window->values, assembly->dtype, total, RS_F64, count);
+    return assembly->window->values;
+}
+
 const void *rsi_assembly_read(rsi_assembly *assembly, int64_t first, int64_t count)
 {
     double *values = assembly->window->values;
     const rsi_region *region = &assembly->spans[0].record->region;
+    if (region->terms == RSI_OPEN_TERMS)
+        return read_open_terms(assembly, first, count);
     if (region->terms == 1) {
         int next = first == 0 ? 0 : assembly->next_span;
         while (next < assembly->count && assembly->spans[next].end <= first)

@@ -92,7 +92,7 @@ static void insert_findings(rsi_writer *writer, const rsi_outcome *outcome)
         rsi_db_run(
             writer->db,
             "INSERT INTO stored_finding VALUES (?, ?, ?, ?, ?, nullif(max(?, -1), -1), ?, ?)",
-            "iisssiss", writer->run, writer->findings_stored, f->warning ? "warning" : "error",
+            "iisssiss", writer->run, writer->findings_stored, rsi_severity_name(f->severity),
             f->class, f->variant, f->step, f->tensor, f->message);
     }
 }

@@ -27,7 +27,7 @@ _ranksim_candidates() {
     scenarios=$(_ranksim_names "${page[@]}")
     for word in "${@:5}"; do
         # What follows a script is the script's.
-        [[ $command == torchrun && $word == *.py ]] && return
+        [[ $command == torchrun && $word == *.py || $command == exec && $word == -- ]] && return
         if [[ -n $scenarios && $'\n'$scenarios$'\n' == *$'\n'"$word"$'\n'* ]]; then
             page+=("$word")
             scenarios=

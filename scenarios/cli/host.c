@@ -105,6 +105,11 @@ int rsi_host_end(const rsi_host *host, rsi_problem *problem, int status)
 {
     if (host->prepared)
         rsi_release_interrupts(&host->former_signals);
+    return rsi_host_conclude(host, problem, status);
+}
+
+int rsi_host_conclude(const rsi_host *host, rsi_problem *problem, int status)
+{
     fflush(stdout);
     if (rsi_host_lost_output(host))
         rsi_file_problem(problem, "write", "standard output");

@@ -53,6 +53,9 @@ void rsi_print_run(const rsi_host *host, rsi_db *db, int64_t run, bool as_json, 
 int rsi_exit_status(rsi_verdict verdict);
 
 /* Prints the problem, if any, as one line. Returns its exit status, or else `status`. */
+int rsi_host_conclude(const rsi_host *host, rsi_problem *problem, int status);
+
+/* The same, and gives Ctrl-C back. */
 int rsi_host_end(const rsi_host *host, rsi_problem *problem, int status);
 
 #endif

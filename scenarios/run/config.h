@@ -65,15 +65,17 @@ struct rsi_run_config {
     rsi_run_settings settings;
     rsi_run_header header;
     rsi_monitor monitor;
-    const char *note;   /* stored when the run ends, and read only then; may be NULL */
-    int64_t steps;      /* 0 if the ranks decide */
-    size_t stack_bytes; /* of each rank; 0 for the default */
+    const char *note; /* stored when the run ends, and read only then; may be NULL */
+    int64_t steps;    /* 0 if the ranks decide */
 
     void *arg;
     void (*body)(rsi_run_rank *rank);
 
     /* Optional: may refuse the input once the first step is done. Nothing is stored before it. */
     void (*after_first_step)(void *arg, rsi_problem *problem);
+
+    /* Optional: the ranks have stopped, and the front end may add findings of its own. */
+    void (*add_findings)(void *arg, rsi_outcome *outcome);
 
     /* Optional: a run has reached its end and been stored. These are its last step's records. */
     void (*at_end)(void *arg, rsi_db *db, int64_t run, rsi_step_records *records);

@@ -162,6 +162,8 @@ static void conclude(run_state *run)
         doubt_failed_check(run);
     /* A world that failed after the judge had settled shows only a consequence. */
     rsi_worlds_report(&run->worlds, !settled, &run->outcome, run->problem);
+    if (run->config->add_findings)
+        run->config->add_findings(run->config->arg, &run->outcome);
 
     rsi_outcome_decide(&run->outcome, run->config->settings.strict);
     if (run->problem->status)

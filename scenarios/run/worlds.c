@@ -30,8 +30,6 @@ static void configure(rs_world *world, const rsi_worlds *worlds, int variant)
         rs_world_set_shuffle(world, (uint64_t)settings->shuffle_seed);
     if (settings->trace_limit && role == RSI_PLAIN)
         rsi_world_set_trace(world, settings->trace_limit);
-    if (worlds->config->stack_bytes)
-        rsi_world_set_stack(world, worlds->config->stack_bytes);
 }
 
 static bool start_variant(rsi_worlds *worlds, int index, int64_t first_wanted)
@@ -259,6 +257,6 @@ void rsi_worlds_report(const rsi_worlds *worlds, bool failure_counts, rsi_outcom
                                                     .message = rs_world_warning(world, i),
                                                     .variant = variant->name,
                                                     .step = -1,
-                                                    .warning = true});
+                                                    .severity = RSI_WARNING});
     }
 }

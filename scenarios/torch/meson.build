@@ -1,7 +1,11 @@
 # The bus, the judge and the database without BLAS, which PyTorch brings itself.
 ranksim_core = shared_library(
   'ranksim-core',
-  'bridge.c',
+  files(
+    'bridge/bridge.c', 'bridge/bus_requests.c', 'bridge/fields.c', 'bridge/link.c',
+    'bridge/output.c', 'bridge/record_requests.c', 'bridge/remarks.c', 'bridge/script_rank.c',
+    'bridge/script_run.c', 'bridge/store_requests.c',
+  ),
   link_whole: [host, run, results, judge, sim],
   include_directories: [run_headers, include_directories('../cli')],
   dependencies: core_dependencies,

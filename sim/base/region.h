@@ -8,6 +8,10 @@
 
 enum { RSI_MAX_DIMS = 8 };
 
+/* As a region's `terms`: the buffer is one whole term of a sum or mean, which has as many as get
+ * recorded. In a pipeline, only the last stage has a loss. */
+enum { RSI_OPEN_TERMS = 0 };
+
 /* The buffer holds `count` elements, from the `first`, of a box within the global shape, in
  * row-major order. An ordinary shard is all of its box; a flat shard is a stretch of it. The values
  * may be one of several terms that reduce to the tensor's. */

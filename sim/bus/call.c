@@ -5,10 +5,12 @@
 #include <stdlib.h>
 
 #include "agreement.h"
+#include "arithmetic.h"
 #include "bus_state.h"
 #include "call_sites.h"
 #include "communicator.h"
 #include "handle.h"
+#include "idle.h"
 #include "layer.h"
 #include "match.h"
 #include "nccl_order.h"
@@ -54,7 +56,8 @@ static void complete(rs_rank *rank, rsi_match *match)
 
     match->state = agreed ? RSI_COMPLETE : RSI_MISMATCHED;
     match->completed_at = agreed && world->events_per_rank ? rsi_transfer_end(match) : 0;
-    world->failing |= !agreed;
+    if (!agreed)
+        world->failing = true;
     if (agreed)
         rsi_check_sites(world, match);
     for (int i = 0; i < match->size && (agreed || world->status); i++) {
@@ -81,6 +84,8 @@ static rsi_call *post(rsi_call *request)
     TAILQ_INSERT_TAIL(&endpoint->open_calls, call, open_link);
     rsi_count_traffic(call);
     rsi_nccl_enqueue(call);
+    if (!call->is.notes.manner.unordered)
+        call->match->logical_time = rsi_max(call->match->logical_time, ++rank->logical_time);
     if (call->match->arrived == call->match->size)
         complete(rank, call->match);
     return call;
@@ -97,13 +102,16 @@ static bool await_match(rsi_call *call)
         endpoint->awaited = NULL;
     }
     bool completed = !rank->world->status;
+    if (completed && !call->is.notes.manner.unordered)
+        rank->logical_time = rsi_max(rank->logical_time, call->match->logical_time);
     rsi_trace_wait(call, completed);
     return completed;
 }
 
 bool rsi_in_transfer(const rs_rank *rank)
 {
-    return rsi_endpoint_of(rank)->awaited->match->state == RSI_TRANSFERRING;
+    const rsi_call *call = rsi_endpoint_of(rank)->awaited;
+    return call && call->match->state == RSI_TRANSFERRING;
 }
 
 static void close_call(rsi_call *call)
@@ -144,7 +152,8 @@ static void end_work(rs_work *work)
 static rs_status issue_async(rsi_call *request, rs_work **handle)
 {
     rs_rank *rank = request->is.group->rank;
-    rs_work *work = rsi_stage(request) ? NULL : new_work(rank);
+    request->is_async = !request->is.notes.manner.blocks;
+    rs_work *work = !request->is.notes.is_remote && rsi_stage(request) ? NULL : new_work(rank);
     if (!work) {
         rsi_free_call_buffers(request);
         return rs_rank_status(rank);
@@ -177,11 +186,11 @@ rs_status rsi_issue(rsi_call *call, rs_work **work)
     call->batch = endpoint->batch_depth > 0 ? endpoint->batch : endpoint->issued;
     call->posted_at = rsi_clock(rank);
     endpoint->next = (rsi_notes){0};
+    call->source = call->in;
+    call->target = call->out;
     if (work || endpoint->batch_depth > 0)
         return issue_async(call, work);
 
-    call->source = call->in;
-    call->target = call->out;
     rsi_lock(rank->world);
     rsi_call *posted = post(call);
     if (posted && await_match(posted))
@@ -207,7 +216,8 @@ rs_status rs_wait(rs_work *work)
         bool completed = await_match(call);
         rsi_unlock(rank->world);
         if (completed) {
-            rsi_deliver(call);
+            if (call->staging)
+                rsi_deliver(call);
             rsi_lock(rank->world);
             close_call(call);
             rsi_unlock(rank->world);
@@ -216,6 +226,37 @@ rs_status rs_wait(rs_work *work)
     }
     end_work(work);
     return rs_rank_status(rank);
+}
+
+void rsi_next_call_is_remote(rs_rank *rank, rsi_manner manner)
+{
+    rsi_endpoint_of(rank)->next.is_remote = true;
+    rsi_endpoint_of(rank)->next.manner = manner;
+}
+
+rsi_wait_end rsi_await_work(rs_work *work, double patience)
+{
+    rs_rank *rank = work->rank;
+    rsi_wait_end end = RSI_WAIT_DONE;
+    rsi_clock(rank);
+    rsi_lock(rank->world);
+    if (work->call->match->state != RSI_COMPLETE) {
+        rsi_endpoint_of(rank)->awaited = work->call;
+        end = rsi_block_in(rank, &(rsi_idle_wait){.patience = patience});
+        rsi_endpoint_of(rank)->awaited = NULL;
+    }
+    if (end == RSI_WAIT_FAILED)
+        rsi_trace_wait(work->call, false);
+    rsi_unlock(rank->world);
+    return end;
+}
+
+void rsi_forget_work(rs_work *work)
+{
+    rsi_lock(work->rank->world);
+    work->rank->world->has_forgotten_work = true;
+    rsi_unlock(work->rank->world);
+    end_work(work);
 }
 
 rs_status rs_batch_begin(rs_rank *rank)

@@ -14,6 +14,7 @@ struct rsi_call {
     int64_t issued;          /* how many calls the rank had made before */
     int64_t batch;           /* shared by calls that progress together */
     double posted_at;        /* on the trace's clock */
+    bool is_async;
 
     int64_t rows;
     int64_t *offsets, *receive_offsets; /* where uneven blocks start, and the last one ends */

@@ -102,6 +102,11 @@ rs_group *rs_group_new(rs_rank *rank, const char *name, const int *ranks, int co
     return &comm->members[self];
 }
 
+bool rsi_group_is_complete(const rs_group *group)
+{
+    return group->comm->unclaimed == 0;
+}
+
 typedef struct {
     const char *name;
     int color, key, position, world_rank;

@@ -81,6 +81,18 @@ rsi_call *rsi_join_match(const rsi_call *call)
     return rsi_kinds[call->is.kind].message ? join_message(call) : join_collective(call);
 }
 
+int rsi_waiting_sender(const rs_group *group, int tag)
+{
+    int first = -1;
+    const rsi_match *match;
+    TAILQ_FOREACH (match, &group->inbox, queue_link) {
+        const rsi_call *send = &match->calls[SENDER];
+        if (send->match && send->is.tag == tag && (first < 0 || send->is.group->index < first))
+            first = send->is.group->index;
+    }
+    return first;
+}
+
 rs_rank *rsi_member(const rsi_match *match, int position)
 {
     return match->message_ends[SENDER] ? match->message_ends[position]->rank

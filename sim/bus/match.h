@@ -14,6 +14,7 @@ typedef struct rsi_match {
     int nccl_reached; /* members whose queue in nccl_order.c has got this far */
     int references;   /* unwaited calls and entries of those queues */
     rsi_match_state state;
+    int64_t logical_time;              /* the latest of its calls' */
     double completed_at;               /* on the trace's clock */
     TAILQ_ENTRY(rsi_match) queue_link; /* while pending */
     LIST_ENTRY(rsi_match) world_link;

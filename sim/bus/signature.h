@@ -4,6 +4,7 @@
 
 #include <ranksim/bus.h>
 
+#include "remote.h"
 #include "text.h"
 
 typedef enum {
@@ -35,6 +36,8 @@ enum { RSI_NAME_SIZE = 64 };
 typedef struct {
     uint64_t label_hash; /* of the whole label; 0 without one */
     char label[RSI_NAME_SIZE], site[96];
+    bool is_remote;
+    rsi_manner manner;
 } rsi_notes;
 
 /* All that a diagnosis may say about a call. It outlives the call, in the rank's history. */

@@ -7,11 +7,13 @@
 #include "describe.h"
 #include "world_state.h"
 
-/* A root often has a branch of its own, and the two ends of a message always do. */
+/* A root often has a branch of its own, and the two ends of a message always do. So has the rank
+ * that builds something while the others wait in a barrier. */
 static const char *site_to_compare(const rsi_call *call)
 {
     const rsi_kind_traits *kind = &rsi_kinds[call->is.kind];
-    bool exempt = kind->message || (kind->rooted && call->is.group->index == call->is.root);
+    bool exempt = kind->message || call->is.kind == RSI_BARRIER ||
+                  (kind->rooted && call->is.group->index == call->is.root);
     return exempt || !*call->is.notes.site ? NULL : call->is.notes.site;
 }
 

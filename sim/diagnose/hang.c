@@ -5,6 +5,7 @@
 #include "communicator.h"
 #include "cycle.h"
 #include "describe.h"
+#include "idle.h"
 #include "world_state.h"
 
 static bool describe_state(const rs_rank *rank, const void *arg, bool detailed, rsi_line *line)
@@ -14,9 +15,13 @@ static bool describe_state(const rs_rank *rank, const void *arg, bool detailed, 
         snprintf(line->text, sizeof line->text, "returned");
         return true;
     }
+    if (!call) {
+        snprintf(line->text, sizeof line->text, "in %s", rank->idle_wait->what);
+        return true;
+    }
     bool unreceived =
         call->is.kind == RSI_SEND && rsi_member(call->match, 1)->phase == RSI_DETACHED;
-    snprintf(line->text, sizeof line->text, "in %s%s%s", call->staging ? "the wait for " : "",
+    snprintf(line->text, sizeof line->text, "in %s%s%s", call->is_async ? "the wait for " : "",
              rsi_placed_call_text(&call->is, detailed).text, unreceived ? ", never received" : "");
     if (call->match->comm->unclaimed > 0)
         rsi_append(line->text, sizeof line->text,
@@ -38,8 +43,8 @@ static bool describe_history(const rs_rank *rank, const void *arg, bool detailed
 /* The first absent member that is itself blocked. */
 static const rs_rank *hang_blocker(const rs_rank *rank)
 {
-    const rsi_match *match =
-        rank->phase == RSI_BLOCKED ? rsi_endpoint_of(rank)->awaited->match : NULL;
+    const rsi_call *call = rsi_endpoint_of(rank)->awaited;
+    const rsi_match *match = rank->phase == RSI_BLOCKED && call ? call->match : NULL;
     for (int i = 0; match && i < match->size; i++)
         if (!match->calls[i].match && rsi_member(match, i)->phase == RSI_BLOCKED)
             return rsi_member(match, i);

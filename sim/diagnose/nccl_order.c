@@ -49,17 +49,22 @@ static void make_due(call_queue *queue, call_queue **due)
     }
 }
 
+static void reach(rsi_call *call, call_queue **due)
+{
+    rsi_match *match = call->match;
+    call->nccl.reached = true;
+    if (++match->nccl_reached == match->size)
+        for (int i = 0; i < match->size; i++)
+            make_due(queue_of(rsi_member(match, i)), due);
+}
+
 static void advance(call_queue *queue, call_queue **due)
 {
     for (rsi_call *head = queue->head; head; head = queue->head) {
         for (rsi_call *call = queue->unreached; call && call->batch == head->batch;
              call = queue->unreached) {
             queue->unreached = call->nccl.next;
-            rsi_match *match = call->match;
-            call->nccl.reached = true;
-            if (++match->nccl_reached == match->size)
-                for (int i = 0; i < match->size; i++)
-                    make_due(queue_of(rsi_member(match, i)), due);
+            reach(call, due);
         }
         if (!has_passed(head))
             return;
@@ -89,14 +94,17 @@ void rsi_nccl_enqueue(rsi_call *call)
     call_queue *queue = queue_of(rank);
     if (queue->stuck)
         return;
-    call->match->references++;
-    *(queue->head ? &queue->tail->nccl.next : &queue->head) = call;
-    queue->tail = call;
-    queue->unreached = queue->unreached ? queue->unreached : call;
-    queue->length++;
-
     call_queue *due = NULL;
-    make_due(queue, &due);
+    if (call->is.notes.manner.unordered) {
+        reach(call, &due);
+    } else {
+        call->match->references++;
+        *(queue->head ? &queue->tail->nccl.next : &queue->head) = call;
+        queue->tail = call;
+        queue->unreached = queue->unreached ? queue->unreached : call;
+        queue->length++;
+        make_due(queue, &due);
+    }
     while (due) {
         call_queue *next = due;
         due = next->next_due;
@@ -126,8 +134,9 @@ static bool describe_head(const rs_rank *rank, const void *arg, bool detailed, r
 void rsi_warn_of_order(rs_world *world)
 {
     bool stuck = false;
-    for (int i = 0; i < world->size; i++)
-        stuck |= world->nccl_queues[i].head != NULL;
+    for (int i = 0; i < world->size && !stuck; i++)
+        stuck = world->nccl_queues[i].head &&
+                (!world->has_forgotten_work || rsi_find_cycle(&world->ranks[i], queue_blocker));
     if (!stuck || world->status)
         return;
 

@@ -22,16 +22,19 @@ enum { MOST_SPAN_DEPTH = 8 };
 /* Its rank's own thread's. */
 typedef struct rsi_tracer {
     double clock, cpu_seen;
+    clockid_t cpu_clock;
     int depth;
     rsi_event spans[MOST_SPAN_DEPTH]; /* those still open */
     int64_t count;
     rsi_event events[]; /* a ring */
 } rsi_tracer;
 
-static double thread_seconds(void)
+/* The clock of a process that has ended stands still. */
+static double cpu_seconds(const rsi_tracer *tracer)
 {
     struct timespec now;
-    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
+    if (clock_gettime(tracer->cpu_clock, &now) != 0)
+        return tracer->cpu_seen;
     return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
 }
 
@@ -44,6 +47,13 @@ void rsi_start_trace(rs_rank *rank)
      */
     size_t ring_bytes = (size_t)rsi_min(capacity, RSI_MAX_ELEMENTS) * sizeof(rsi_event);
     rank->tracer = rsi_calloc(rank, 1, sizeof(rsi_tracer) + ring_bytes);
+    rsi_trace_by_clock(rank, CLOCK_THREAD_CPUTIME_ID);
+}
+
+void rsi_trace_by_clock(rs_rank *rank, clockid_t clock)
+{
+    if (rank->tracer)
+        rank->tracer->cpu_clock = clock;
     rsi_skip_clock(rank);
 }
 
@@ -57,7 +67,7 @@ double rsi_clock(rs_rank *rank)
     rsi_tracer *tracer = rank->tracer;
     if (!tracer)
         return 0;
-    double now = thread_seconds();
+    double now = cpu_seconds(tracer);
     tracer->clock += fmax(now - tracer->cpu_seen, 0);
     tracer->cpu_seen = now;
     return tracer->clock;
@@ -66,7 +76,7 @@ double rsi_clock(rs_rank *rank)
 void rsi_skip_clock(rs_rank *rank)
 {
     if (rank->tracer)
-        rank->tracer->cpu_seen = thread_seconds();
+        rank->tracer->cpu_seen = cpu_seconds(rank->tracer);
 }
 
 double rsi_transfer_end(const rsi_match *match)
@@ -97,13 +107,13 @@ void rsi_trace_wait(const rsi_call *call, bool completed)
     snprintf(event.name, sizeof event.name, "%s", rsi_kinds[call->is.kind].name);
     memcpy(event.label, call->is.notes.label, sizeof event.label);
 
-    if (completed && call->staging) {
+    if (completed && call->is_async) {
         event.type = RSI_EVENT_ASYNC;
         event.begin = call->posted_at;
         event.end = call->match->completed_at;
         keep(rank, &event);
     }
-    event.type = !completed ? RSI_EVENT_STUCK : call->staging ? RSI_EVENT_WAIT : RSI_EVENT_CALL;
+    event.type = !completed ? RSI_EVENT_STUCK : call->is_async ? RSI_EVENT_WAIT : RSI_EVENT_CALL;
     event.begin = tracer->clock;
     event.end = tracer->clock = fmax(tracer->clock, completed ? call->match->completed_at : 0);
     keep(rank, &event);

@@ -8,7 +8,14 @@
 
 enum { RSI_ERROR_SIZE = 640 };
 
-typedef enum { RSI_READY, RSI_RUNNING, RSI_BLOCKED, RSI_PARKED, RSI_DETACHED } rsi_rank_phase;
+typedef enum {
+    RSI_READY,
+    RSI_RUNNING,
+    RSI_BLOCKED,
+    RSI_PARKED,
+    RSI_AWAY, /* see remote.h */
+    RSI_DETACHED
+} rsi_rank_phase;
 
 struct rs_rank {
     rs_world *world;
@@ -18,6 +25,9 @@ struct rs_rank {
     pthread_t thread;
     bool attached, has_thread;
     int64_t finished_step; /* -1 during set-up */
+    int64_t logical_time;
+    struct rsi_idle_wait *idle_wait;
+    bool stalled;
 
     /* The rest is the rank's own thread's, until it blocks. */
     rs_status status;

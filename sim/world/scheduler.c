@@ -11,6 +11,7 @@
 #include <time.h>
 
 #include "helpers.h"
+#include "idle.h"
 #include "world_hooks.h"
 #include "world_state.h"
 
@@ -79,17 +80,22 @@ void rsi_stop_world(rs_world *world, rs_status status, const char *message)
 /* No rank runs and none is ready: the end, a pause, or a failure. */
 static void handle_idle(rs_world *world)
 {
+    if (world->away > world->stalled)
+        return;
     int parked = 0, behind = 0;
     for (int i = 0; i < world->size; i++) {
         const rs_rank *rank = &world->ranks[i];
         parked += rank->phase == RSI_PARKED;
-        behind += rank->phase == RSI_BLOCKED && rank->finished_step < world->pause_step;
+        behind += (rank->phase == RSI_BLOCKED || rank->phase == RSI_AWAY) &&
+                  rank->finished_step < world->pause_step;
     }
-    if (parked == 0 || world->failing)
+    if (parked == 0 && rsi_end_idle_waits(world))
+        return;
+    if (world->failing || parked + world->away == 0)
         rsi_diagnose(world);
-    else if (behind > 0) /* a pause is no barrier: it must neither cause a hang nor hide one */
+    else if (parked && behind) /* a pause is no barrier: it neither causes a hang nor hides one */
         unpark(world, INT64_MAX);
-    else
+    else if (parked)
         set_phase(world, RSI_WORLD_PAUSED);
 
     if (world->detached == world->size) {

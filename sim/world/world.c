@@ -52,7 +52,6 @@ rs_world *rs_world_new(int size)
     pthread_mutex_init(&world->lock, NULL);
     pthread_cond_init(&world->changed, NULL);
     world->jobs = (int)rsi_min(rsi_usable_cores(), RS_MAX_JOBS);
-    world->stack_bytes = STACK_BYTES;
     world->order = RS_ORDER_RING;
     world->phase = RSI_WORLD_PAUSED;
     world->pause_step = INT64_MAX;
@@ -167,11 +166,6 @@ void rsi_world_set_pool(rs_world *world, rsi_pool *pool)
     world->pool = pool;
 }
 
-void rsi_world_set_stack(rs_world *world, size_t bytes)
-{
-    world->stack_bytes = bytes;
-}
-
 rs_rank *rs_world_attach(rs_world *world, int index)
 {
     if (!world)
@@ -203,7 +197,8 @@ void rs_rank_detach(rs_rank *rank)
     rsi_abandon_works(rank);
     rsi_close_spans(rank);
     rsi_lock(world);
-    world->failing |= rank->status != RS_OK;
+    if (rank->status != RS_OK)
+        world->failing = true;
     rank->phase = RSI_DETACHED;
     world->detached++;
     world->running--;
@@ -231,7 +226,7 @@ rs_status rsi_world_start(rs_world *world, void (*body)(rs_rank *rank, void *arg
 
     pthread_attr_t attributes;
     pthread_attr_init(&attributes);
-    pthread_attr_setstacksize(&attributes, world->stack_bytes);
+    pthread_attr_setstacksize(&attributes, STACK_BYTES);
     int created = 0, error = 0;
     for (; created < world->size; created++) {
         rs_rank *rank = &world->ranks[created];

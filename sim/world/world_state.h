@@ -20,7 +20,6 @@ struct rs_world {
     bool shuffled;
     uint64_t shuffle_seed;
     int64_t events_per_rank; /* 0 unless tracing */
-    size_t stack_bytes;
     void (*body)(rs_rank *rank, void *arg);
     void *body_arg;
     rs_rank *ranks;
@@ -38,14 +37,15 @@ struct rs_world {
     pthread_cond_t changed; /* the phase */
     rsi_world_phase phase;
     bool started;
-    int running, detached;
+    int running, away, stalled, detached;
     int *ready, ready_first; /* a ring of rank indices */
     atomic_int ready_count;
     int64_t pause_step;
     uint64_t shuffle_draws;
 
     /* The outcome. */
-    bool failing; /* a rank has failed, or the calls of a match disagree */
+    atomic_bool failing; /* a rank has failed, or the calls of a match disagree */
+    bool cut_short, has_forgotten_work;
     _Atomic rs_status status;
     int64_t failed_step;
     char brief[RSI_ERROR_SIZE]; /* the error, unless `report` has a longer one */

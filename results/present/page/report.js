@@ -12,7 +12,7 @@ const section = (title, about, content) =>
   html("section", {}, html("h2", {}, title), about && note(about), content);
 
 function finding({ severity, class: kind, variant, step, message }) {
-  const what = `${severity === "warning" ? "warning: " : ""}${kind}${variant ? ` in ${variant}` : ""}`;
+  const what = `${severity === "error" ? "" : `${severity}: `}${kind}${variant ? ` in ${variant}` : ""}`;
   const when = step === 0 ? "before the first step" : step && `step ${step}`;
   return html("div", { class: `finding ${severity}` },
     html("b", {}, joined(what, when)), html("pre", {}, message));

@@ -19,7 +19,8 @@ static bool restore_scenario(rsi_cli *cli, json_t *stored)
 {
     const rs_scenario_entry *entry = entry_named(cli, rsi_text_in(stored, "scenario"));
     const char *verdict = rsi_text_in(stored, "verdict"), *obstacle = NULL;
-    if (strcmp(rsi_text_in(stored, "mode"), "torchrun") == 0)
+    const char *mode = rsi_text_in(stored, "mode");
+    if (strcmp(mode, "torchrun") == 0 || strcmp(mode, "exec") == 0)
         obstacle = "is of a PyTorch script";
     else if (!entry)
         obstacle = "is of a scenario that this program does not have";

@@ -1,4 +1,4 @@
-"""What a PyTorch script can tell `ranksim torchrun`. Under any other launcher it does nothing."""
+"""What a PyTorch script can tell ranksim. Under any other launcher it does nothing."""
 
 from __future__ import annotations
 
@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Literal
 if TYPE_CHECKING:
     import torch
 
-    from ._rank import Rank
+    from .rank.rank import Rank
 
 __all__ = ["record", "watch"]
 
-# Set by the launcher.
-_rank_now: Callable[[], Rank] | None = None
+# Under ranksim, this has a request carried out as soon as the process is a rank.
+_on_rank: Callable[[Callable[[Rank], None]], None] | None = None
 
 
 def record(
@@ -25,8 +25,8 @@ def record(
     default for a scalar), their "sum", or "none" for copies that must be equal (the default for
     other tensors). A DTensor's placements say where its shards belong.
     """
-    if _rank_now:
-        _rank_now().recorder.record(name, tensor, reduce)
+    if _on_rank:
+        _on_rank(lambda rank: rank.recorder.record(name, tensor, reduce))
 
 
 def watch(model: torch.nn.Module, optimizer: torch.optim.Optimizer, prefix: str = "") -> None:
@@ -35,5 +35,5 @@ def watch(model: torch.nn.Module, optimizer: torch.optim.Optimizer, prefix: str 
     Call it once the parameters have their first values. Those that are no DTensors must be equal
     on all ranks that have their name. `prefix` goes before each name.
     """
-    if _rank_now:
-        _rank_now().watcher.watch(model, optimizer, prefix)
+    if _on_rank:
+        _on_rank(lambda rank: rank.watcher.watch(model, optimizer, prefix))

@@ -12,10 +12,12 @@ import textwrap
 import unittest
 from pathlib import Path
 
+import warm_start
+from warm_start import PATIENCE
+
 ROOT = Path(__file__).resolve().parents[3]
 SCRIPTS = ROOT / "tests/scenarios/torch/scripts"
 PROGRAM = os.environ.get("RANKSIM_PROGRAM", str(ROOT / "build/ranksim"))
-PATIENCE = 600
 
 PRELUDE = """\
 import os, sys, ranksim, torch, torch.distributed as dist
@@ -63,7 +65,17 @@ class Case(unittest.TestCase):
         return subprocess.CompletedProcess(process.args, status, out, error)
 
     def ranksim(self, *arguments, status=0, **environment):
-        return self.finish(self.start(PROGRAM, *arguments, **environment), status)
+        if environment:  # which Python may read as it starts
+            return self.finish(self.start(PROGRAM, *arguments, **environment), status)
+        result = warm_start.run([PROGRAM, *map(str, arguments)], self.folder, self.environment)
+        self.assertEqual(result.returncode, status, result.stdout[-2000:] + result.stderr)
+        return result
+
+    def finding(self, body, *options, status=1):
+        """The only one, as its class and message."""
+        summary = self.summary("--ranks=2", *options, self.script(body), status=status)
+        self.assertEqual(len(summary["findings"]), 1, summary["findings"])
+        return summary["findings"][0]["class"], summary["findings"][0]["message"]
 
     def simulate(self, *arguments, status=0, **environment):
         return self.ranksim("torchrun", *arguments, status=status, **environment)

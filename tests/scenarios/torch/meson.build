@@ -1,11 +1,21 @@
-foreach topic : ['gloo', 'mistakes', 'records', 'verdicts', 'process', 'command']
+# A process takes seconds to import PyTorch, so the modules share a few.
+foreach name, topics : {
+  'gloo': ['gloo'],
+  'checks': ['mistakes', 'groups', 'records', 'verdicts'],
+  'processes': ['process', 'endings', 'launch_lines', 'exec', 'command'],
+}
+  modules = []
+  foreach topic : topics
+    modules += 'test_' + topic
+  endforeach
   test(
-    'torch-' + topic,
+    'torch-' + name,
     find_program('run.sh'),
-    args: 'test_' + topic,
+    args: modules,
     env: {'RANKSIM_PROGRAM': ranksim.full_path()},
     depends: [ranksim, ranksim_core],
     suite: 'external',
+    priority: 1,
     timeout: 900,
   )
 endforeach

@@ -1,9 +1,10 @@
 #!/bin/sh
-# Runs one module of tests under the python3 that `ranksim torchrun` would use.
+# Runs modules of tests under the python3 that `ranksim torchrun` would use.
 cd "$(dirname "$0")" || exit 1
-if ! python3 -c 'import importlib.metadata as m; assert m.version("torch").startswith("2.13.")' \
-    2>/dev/null; then
-    echo "skipped: python3 on PATH has no PyTorch 2.13"
+if ! python3 -c 'import importlib.metadata as m; m.version("torch")' 2>/dev/null; then
+    echo "skipped: python3 on PATH has no PyTorch"
     exit 77
 fi
+# As ranksim sets them; the harness imports PyTorch before it does.
+export OMP_NUM_THREADS=1 TORCHDYNAMO_DISABLE=1 CUDA_VISIBLE_DEVICES='' PYTHONHASHSEED=0
 exec python3 -B -m unittest "$@"

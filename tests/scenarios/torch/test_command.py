@@ -16,9 +16,12 @@ class Command(Case):
             ([broken], "broken.py is not valid Python"),
             (["--ranks=0", job], "--ranks needs"),
             (["--ranks=2", "--nproc-per-node=3", job], "disagree"),
-            (["--nnodes=2", job], "--nnodes needs"),
+            (["--nnodes=0", job], "--nnodes needs"),
+            (["--nnodes=2", "--ranks=3", job], "equally among 2 nodes"),
+            (["--nproc-per-node=many", job], "--nproc-per-node needs"),
+            (["--tee=4", job], "--tee needs 0 to 3"),
+            (["--no-python", "-m", job], "cannot go with --module"),
             (["--print-ranks=4", job], "from 0 to 3"),
-            (["--private=torch", job], "must share torch"),
             (["--db", job, job], "job.py"),
             (["--module", "absent"], "No module named absent"),
         ]:
@@ -27,7 +30,9 @@ class Command(Case):
 
     def test_a_missing_python_or_torch_is_named(self):
         job = self.script("pass")
-        self.assert_refused(self.simulate(job, status=2, PATH=str(self.folder)), "needs python3")
+        self.assert_refused(
+            self.simulate(job, status=2, PATH=str(self.folder)), "needs python3 on PATH"
+        )
         for torch, text in [
             ("raise ModuleNotFoundError(\"No module named 'torch'\")", "cannot import"),
             ("__version__ = '2.1.3'", "has 2.1.3"),
@@ -40,25 +45,23 @@ class Command(Case):
     def test_what_is_not_supported_is_refused_with_its_line(self):
         for line, text in [
             ("torch.ones(1).cuda()", "CUDA is not supported"),
-            ("dist.all_reduce(torch.ones(1).to_sparse())", "all_reduce of a sparse"),
-            ("try: dist.recv(torch.ones(1))\nexcept BaseException: pass", "recv without src"),
-            (
-                "import threading; t = threading.Thread(target=lambda: dist.barrier())\n"
-                "t.start(), t.join()",
-                "a call from a thread",
-            ),
+            ("dist.broadcast(torch.ones(1).to_sparse(), 0)", "broadcast of a sparse"),
+            ("try: dist.split_group()\nexcept BaseException: pass", "split_group is not"),
+            ("dist.group.WORLD._get_backend(None).lure()", "Group.lure is not supported"),
             ("ranksim.record('x', 'text')", "record needs a name and a tensor"),
         ]:
             with self.subTest(line):
                 result = self.simulate(self.script(line), status=2)
                 self.assert_refused(result, "job.py:4: " + text)
 
-    def test_saving_in_the_background_is_refused(self):
-        job = self.script("""
-            from torch.distributed.checkpoint import async_save
-            async_save({"x": torch.ones(1)}, checkpoint_id="saved").result()
-        """)
-        self.assertIn("a call from a thread", self.simulate(job, status=2).stderr)
+    def test_a_newer_torch_runs_with_a_warning_if_it_passes_the_self_test(self):
+        job = self.script("dist.barrier()")
+        newer = "import torch; torch.__version__ = '2.99.0'\n"
+        self.write("other/sitecustomize.py", newer)
+        self.assertIn("2.99.0 passes its self-test", self.simulate(job, PYTHONPATH="other").stderr)
+        deaf = "torch.nn.modules.module.register_module_forward_pre_hook = lambda hook: None"
+        self.write("other/sitecustomize.py", newer + deaf)
+        self.assert_refused(self.simulate(job, status=2, PYTHONPATH="other"), "a forward pass")
 
     def test_an_installed_copy_runs_from_any_prefix(self):
         build = Path(PROGRAM).parent

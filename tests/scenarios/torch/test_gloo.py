@@ -34,3 +34,10 @@ class Gloo(Case):
         self.assertGreater(len(real.splitlines()), 400)
         simulated = self.simulate("--order=gloo", "--strict", "--shuffle=7", SCRIPTS / "calls.py")
         self.assertEqual(simulated.stdout.splitlines(), real.splitlines())
+
+    def test_the_corners_agree_too(self):
+        real = self.real_torchrun(3, SCRIPTS / "corners.py").stdout
+        self.assertIn("RuntimeError", real)
+        self.assertEqual(
+            self.simulate("--ranks=3", "--strict", SCRIPTS / "corners.py").stdout, real
+        )

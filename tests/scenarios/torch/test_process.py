@@ -1,8 +1,6 @@
 """A rank behaves like a process of its own."""
 
-import signal
-
-from harness import PROGRAM, SCRIPTS, Case
+from harness import Case
 
 
 class Process(Case):
@@ -78,38 +76,102 @@ class Process(Case):
         """)
         self.assertEqual(self.simulate("--ranks=2", "-m", "job").stdout, "[0, 2]\n")
 
-    def test_a_group_that_a_shared_library_keeps_is_refused(self):
-        self.write("site-packages/eager.py", "import torch\nGROUP = torch.distributed.group.WORLD")
-        job = self.script("import eager\ndist.barrier(eager.GROUP)")
-        self.assert_refused(self.simulate(job, status=2, PYTHONPATH="site-packages"), "--private")
-
-    def test_an_exit_status_fails_the_run_with_the_ranks_last_words(self):
+    def test_changes_to_torch_stay_in_their_rank(self):
         job = self.script("""
-            if rank == 1:
-                print("no data", file=sys.stderr)
-                os._exit(5)
-            dist.barrier()
+            forward = torch.nn.Identity.forward
+            torch.nn.Identity.forward = lambda self, x: 2 * forward(self, x)
+            torch.use_deterministic_algorithms(rank == 0)
+
+            @torch.library.custom_op("mine::rank", mutates_args=())
+            def add_rank(x: torch.Tensor) -> torch.Tensor:
+                return x + rank
+
+            with torch.profiler.profile() as profile:
+                dist.all_reduce(torch.ones(2) + 1)
+            assert {"aten::add", "gloo:all_reduce"} <= {event.name for event in profile.events()}
+            assert torch.nn.Identity()(torch.ones(())) == 2
+            assert torch.are_deterministic_algorithms_enabled() == (rank == 0)
+            assert add_rank(torch.zeros(1)) == rank
         """)
-        (finding,) = self.summary(job, status=1)["findings"]
-        self.assertEqual(finding["message"], "rank 1: job.py:6: exit(5)\n  no data")
+        self.simulate("--ranks=3", job)
 
-    def test_64_ranks_fit_in_a_gibibyte(self):
-        job = self.write(
-            "measured.py",
-            f"""
-            import resource
-            exec(open({str(SCRIPTS / "ddp.py")!r}).read())
-            print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
-            """,
-        )
-        peak_kib = int(self.simulate("--ranks=64", job).stdout.splitlines()[-1])
-        self.assertLess(peak_kib, 1 << 20)
+    def test_threads_are_joined_and_may_save_in_the_background(self):
+        job = self.script("""
+            import threading, time
+            import torch.distributed.checkpoint as checkpoint
+            own = {f"of{rank}": torch.full([2], rank)}
+            group = dist.new_group()
+            saving = checkpoint.async_save(own, checkpoint_id="saved", process_group=group)
+            for step in range(20):
+                if step == 5 * rank:
+                    saving.result()
+                dist.all_reduce(torch.ones(1))
+            both = {"of0": torch.full([2], 9), "of1": torch.full([2], 9)}
+            checkpoint.load(both, checkpoint_id="saved")
+            assert both["of0"].tolist() + both["of1"].tolist() == [0, 0, 1, 1]
+            threading.Timer(0.2, lambda: open(f"late{rank}", "w").close()).start()
+        """)
+        self.simulate("--ranks=2", "--strict", job)
+        self.assertEqual(len(list(self.folder.glob("late*"))), 2)
 
-    def test_ctrl_c_stops_ranks_that_communicate_and_ranks_that_do_not(self):
-        for loop in ("dist.barrier()", "torch.ones(9).sum()"):
-            job = self.script(f"print('started', flush=True)\nwhile True: {loop}")
-            process = self.start(PROGRAM, "torchrun", job)
-            self.assertEqual(process.stdout.readline(), "started\n")
-            process.send_signal(signal.SIGINT)
-            self.assertNotIn("Traceback", self.finish(process, 130).stderr)
-        self.assertEqual(self.query("SELECT verdict FROM runs"), [("interrupted",)] * 2)
+    def test_a_rank_that_waits_for_a_file_lets_the_others_run(self):
+        job = self.script("""
+            import time
+            optimizer = torch.optim.SGD([torch.ones(1)])
+            for step in range(3):
+                while rank == 0 and not os.path.exists("ready"):
+                    time.sleep(0.001)
+                optimizer.step()
+            open("ready", "w").close()
+        """)
+        self.simulate("--ranks=2", "--jobs=1", job)
+
+    def test_output_is_the_same_under_every_schedule(self):
+        job = self.script("""
+            import random, time
+            def say(*words):
+                for word in words:
+                    time.sleep(random.SystemRandom().random() / 100)
+                    print(word, end=" ")
+                print()
+            say("begins", rank)
+            token = torch.zeros(1)
+            if rank < ranks - 1:
+                dist.recv(token, rank + 1)
+            say("has", rank)
+            if rank:
+                dist.send(token, rank - 1)
+            dist.barrier()
+            say("ticket", rank, dist.group.WORLD.get_group_store().add("tickets", 1))
+            print("no line break", end="")
+        """)
+        first, *others = [
+            self.simulate("--ranks=3", "--print-ranks=all", *schedule, job).stdout
+            for schedule in (["--jobs=1"], ["--jobs=3"], ["--jobs=2", "--shuffle=5"])
+        ]
+        self.assertEqual(others, [first] * 2)
+        passed_on = [line.strip() for line in first.splitlines() if line.startswith("has")]
+        self.assertEqual(passed_on, ["has 2", "has 1", "has 0"])
+        self.assertIn("ticket 2 3 \nno line break\n", first)
+
+    def test_max_steps_ends_a_pipeline_cleanly(self):
+        job = self.script("""
+            layer = torch.nn.Linear(1, 1)
+            optimizer = torch.optim.SGD(layer.parameters())
+            x = torch.ones(1)
+            try:
+                while True:
+                    if rank:
+                        dist.recv(x, rank - 1)
+                    y = layer(x)
+                    if rank < ranks - 1:
+                        dist.send(y.detach(), rank + 1)
+                    y.backward()
+                    optimizer.step()
+                    print("stepped")
+            finally:
+                dist.barrier()
+        """)
+        result = self.simulate("--ranks=3", "--max-steps=4", "--strict", "--print-ranks=2", job)
+        self.assertEqual(result.stdout, "stepped\n" * 4)
+        self.assertEqual(self.query("SELECT verdict, steps FROM runs"), [("pass", 4)])

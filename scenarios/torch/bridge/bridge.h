@@ -1,0 +1,33 @@
+/* All that Python calls in the core library. Everything else crosses as JSON with named fields, so
+ * neither side copies a declaration of the other's; script_rank.h has what a rank may request. */
+#ifndef RSI_BRIDGE_H
+#define RSI_BRIDGE_H
+
+#include <ranksim/base.h>
+
+/* A command's database, signals and exit status. */
+typedef struct rsi_session rsi_session;
+
+/* `words` are those of rsi_request_write. NULL, having said why, if nothing can run; `*status` is
+ * then the exit status. */
+RS_API rsi_session *rsi_torch_open(char **words, int *status);
+RS_API int rsi_torch_close(rsi_session *session, int status);
+
+RS_API bool rsi_torch_interrupted(void);
+
+/* The run asks its launcher, which calls rsi_torch_answer before it returns: ctypes swallows
+ * exceptions, so a return proves nothing.
+ *
+ *   start   Start or find a rank's process, and give its descriptors.
+ *   lost    It has gone without a word. Give the `fail` request that it would have made.
+ *   ended   The ranks have been told to stop. Have their processes ended? */
+typedef void rsi_ask_fn(const char *question, void *slot);
+RS_API void rsi_torch_answer(void *slot, const char *answer);
+
+/* Runs, stores and prints one world, and returns its exit status. `world` gives its ranks, and
+ * those whose output is merged. Several may run at once. */
+RS_API int rsi_torch_run(rsi_session *session, const char *world, rsi_ask_fn *ask);
+
+RS_API uint64_t rsi_torch_checksum(const void *bytes, int64_t count);
+
+#endif

@@ -1,0 +1,1 @@
+"""torch.distributed over the bus: groups, works and stores."""

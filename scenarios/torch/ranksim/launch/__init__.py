@@ -1,0 +1,1 @@
+"""The side of the `ranksim` process: it starts the ranks' processes, and runs their worlds."""

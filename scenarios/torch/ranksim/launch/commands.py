@@ -1,0 +1,63 @@
+"""The commands of `ranksim exec` and of `torchrun --no-python`, which start their own Python."""
+
+import os
+import signal
+import sys
+
+from ..library import EXIT_FINDING, EXIT_PASSED, EXIT_USAGE, BadInput
+from . import environment
+from .outputs import STDERR, STDOUT, Outputs
+from .world import Launch
+
+# A process that cannot become a rank leaves its reason in a file of this name.
+REFUSAL_NAME = "refusal"
+
+
+class Commands:
+    def __init__(self, launch: Launch, outputs: Outputs | None):
+        self._launch = launch
+        request = launch.request
+        shown = [STDERR if request.options["json"] else STDOUT, STDERR]
+        if not outputs:
+            self._pids = [self._spawn({}, shown)]
+            return
+        ranks = request.options["ranks"]
+        with open(os.devnull, "wb") as nowhere:
+            self._pids = [
+                self._spawn(
+                    environment.of_rank(request, rank, ranks, launch.folder),
+                    shown if rank in outputs.shown else [nowhere.fileno(), STDERR],
+                )
+                for rank in range(ranks)
+            ]
+
+    def _spawn(self, variables: dict[str, str], outputs: list[int]) -> int:
+        argv = self._launch.request.argv
+        try:
+            return self._launch.keeper.spawn(argv, variables, outputs)
+        except OSError as error:
+            raise BadInput(f"cannot run {argv[0]}: {error.strerror}") from None
+
+    def have_ended(self) -> bool:
+        statuses = self._launch.keeper.statuses(self._pids)
+        return None not in statuses or any(statuses)
+
+    def conclude(self, worlds: list[int]) -> int:
+        """Says what the runs' own summaries have not. `worlds` are their exit statuses."""
+        status = next(filter(None, self._launch.keeper.statuses(self._pids)), 0)
+        refusal = self._launch.folder / REFUSAL_NAME
+        if refusal.exists():
+            self._say(refusal.read_text(errors="replace"))
+            return EXIT_USAGE
+        failed = sum(map(bool, worlds))
+        if not worlds:
+            self._say("no process joined a process group, so nothing was checked")
+        elif len(worlds) > 1 or (failed and status):
+            self._say(f"{len(worlds) - failed} of {len(worlds)} runs passed")
+        if status and not failed:
+            how = f"status {status}" if status > 0 else signal.strsignal(-status)
+            self._say(f"FAIL: {self._launch.request.argv[0]} ended with {how}")
+        return EXIT_FINDING if status else EXIT_PASSED
+
+    def _say(self, text: str) -> None:
+        print(f"{self._launch.request.program}: {text}", file=sys.stderr)

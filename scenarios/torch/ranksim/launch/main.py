@@ -1,0 +1,103 @@
+"""From `ranksim torchrun` or `ranksim exec` to the exit status.
+
+This process never imports PyTorch. It holds the bus, on which a thread stands in for each rank:
+
+    ranksim --- keeper --- rank 0, rank 1, ...      forks, for torchrun
+                       `-- a command --- ...        whose processes join through the lobby
+"""
+
+import contextlib
+import ctypes
+import os
+import resource
+import signal
+import sys
+import tempfile
+from pathlib import Path
+
+from .. import library
+from ..library import EXIT_INTERRUPTED, EXIT_SYSTEM, EXIT_USAGE, BadInput
+from . import environment
+from .commands import Commands
+from .forked_world import ForkedWorld
+from .keeper import Keeper, KeeperLost, Start
+from .lobby import Lobby
+from .outputs import Outputs
+from .request import PROGRAM, Request, read_request, read_script
+from .world import Launch
+
+_LOOK_SECONDS = 0.05
+_LONGEST_FOLDER = 70  # the path of a socket has room for about 100 bytes
+
+
+def _prepare_keeper(request: Request, source: bytes | None) -> Start | None:
+    if not request.forks_ranks:
+        return None
+    from ..rank import script
+
+    return script.prepare(request.argv, source)
+
+
+def _play(launch: Launch, lobby: Lobby, outputs: Outputs | None) -> int:
+    core = library.load(launch.request.library)
+    forked = commands = None
+    if outputs and launch.request.forks_ranks:
+        forked = ForkedWorld(launch, outputs)
+        forked.start()
+    else:
+        commands = Commands(launch, outputs)
+
+    def is_over() -> bool:
+        if forked:
+            return forked.await_end(_LOOK_SECONDS)
+        return bool(commands and commands.have_ended() and not lobby.is_gathering)
+
+    try:
+        while not is_over() and not core.rsi_torch_interrupted():
+            lobby.serve(0 if forked else _LOOK_SECONDS)
+    finally:
+        lobby.close()
+        worlds = [forked, *lobby.worlds] if forked else lobby.worlds
+        for world in worlds:
+            while not world.await_end(_LOOK_SECONDS):
+                pass
+    if core.rsi_torch_interrupted():
+        return EXIT_INTERRUPTED
+    statuses = [world.status for world in worlds]
+    return max([*statuses, commands.conclude(statuses)] if commands else statuses)
+
+
+def _launch(request: Request) -> int:
+    core = library.load(request.library)
+    source = read_script(request.script) if request.script else None
+    outputs = None if request.is_exec else Outputs(request)
+    near = tempfile.gettempdir()
+    folder = Path(
+        tempfile.mkdtemp(prefix="ranksim-", dir=near if len(near) < _LONGEST_FOLDER else "/tmp")
+    )
+    environment.prepare(request, folder)
+    keeper = Keeper(folder, lambda: _prepare_keeper(request, source))
+    try:
+        most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]  # each rank takes a few
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+        keeper.await_imports()
+        words = (ctypes.c_char_p * len(request.words))(*map(os.fsencode, request.words))
+        status = ctypes.c_int()
+        session = core.rsi_torch_open(words, ctypes.byref(status))
+        if not session:
+            return status.value
+        launch = Launch(request, folder, keeper, session)
+        with contextlib.closing(Lobby(launch)) as lobby:
+            return int(core.rsi_torch_close(session, _play(launch, lobby, outputs)))
+    finally:
+        keeper.close()
+
+
+def main() -> int:
+    # Until the run takes Ctrl-C over there is nothing to save, and the keeper tidies up.
+    signal.signal(signal.SIGINT, lambda *_: os._exit(EXIT_INTERRUPTED))
+    try:
+        return _launch(read_request(sys.argv[1:]))
+    except (BadInput, KeeperLost, OSError) as error:
+        print(f"{sys.argv[2 + PROGRAM]}: {error}", file=sys.stderr)
+        return EXIT_USAGE if isinstance(error, BadInput) else EXIT_SYSTEM

@@ -1,0 +1,58 @@
+"""What `ranksim torchrun` or `ranksim exec` was asked. The C side has read the options."""
+
+import json
+import os
+from dataclasses import dataclass
+from typing import Any
+
+from ..library import BadInput
+
+# bridge/request.c writes this many words, and these among them.
+WORDS = 7
+VALUES, PROGRAM, SCRIPT, DATABASE = range(4)
+
+
+@dataclass
+class Request:
+    library: str
+    words: list[str]  # for the library
+    argv: list[str]  # the script's or the command's
+    is_exec: bool
+    options: dict[str, Any]  # by their names on the command line; None where unset
+
+    @property
+    def program(self) -> str:
+        return self.words[PROGRAM]
+
+    @property
+    def forks_ranks(self) -> bool:
+        """Otherwise a command starts its own Python processes, which then join."""
+        return not self.is_exec and bool(self.options["python"])
+
+    @property
+    def script(self) -> str | None:
+        return self.argv[0] if self.forks_ranks and not self.options["module"] else None
+
+
+def read_script(path: str) -> bytes:
+    try:
+        with open(path, "rb") as file:
+            source = file.read()
+        compile(source, path, "exec", dont_inherit=True)
+    except OSError as error:
+        raise BadInput(f"cannot read {path}: {error.strerror}") from None
+    except (SyntaxError, ValueError) as error:
+        raise BadInput(f"{path} is not valid Python: {error}") from None
+    return source
+
+
+def read_request(arguments: list[str]) -> Request:
+    """`arguments` are the library, the words, and the rest of the script's own."""
+    library, words, rest = arguments[0], arguments[1 : 1 + WORDS], arguments[1 + WORDS :]
+    values = json.loads(words[VALUES])
+    words[DATABASE] = os.path.abspath(words[DATABASE])
+    request = Request(library, words, [words[SCRIPT], *rest], values["exec"], values["options"])
+    for other in ("module", "reference"):
+        if not request.is_exec and not request.forks_ranks and request.options[other]:
+            raise BadInput(f"--no-python cannot go with --{other}")
+    return request

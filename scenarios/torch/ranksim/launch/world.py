@@ -1,0 +1,136 @@
+"""A world of ranks: the core library runs it, and asks here for their processes."""
+
+import contextlib
+import json
+import os
+import re
+import signal
+import socket
+import tempfile
+import threading
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from pathlib import Path
+
+from .. import library, processes
+from ..messages import Message, printable
+from .keeper import Keeper, KeeperLost
+from .request import Request
+
+_FRAME = re.compile(r'  File "(.*)", line (\d+) in (.*)')
+_OWN_FOLDER = str(Path(__file__).parents[1])
+_FRAMES_IN_A_FINDING = 4
+
+
+@dataclass
+class Launch:
+    """What the worlds of one command share."""
+
+    request: Request
+    folder: Path  # private to this user, and removed at the end
+    keeper: Keeper
+    session: int
+
+
+class World(ABC):
+    def __init__(self, launch: Launch, ranks: int):
+        self.launch = launch
+        self.ranks = ranks
+        self.status = library.EXIT_SYSTEM
+        self._closing = contextlib.ExitStack()
+        self._stacks: dict[tuple[int, int], Path] = {}  # by variant and rank; written at a crash
+        self._thread = threading.Thread(target=self._run)
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def await_end(self, seconds: float) -> bool:
+        self._thread.join(seconds)
+        return not self._thread.is_alive()
+
+    def _run(self) -> None:
+        core = library.load(self.launch.request.library)
+
+        def ask(text: bytes, slot: int) -> None:
+            core.rsi_torch_answer(slot, json.dumps(self._answer(json.loads(text))).encode())
+
+        with self._closing:
+            described = json.dumps(self._describe()).encode()
+            self.status = core.rsi_torch_run(self.launch.session, described, library.Ask(ask))
+
+    def _answer(self, question: Message) -> Message | bool:
+        try:
+            if question["ask"] == "ended":
+                return self._have_ended()
+            return self._start(question) if question["ask"] == "start" else self._lost(question)
+        except (OSError, KeeperLost) as error:
+            cause = error.strerror if isinstance(error, OSError) else error
+            return {"status": "system", "message": f"cannot keep a process for each rank: {cause}"}
+
+    def _describe(self) -> Message:
+        return {"ranks": self.ranks}
+
+    @abstractmethod
+    def _start(self, rank: Message) -> Message: ...
+
+    def _have_ended(self) -> bool:
+        return True
+
+    def _exit_status(self, rank: Message) -> int | None:
+        return None
+
+    def _welcome(self, rank: Message, is_hidden: bool, is_forked: bool) -> Message:
+        """The fields of rank.Welcome."""
+        descriptor, path = tempfile.mkstemp(prefix="stack-", dir=self.launch.folder)
+        os.close(descriptor)
+        self._closing.callback(os.unlink, path)
+        self._stacks[rank["variant"], rank["rank"]] = Path(path)
+        options = self.launch.request.options
+        return {
+            **{name: rank[name] for name in ("rank", "ranks", "shows_updates", "follows")},
+            "check_every": options["check-every"],
+            "max_steps": options["max-steps"],
+            "stack_file": path,
+            "is_hidden": is_hidden,
+            "is_forked": is_forked,
+        }
+
+    def _new_memory(self) -> int:
+        memory = processes.shared_memory_file()
+        self._closing.callback(os.close, memory)
+        return memory
+
+    def _link(self, connection: socket.socket, memory: int, pid: int) -> Message:
+        return {"socket": connection.fileno(), "memory": memory, "pid": pid, "streams": []}
+
+    def _lost(self, rank: Message) -> Message:
+        dump = self._stacks[rank["variant"], rank["rank"]].read_text(errors="replace")
+        dump = dump.partition(f'  File "{_OWN_FOLDER}/rank/script.py"')[
+            0
+        ]  # the rest is the keeper's
+        lines = [line for line in dump.splitlines() if _OWN_FOLDER not in line]
+        lines = [line for line in lines if line and not line.startswith("Extension modules")]
+        frames = [found.groups() for found in map(_FRAME.match, lines) if found]
+        own = [frame for frame in frames if not re.search(r"/lib/python|-packages/|^<", frame[0])]
+        places = [
+            f"  at {os.path.basename(path)}:{line} in {function}"
+            for path, line, function in (own or frames)[:_FRAMES_IN_A_FINDING]
+        ]
+        how = _how_it_ended(self._exit_status(rank), lines[0] if lines else "")
+        return {
+            "status": "check",
+            "message": printable("\n".join([f"its process {how}", *places])),
+            "details": printable("\n".join(lines)),
+            "unexplained": True,
+        }
+
+
+def _how_it_ended(status: int | None, fatal_error: str) -> str:
+    if status is None:
+        cause = fatal_error.removeprefix("Fatal Python error: ")
+        return f"died: {cause}" if cause else "was killed, or ended without a word"
+    if status >= 0:
+        return f"ended with status {status} and without a word"
+    if -status == signal.SIGKILL:
+        return "was killed (SIGKILL), as happens when the machine runs out of memory"
+    return f"died of signal {-status} ({signal.strsignal(-status)})"

@@ -1,0 +1,1 @@
+"""What a rank shows the judge: its steps, records and updates."""

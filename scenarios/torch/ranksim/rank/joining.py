@@ -1,0 +1,64 @@
+"""A process that some command has started. It is a rank from `init_process_group` until it
+destroys that group or exits."""
+
+import json
+import multiprocessing
+import os
+import socket
+import zlib
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from .. import messages
+from ..internals import versions
+from ..launch.commands import REFUSAL_NAME
+from ..launch.environment import LAUNCH_VARIABLE
+from ..launch.lobby import SOCKET_NAME
+from ..library import EXIT_USAGE, BadInput
+from .link import Stopped
+
+if TYPE_CHECKING:
+    from .rank import Rank
+
+
+def launch_folder() -> Path:
+    return Path(json.loads(os.environ[LAUNCH_VARIABLE])["folder"])
+
+
+def prepare() -> None:
+    """As soon as the process has imported PyTorch."""
+    if LAUNCH_VARIABLE not in os.environ or not launch_folder().exists():
+        return  # it has outlived its launch
+    try:
+        versions.import_torch()
+    except BadInput as error:
+        (launch_folder() / REFUSAL_NAME).write_text(str(error))
+        os._exit(EXIT_USAGE)
+    from . import exit_status, setup
+
+    setup.install()
+    exit_status.watch()
+    # Its rank is not known yet, but it may well draw its first weights before it joins.
+    place = os.environ.get("RANK") or os.environ.get("LOCAL_RANK") or "0"
+    name = multiprocessing.current_process().name
+    is_launched = name == "MainProcess" and place.isdecimal()
+    setup.seed_generators(int(place) if is_launched else zlib.crc32(f"{place} {name}".encode()))
+
+
+def join(address: str, index: int, size: int, timeout: float) -> "Rank":
+    from . import exit_status, setup
+    from .rank import Rank, Welcome
+
+    connection = socket.socket(socket.AF_UNIX)
+    hello = {"address": address, "rank": index, "ranks": size, "timeout": timeout}
+    try:
+        connection.connect(str(launch_folder() / SOCKET_NAME))
+        messages.send(connection, {**hello, "pid": os.getpid()})
+        welcome, (memory,) = messages.receive(connection)
+    except (EOFError, ConnectionError, FileNotFoundError):
+        raise Stopped from None
+    exit_status.watch()
+    core = json.loads(os.environ[LAUNCH_VARIABLE])["library"]
+    rank = Rank(Welcome(**welcome), connection, memory, core)
+    setup.catch_up(rank)
+    return rank

@@ -1,0 +1,95 @@
+"""What is done to a process that has imported PyTorch, so that it can be a rank."""
+
+import functools
+import os
+import random
+import sys
+import threading
+from collections.abc import Callable
+
+import torch
+
+import ranksim
+
+from ..group import install as groups
+from ..internals import hooks
+from ..internals.patching import replace
+from . import failures
+from .rank import Rank
+
+_MOST_EARLY_REQUESTS = 1000
+
+_early_requests: list[Callable[[Rank], None]] = []
+
+
+def seed_generators(number: int) -> None:
+    """Processes that set no seed draw different numbers. So do ranks, but repeatably."""
+    seed = (0x5EED0000 + number) % 2**32
+    random.seed(seed)
+    torch.default_generator.manual_seed(seed)
+    if numpy := sys.modules.get("numpy"):
+        numpy.random.seed(seed)
+
+
+def _on_rank(request: Callable[[Rank], None]) -> None:
+    if Rank.current:
+        request(Rank.current)
+    elif len(_early_requests) < _MOST_EARLY_REQUESTS:
+        _early_requests.append(request)
+
+
+def catch_up(rank: Rank) -> None:
+    """With what the script asked of `ranksim` before its process joined."""
+    while _early_requests:
+        _early_requests.pop(0)(rank)
+
+
+def _tell_watcher(event: str) -> Callable[..., object]:
+    def hook(*arguments: object) -> object:
+        return getattr(Rank.current.watcher, event)(*arguments) if Rank.current else None
+
+    return hook
+
+
+def _follow_steps() -> None:
+    hooks.on_every_forward(_tell_watcher("before_forward"))
+    hooks.on_every_update(_tell_watcher("before_update"), _tell_watcher("after_update"))
+    hooks.on_new_optimizer(_tell_watcher("new_optimizer"))
+
+
+def _watch_reads() -> None:
+    def check(tensor: torch.Tensor, use: str) -> None:
+        if Rank.current:
+            Rank.current.races.check(tensor, use, writes=False)
+
+    def restore_mode() -> None:
+        if Rank.current:
+            Rank.current.races.update_mode()
+
+    hooks.on_read_past_dispatcher(check)
+    hooks.after_backward(restore_mode)
+
+
+def _watch_ends() -> None:
+    @replace("excepthook", threading)
+    def report_thread(original: Callable[..., None], failure: threading.ExceptHookArgs) -> None:
+        original(failure)
+        if Rank.current and isinstance(failure.exc_value, Exception):
+            Rank.current.say_aside(
+                f"Exception in a thread:\n{failures.traceback_of(failure.exc_value)}"
+            )
+
+    @replace("_exit", os)
+    def exit_now(original: Callable[[int], None], status: int) -> None:
+        if Rank.current:
+            failures.report_exit(Rank.current, status)
+        original(status)
+
+
+@functools.cache
+def install() -> None:
+    ranksim._on_rank = _on_rank
+    groups.install()
+    _follow_steps()
+    _watch_reads()
+    _watch_ends()

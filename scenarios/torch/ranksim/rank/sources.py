@@ -1,0 +1,76 @@
+"""Telling the user's code from libraries, and naming places in it."""
+
+import functools
+import os
+import sys
+import sysconfig
+from collections.abc import Iterator
+from types import FrameType
+
+import torch
+
+from ..internals.frames import is_c10d_entry, is_standing_in
+from ..messages import printable
+
+TORCH_FOLDER = os.path.dirname(torch.__file__) + os.sep
+OWN_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_STANDARD_FOLDERS = tuple(sysconfig.get_path(name) + os.sep for name in ("stdlib", "platstdlib"))
+_FRAMES_IN_A_SITE = 3
+
+_outermost: FrameType | None = None
+
+
+def begin_stack_here() -> None:
+    """A fork's stack goes on into its parent's code, which is none of the script's."""
+    global _outermost
+    _outermost = sys._getframe(1)
+
+
+@functools.cache
+def is_users(path: str) -> bool:
+    installed = not {"site-packages", "dist-packages"}.isdisjoint(path.split(os.sep))
+    return not installed and not path.startswith(
+        ("<", TORCH_FOLDER, OWN_FOLDER, *_STANDARD_FOLDERS)
+    )
+
+
+def is_users_frame(frame: FrameType) -> bool:
+    return is_users(frame.f_code.co_filename) or frame.f_globals.get("__name__") == "__main__"
+
+
+@functools.lru_cache(maxsize=4096)
+def place(path: str, line: int) -> str:
+    """Without the folder, since the bus keeps only 95 bytes of a call site."""
+    return printable(f"{os.path.basename(path)}:{line}")
+
+
+def callers() -> Iterator[FrameType]:
+    frame: FrameType | None = sys._getframe(1)
+    while frame and frame is not _outermost:
+        yield frame
+        frame = frame.f_back
+
+
+def call_site(comparable: bool = False) -> str:
+    """Such as "train.py:40 > util.py:7": one line would not tell a helper's callers apart.
+
+    With `comparable`, it is empty where the other ranks are meant to be somewhere else.
+    """
+    places: list[str] = []
+    frame: FrameType | None = sys._getframe(1)
+    while frame and frame is not _outermost and len(places) < _FRAMES_IN_A_SITE:
+        if is_users_frame(frame):
+            places.append(place(frame.f_code.co_filename, frame.f_lineno))
+        elif comparable and is_standing_in(frame.f_code):
+            return ""
+        frame = frame.f_back
+    return " > ".join(reversed(places))
+
+
+def called_by_torch() -> bool:
+    """Whether the running call of torch.distributed comes from PyTorch itself, as DDP's do."""
+    for frame in callers():
+        path = frame.f_code.co_filename
+        if not path.startswith(OWN_FOLDER) and not is_c10d_entry(path):
+            return path.startswith(TORCH_FOLDER)
+    return False

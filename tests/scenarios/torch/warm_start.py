@@ -1,0 +1,57 @@
+"""To import PyTorch takes ten times as long as most tests. So the command's Python, which it would
+start afresh, is a fork of this process, which has imported PyTorch once."""
+
+import gc
+import importlib
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import traceback
+import weakref
+from pathlib import Path
+
+PATIENCE = int(os.environ.get("RANKSIM_TEST_PATIENCE", 300))
+SAVE_ARGUMENTS = '#!/bin/sh\nprintf "%s\\0" "$@" >"$0.arguments"\n'
+
+
+def become_python(arguments, folder, environment, outputs):
+    weakref.finalize._registry.clear()  # or a rank's exit would remove the tests' folders
+    signal.alarm(PATIENCE)
+    os.chdir(folder)
+    os.environ.clear()
+    os.environ.update(environment)
+    for number, output in enumerate(outputs, 1):
+        os.dup2(output.fileno(), number)
+    option, code, *rest = arguments
+    sys.argv = [option, *rest]
+    try:
+        exec(code, {})
+    except SystemExit as request:
+        sys.stderr.flush()
+        os._exit(request.code)
+    except BaseException:
+        traceback.print_exc()
+    os._exit(99)
+
+
+def run(command, folder, environment):
+    importlib.import_module("torch._dynamo")
+    gc.freeze()
+    with tempfile.TemporaryDirectory() as scratch:
+        python = Path(scratch, "python")
+        python.write_text(SAVE_ARGUMENTS)
+        python.chmod(0o700)
+        settings = {"cwd": folder, "env": {**environment, "PYTHON_EXEC": str(python)}}
+        result = subprocess.run(command, capture_output=True, text=True, **settings)
+        if not (saved := Path(scratch, "python.arguments")).exists():
+            return result
+        arguments = os.fsdecode(saved.read_bytes()).split("\0")[:-1]
+        with open(f"{scratch}/out", "w+") as out, open(f"{scratch}/error", "w+") as error:
+            sys.stderr.flush()
+            if not (pid := os.fork()):
+                become_python(arguments, folder, environment, [out, error])
+            status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+            texts = [Path(file.name).read_text(errors="replace") for file in (out, error)]
+    return subprocess.CompletedProcess(command, status, *texts)
