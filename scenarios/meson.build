@@ -23,8 +23,10 @@ run = static_library(
 api = static_library(
   'api',
   files(
-    'api/declare.c', 'api/forms.c', 'api/options.c', 'api/record.c', 'api/run_options.c',
-    'api/save.c', 'api/scenario_rank.c', 'api/scenario_run.c', 'api/watch_updates.c',
+    'api/checkpoint_file.c', 'api/declare.c', 'api/forms.c', 'api/loading.c', 'api/options.c',
+    'api/persist.c', 'api/record.c', 'api/routes.c', 'api/run_files.c', 'api/run_options.c',
+    'api/save.c', 'api/scenario_rank.c', 'api/scenario_run.c', 'api/side_logs.c',
+    'api/watch_updates.c',
   ),
   include_directories: api_headers,
   kwargs: library_settings,

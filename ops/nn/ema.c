@@ -2,6 +2,7 @@
 #include <ranksim/math.h>
 #include <ranksim/training.h>
 
+#include "ema.h"
 #include "map.h"
 #include "module.h"
 
@@ -33,6 +34,11 @@ rs_module *rs_ema(rs_module *source, double momentum, int64_t interval)
         rs_add_param(ema, param->name, rs_clone(rs_detach(param)));
     }
     return rs_rank_status(source->rank) ? NULL : rs_freeze(ema);
+}
+
+int64_t *rsi_ema_updates(const rs_module *module)
+{
+    return module->forward == no_forward ? &((average *)module->state)->updates : NULL;
 }
 
 void rs_ema_update(rs_module *ema)

@@ -10,21 +10,6 @@
 #include "optim.h"
 #include "optim_wrapper.h"
 
-struct rs_optim_wrapper {
-    rsi_owned owned;
-    rs_optim *optim;
-    int64_t accumulate, total, losses;
-    double max_norm, limit;
-    bool autocasts, scales;
-    rs_dtype autocast_dtype;
-    double scale;
-    int64_t growth_interval, good_updates;
-    void (*before_step)(void *arg);
-    void *before_step_arg;
-    rs_update_outcome outcome;
-    double norm;
-};
-
 RSI_ASSERT_FITS_HANDLE(rs_optim_wrapper);
 static const rsi_owned_kind wrapper_kind = {.noun = "optimizer wrapper",
                                             .advice = "; make it before the step loop"};
@@ -94,8 +79,9 @@ void rs_wrapper_scale_loss(rs_optim_wrapper *wrapper, double scale, int64_t grow
                 "f16 gradients underflow when unscaled; keep the parameters in f32 and autocast")) {
         wrapper->scales = true;
         wrapper->scale = scale;
+        if (growth_interval != wrapper->growth_interval)
+            wrapper->good_updates = 0;
         wrapper->growth_interval = growth_interval;
-        wrapper->good_updates = 0;
     }
 }
 
@@ -144,7 +130,7 @@ static void adjust_scale(rs_optim_wrapper *wrapper, bool overflowed)
         return;
     if (overflowed)
         wrapper->scale /= 2;
-    if (wrapper->good_updates == wrapper->growth_interval) {
+    if (wrapper->good_updates >= wrapper->growth_interval) {
         wrapper->scale *= wrapper->scale * 2 <= FLT_MAX ? 2 : 1;
         wrapper->good_updates = 0;
     }

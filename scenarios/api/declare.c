@@ -1,5 +1,6 @@
 /* The functions that a scenario declares itself with. */
 #include <math.h>
+#include <ranksim/checkpoint.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -99,6 +100,30 @@ void rs_fuzz_ranges(rs_scenario *s, const char *settings)
 {
     if (s)
         rsi_each_setting(&s->options, settings, set_fuzz, &s->problem);
+}
+
+void rs_config_keys(rs_scenario *s, const char *keys)
+{
+    if (s)
+        s->config_keys = keys;
+    for (const char *at = s && keys ? keys : ""; (at = strstr(at, "=--")); at++) {
+        rsi_phrase name = rsi_format("%.*s", (int)strcspn(at + 3, " "), at + 3);
+        if (!rsi_option_find(&s->options, name.text))
+            rsi_reject(&s->problem, "a config key sets --%s, which is not declared", name.text);
+    }
+}
+
+void rs_checkpoints(rs_scenario *s, const char *model_options)
+{
+    if (!add(s, (rsi_option){"restore", "go on from this checkpoint, up to step --steps", RSI_FILE,
+                             RSI_OF_EVERY_RUN}))
+        return;
+    s->model_options = model_options ? model_options : "";
+    for (const char *at = s->model_options; *(at += strspn(at, " ,")); at += strcspn(at, " ,")) {
+        rsi_phrase name = rsi_format("%.*s", (int)strcspn(at, " ,"), at);
+        if (!rsi_option_find(&s->options, name.text))
+            rsi_reject(&s->problem, "the model option %s is not declared", name.text);
+    }
 }
 
 void rs_variant(rs_scenario *s, const char *name, void (*body)(rs_rank *r), const char *settings)

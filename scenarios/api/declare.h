@@ -31,6 +31,8 @@ struct rs_scenario {
     const char *nonfinite_allowed;
     const char *low_precision;
     rs_dtype low_dtype; /* f64 unless declared */
+    const char *config_keys;
+    const char *model_options; /* NULL unless it has checkpoints */
     void (*prepare)(rs_scenario *s, rs_rank *r);
 };
 

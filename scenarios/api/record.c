@@ -51,8 +51,8 @@ static void record_tensor(rs_rank *r, rsi_record record, const char *suffix, rs_
         record.origin == RSI_AUTOMATIC_OUTPUT ? x->placement.region : rsi_stated_region(x);
 
     /* A file written by --save holds results too, and is welcome to --load. */
-    if (self->run->step <= 1)
-        rsi_safetensors_claim(self->inputs->loaded, name);
+    if (self->run->step <= self->run->config->restored_steps + 1)
+        rsi_claim_loaded(&self->inputs->loaded, name);
     /* An automatic record must not fail where the scenario itself would not. */
     if (record.origin != RSI_RECORDED && !rsi_is_readable(x))
         return;

@@ -1,11 +1,14 @@
 #include "save.h"
 
+#include <endian.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "arithmetic.h"
 #include "files.h"
+#include "json_text.h"
 #include "named_tensor.h"
 #include "safetensors.h"
 #include "table.h"
@@ -15,13 +18,16 @@ typedef struct {
     int64_t count;
     FILE *out;
     int variant;
+    /* Set for a checkpoint. That keeps scalars as they are, and is no use unless all is sound. */
+    rsi_problem *strict;
+    const char *path;
 } saving;
 
-/* NULL unless the variant asked to record it, and it is no scalar. */
+/* NULL unless the variant asked to record it. A run's scalars come from the database instead. */
 static rsi_assembly *saved_part(const saving *s, rsi_named_tensor *tensor)
 {
     rsi_assembly *assembly = &tensor->in[s->variant];
-    bool saved = rsi_readable(assembly) && assembly->whole.ndim > 0 &&
+    bool saved = rsi_readable(assembly) && (assembly->whole.ndim > 0 || s->strict) &&
                  assembly->spans[0].record->origin == RSI_RECORDED;
     return saved ? assembly : NULL;
 }
@@ -43,16 +49,64 @@ static bool list_tensor(void *arg, rsi_named_tensor *tensor)
 
 static bool write_tensor(void *arg, rsi_named_tensor *tensor)
 {
-    rsi_assembly *assembly = saved_part(arg, tensor);
+    const saving *s = arg;
+    rsi_assembly *assembly = saved_part(s, tensor);
     double converted[RSI_WINDOW];
     for (int64_t first = 0; assembly && first < assembly->whole.count; first += RSI_WINDOW) {
         int64_t count = rsi_min(RSI_WINDOW, assembly->whole.count - first);
         rs_convert(converted, assembly->recorded, rsi_assembly_read(assembly, first, count),
                    assembly->dtype, count);
-        fwrite(converted, (size_t)rs_dtype_size(assembly->recorded), (size_t)count,
-               ((saving *)arg)->out);
+        fwrite(converted, (size_t)rs_dtype_size(assembly->recorded), (size_t)count, s->out);
     }
+    if (s->strict && tensor->in[s->variant].fault)
+        rsi_reject(s->strict, "cannot write %s: the ranks do not agree on %s: %s", s->path,
+                   tensor->name, tensor->in[s->variant].complaint);
     return true;
+}
+
+/* The table of tensors, after the metadata. Transformers wants a format named there. */
+static bool write_header(const saving *s, json_t *metadata, rsi_problem *problem)
+{
+    char *table = NULL, *about = NULL, *header = NULL;
+    size_t size;
+    FILE *plain = open_memstream(&table, &size);
+    bool fine = plain && rsi_safetensors_write_header(plain, s->entries, s->count, problem);
+    fine = plain && fclose(plain) == 0 && fine && table && size > sizeof(uint64_t) &&
+           json_object_set_new(metadata, "format", json_string("pt")) == 0;
+    about = fine ? rsi_json_dump(metadata, JSON_COMPACT) : NULL;
+    int length = about ? asprintf(&header, "{\"__metadata__\":%s%s%s", about, s->count ? "," : "",
+                                  table + sizeof(uint64_t) + 1)
+                       : -1;
+    if (length >= 0) {
+        int padded = (int)rsi_round_up(length, sizeof(uint64_t)); /* aligns the data */
+        fwrite(&(uint64_t){htole64((uint64_t)padded)}, sizeof(uint64_t), 1, s->out);
+        fprintf(s->out, "%-*s", padded, header);
+        free(header);
+    }
+    free(about);
+    free(table);
+    return length >= 0 || rsi_out_of_memory(problem);
+}
+
+void rsi_save_state(const char *path, const rsi_run_plan *plan, rsi_step_records *records,
+                    json_t *metadata, rsi_problem *problem)
+{
+    saving s = {calloc((size_t)records->count + 1, sizeof(rsi_stored)), .variant = plan->subject,
+                .strict = problem, .path = path};
+    if (!s.entries || !rsi_visit_named_tensors(records, plan->variant_count, list_tensor, &s))
+        rsi_out_of_memory(problem);
+    rsi_output file;
+    if (rsi_output_open(&file, path, problem)) {
+        s.out = file.out;
+        if (write_header(&s, metadata, problem) &&
+            !rsi_visit_named_tensors(records, plan->variant_count, write_tensor, &s))
+            rsi_out_of_memory(problem);
+        /* Or a power cut after the rename could leave neither the old file nor the new. */
+        if (*file.temporary && (fflush(file.out) != 0 || fsync(fileno(file.out)) != 0))
+            rsi_file_problem(problem, "write", path);
+    }
+    rsi_output_close(&file, problem);
+    free(s.entries);
 }
 
 /* A step without a value is NaN. A run without steps has its set-up's value. */
@@ -102,15 +156,16 @@ void rsi_save_records(const char *path, const rsi_run_plan *plan, rsi_step_recor
         rsi_out_of_memory(db->problem);
 
     rsi_output file;
-    if (rsi_output_open(&file, path, db->problem) &&
-        rsi_safetensors_write_header(file.out, s.entries, s.count, db->problem)) {
-        s.out = file.out;
+    json_t *metadata = json_object();
+    s.out = rsi_output_open(&file, path, db->problem) ? file.out : NULL;
+    if (s.out && write_header(&s, metadata, db->problem)) {
         json_array_foreach (scalars, i, scalar)
             write_scalar(db, file.out, run, json_integer_value(json_array_get(scalar, 0)), steps);
         if (!rsi_visit_named_tensors(records, plan->variant_count, write_tensor, &s))
             rsi_out_of_memory(db->problem);
     }
     rsi_output_close(&file, db->problem);
+    json_decref(metadata);
     json_decref(scalars);
     free(s.entries);
 }

@@ -2,11 +2,18 @@
 #ifndef RSI_SAVE_H
 #define RSI_SAVE_H
 
+#include <jansson.h>
+
 #include "database.h"
 #include "plan.h"
 
 /* Writes the subject's, of a run that has been stored. Problems are the database's. */
 void rsi_save_records(const char *path, const rsi_run_plan *plan, rsi_step_records *records,
                       rsi_db *db, int64_t run);
+
+/* The subject's part of a checkpoint's records, unless ranks disagree on any. It adds to
+ * `metadata`. */
+void rsi_save_state(const char *path, const rsi_run_plan *plan, rsi_step_records *records,
+                    json_t *metadata, rsi_problem *problem);
 
 #endif

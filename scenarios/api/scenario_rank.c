@@ -80,6 +80,8 @@ const uint8_t *rs_file(rs_rank *r, const char *name, int64_t *size)
     const rsi_option *option = option_of(r, name, RSI_FILE);
     const rsi_scenario_rank *self = option->unset ? NULL : scenario_rank_of(r, "file");
     rsi_input file = self ? self->inputs->files[option - self->options->at] : (rsi_input){NULL, 0};
+    if (self && option - self->options->at == RSI_LOAD_OPTION)
+        file = self->inputs->loaded.files[0].input;
     if (size)
         *size = file.size;
     return (const uint8_t *)file.bytes;
@@ -87,13 +89,11 @@ const uint8_t *rs_file(rs_rank *r, const char *name, int64_t *size)
 
 static rsi_loaded claim(const rsi_scenario_rank *self, const char *name)
 {
-    const rsi_stored *stored = rsi_safetensors_claim(self->inputs->loaded, name);
+    const rsi_stored *stored = rsi_claim_loaded(&self->inputs->loaded, name);
     if (!stored)
         return (rsi_loaded){0};
-    rsi_loaded found = {rsi_safetensors_path(self->inputs->loaded),
-                        stored->dtype,
-                        {stored->shape.ndim},
-                        stored->data};
+    rsi_loaded found = {
+        self->inputs->loaded.path, stored->dtype, {stored->shape.ndim}, stored->data};
     memcpy(found.shape.dims, stored->shape.dims, sizeof found.shape.dims);
     return found;
 }
@@ -129,6 +129,8 @@ bool rs_next_step(rs_rank *r)
     }
     if (self->run->step < context->steps)
         rsi_run_next_step(self->run);
+    else if (self->after_last_step)
+        self->after_last_step(self);
     self->in_step = self->run->step > context->step && !rs_rank_status(r);
     context->step = self->run->step;
     if (self->in_step) {

@@ -5,16 +5,10 @@
 #include "config.h"
 #include "context.h"
 #include "declare.h"
-#include "files.h"
-#include "safetensors.h"
+#include "routes.h"
+#include "run_files.h"
 
 enum { RSI_NAME_ROOM = 96 };
-
-/* The files that the options name. All ranks share them, and only read. */
-typedef struct {
-    rsi_input files[RSI_MAX_OPTIONS]; /* by option */
-    rsi_safetensors *loaded;
-} rsi_scenario_inputs;
 
 /* Between the two calls of the update watcher. */
 typedef struct {
@@ -24,14 +18,20 @@ typedef struct {
     char *before;
 } rsi_update_in_hand;
 
-typedef struct {
+typedef struct rsi_persisted rsi_persisted;
+
+typedef struct rsi_scenario_rank {
     const rsi_options *options; /* as its variant sees them */
     const rsi_scenario_inputs *inputs;
     int64_t steps;
     rsi_run_rank *run; /* NULL in the prepare function */
     char *not_loaded;  /* if set, RSI_NAME_ROOM bytes for the first name that the file lacks */
+    const rsi_routes *routes;
+    const rsi_checkpoints *checkpoints;
 
-    int loop_depth; /* of scopes, outside the step loop */
+    rsi_persisted *persisted; /* a list, if it is to write a checkpoint */
+    void (*after_last_step)(struct rsi_scenario_rank *self); /* may be NULL */
+    int loop_depth;                                          /* of scopes, outside the step loop */
     bool in_step;
     bool refused_input; /* with rs_fail */
     rsi_histories repeats;
@@ -46,6 +46,9 @@ rsi_scenario_rank *rsi_variant_rank_of(rs_rank *r, const char *op);
 
 /* watch_updates.c */
 extern const rsi_update_watcher rsi_update_recorder;
+
+/* persist.c */
+void rsi_forget_persisted(rsi_scenario_rank *self);
 
 /* ---- record.c ---- */
 

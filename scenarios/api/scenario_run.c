@@ -3,7 +3,6 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
-#include <xxhash.h>
 
 #include "blas.h"
 #include "run_options.h"
@@ -18,7 +17,10 @@ typedef struct {
     rsi_options variant_options[RSI_MAX_DECLARED];
     int first_declared; /* the declared variant that is the plan's first */
     const char *save;
+    rsi_routes routes;
+    rsi_checkpoints checkpoints;
     char not_loaded[RSI_NAME_ROOM], note[512];
+    char whole_note[1536]; /* with what has come of the steps so far */
 } scenario_run;
 
 /* ---- On a rank ---- */
@@ -34,6 +36,8 @@ static void run_variant(rsi_run_rank *rank)
                               .inputs = &run->inputs,
                               .steps = run->config.steps,
                               .run = rank,
+                              .routes = &run->routes,
+                              .checkpoints = &run->checkpoints,
                               .not_loaded = notes_names ? run->not_loaded : NULL};
     if (!rsi_enter_scenario(rank->rank, &self))
         return;
@@ -50,31 +54,14 @@ static void run_variant(rsi_run_rank *rank)
         rank->peak_memory[kind] = rs_memory_peak(rank->rank, (rs_memory_kind)kind);
     rank->measured_memory = true;
     rank->has_broken_code = rs_rank_status(rank->rank) == RS_ERR_INVALID && rank->step > 0 &&
-                            !self.refused_input && !run->inputs.loaded;
+                            !self.refused_input && !run->inputs.loaded.count;
+    rsi_forget_persisted(&self);
     rsi_histories_clear(&self.repeats);
     rsi_unwind_scopes(context, -1);
     context->user = NULL;
 }
 
 /* ---- From the declaration to the plan ---- */
-
-static bool open_inputs(rsi_scenario_inputs *inputs, const rsi_options *options,
-                        rsi_problem *problem)
-{
-    for (int i = 0; i < options->count; i++) {
-        const rsi_option *option = &options->at[i];
-        rsi_input *file = &inputs->files[i];
-        if (option->type != RSI_FILE || option->scope == RSI_OF_COMMAND || option->unset)
-            continue;
-        if (option->piped)
-            *file = *option->piped;
-        else
-            rsi_input_open(file, option->text, problem);
-        if (!problem->status && i == RSI_LOAD_OPTION)
-            inputs->loaded = rsi_safetensors_parse(option->text, file->bytes, file->size, problem);
-    }
-    return !problem->status;
-}
 
 static bool prepare(scenario_run *run, rsi_problem *problem)
 {
@@ -140,6 +127,7 @@ static void make_plan(scenario_run *run)
     rsi_run_plan *plan = &run->config.plan;
     rsi_run_choices chosen = rsi_read_run_options(&s->options);
     run->config.settings = chosen.settings;
+    run->config.restored_steps = run->checkpoints.restored_step;
     run->first_declared = chosen.with_reference ? 0 : s->variant_count - 1;
     for (int i = run->first_declared; i < s->variant_count; i++)
         plan_variant(run, i);
@@ -184,10 +172,21 @@ static void free_run(scenario_run *run)
 {
     if (!run)
         return;
-    rsi_safetensors_free(run->inputs.loaded);
-    for (int i = 0; i < RSI_MAX_OPTIONS; i++)
-        rsi_input_close(&run->inputs.files[i]);
+    rsi_side_logs_free(&run->routes.logs);
+    rsi_side_logs_free(&run->checkpoints.logs);
+    rsi_safetensors_free(run->checkpoints.restored);
+    rsi_close_inputs(&run->inputs);
     free(run);
+}
+
+/* Once the plan has all its variants. */
+static bool begin_side_logs(scenario_run *run, rsi_problem *problem)
+{
+    const rsi_run_plan *plan = run->routes.plan = &run->config.plan;
+    run->routes.counted_to = -1;
+    return (rsi_side_logs_begin(&run->routes.logs, plan) &&
+            (!run->checkpoints.path || rsi_side_logs_begin(&run->checkpoints.logs, plan))) ||
+           rsi_out_of_memory(problem);
 }
 
 /* NULL after a problem. */
@@ -201,11 +200,11 @@ static scenario_run *new_run(const rs_scenario *scenario, rsi_monitor monitor, r
     rs_scenario *s = &run->scenario;
     *s = *scenario;
     run->config.monitor = monitor;
-    run->config.note = run->note;
+    run->config.note = run->whole_note;
     run->config.steps = s->options.at[RSI_STEPS_OPTION].integer;
     run->config.arg = run;
     run->config.body = run_variant;
-    if (open_inputs(&run->inputs, &s->options, problem) && prepare(run, problem) &&
+    if (rsi_open_inputs(&run->inputs, s, &run->checkpoints, problem) && prepare(run, problem) &&
         !s->problem.status)
         make_plan(run);
     if (s->problem.status)
@@ -219,7 +218,7 @@ static scenario_run *new_run(const rs_scenario *scenario, rsi_monitor monitor, r
 bool rsi_check_options(const rs_scenario *scenario, rsi_monitor monitor, rsi_problem *problem)
 {
     scenario_run *run = new_run(scenario, monitor, problem);
-    if (run && !scenario->prepare)
+    if (run && !scenario->prepare && begin_side_logs(run, problem))
         rsi_rehearse(&run->config, problem);
     free_run(run);
     return !problem->status;
@@ -227,30 +226,58 @@ bool rsi_check_options(const rs_scenario *scenario, rsi_monitor monitor, rsi_pro
 
 /* ---- The run ---- */
 
-/* By now the ranks have asked for every name that they know. */
-static void check_loaded_names(void *arg, rsi_problem *problem)
+static void check_loaded_names(scenario_run *run, rsi_problem *problem)
 {
-    scenario_run *run = arg;
-    const rsi_safetensors *loaded = run->inputs.loaded;
-    const char *path = rsi_safetensors_path(loaded);
+    const rsi_loaded_files *loaded = &run->inputs.loaded;
     rsi_phrase lacks = rsi_format(", and the file has no %s", run->not_loaded);
-    const rsi_stored *tensor;
-    for (int64_t i = 0; (tensor = rsi_safetensors_at(loaded, i)); i++)
-        if (!tensor->claimed)
-            rsi_reject(problem, "%s: %s has no use for a tensor named %s%s", path,
-                       run->scenario.name, tensor->name, *run->not_loaded ? lacks.text : "");
-    if (!rsi_safetensors_at(loaded, 0))
-        rsi_reject(problem, "%s holds no tensors", path);
+    for (const rsi_loaded_file *file = loaded->files; file < loaded->files + loaded->count;
+         file++) {
+        if (rsi_unused_name(file->tensors))
+            rsi_reject(problem, "%s: %s has no use for a tensor named %s%s", file->path,
+                       run->scenario.name, rsi_unused_name(file->tensors),
+                       *run->not_loaded ? lacks.text : "");
+        if (!rsi_safetensors_at(file->tensors, 0))
+            rsi_reject(problem, "%s holds no tensors", file->path);
+    }
     if (*run->not_loaded)
         rsi_append(run->note, sizeof run->note,
-                   "%sThe loaded file has no %s; what it lacks is drawn from --seed.",
-                   *run->note ? "\n" : "", run->not_loaded);
+                   "%sThe loaded file has no %s; what it lacks is drawn from --seed%s.",
+                   *run->note ? "\n" : "", run->not_loaded,
+                   run->checkpoints.restored ? ", or restored" : "");
+}
+
+/* By now the ranks have asked for every name that they know. */
+static void check_names(void *arg, rsi_problem *problem)
+{
+    scenario_run *run = arg;
+    const rsi_safetensors *restored = run->checkpoints.restored;
+    if (run->inputs.loaded.count)
+        check_loaded_names(run, problem);
+    if (rsi_unused_name(restored))
+        rsi_reject(problem, "%s is of another model or optimizer: this run has no use for its %s",
+                   rsi_safetensors_path(restored), rsi_unused_name(restored));
+    if (restored)
+        rsi_append(run->note, sizeof run->note,
+                   "%sRestored after step %" PRId64 ", so only the later steps ran.",
+                   *run->note ? "\n" : "", run->checkpoints.restored_step);
+}
+
+static void update_note(void *arg, int64_t step, rsi_problem *problem)
+{
+    scenario_run *run = arg;
+    if (!rsi_count_routes(&run->routes, step))
+        rsi_out_of_memory(problem);
+    memcpy(run->whole_note, run->note, sizeof run->note);
+    rsi_note_routes(&run->routes, run->whole_note, sizeof run->whole_note);
 }
 
 static void save(void *arg, rsi_db *db, int64_t id, rsi_step_records *records)
 {
-    const scenario_run *run = arg;
-    rsi_save_records(run->save, &run->config.plan, records, db, id);
+    scenario_run *run = arg;
+    if (run->checkpoints.path)
+        rsi_write_checkpoint(&run->checkpoints, &run->scenario, &run->config.plan, db->problem);
+    if (run->save)
+        rsi_save_records(run->save, &run->config.plan, records, db, id);
 }
 
 static const char *mode_name(rsi_mode mode)
@@ -274,14 +301,13 @@ char *rsi_command_for(const rs_scenario *scenario, rsi_mode mode, const char *pr
     return NULL;
 }
 
-/* Of all files that the run reads; "" if there are none. */
-static rsi_phrase hash_inputs(const rsi_scenario_inputs *inputs)
+static bool check_outputs(const rsi_scenario_request *request, rsi_db *db)
 {
-    uint64_t hash = 0;
-    for (const rsi_input *file = inputs->files; file < inputs->files + RSI_MAX_OPTIONS; file++)
-        if (file->bytes)
-            hash = XXH3_64bits_withSeed(file->bytes, (size_t)file->size, hash);
-    return hash ? rsi_format("%016" PRIx64, hash) : rsi_format("%s", "");
+    const char *save = request->save, *checkpoint = request->checkpoint;
+    if (save && checkpoint && rsi_are_one_place(save, checkpoint))
+        return rsi_reject(db->problem, "--save and --checkpoint would both write %s", checkpoint);
+    return (!save || rsi_output_check(save, db->path, db->problem)) &&
+           (!checkpoint || rsi_output_check(checkpoint, db->path, db->problem));
 }
 
 rsi_run_result rsi_run_scenario(const rs_scenario *scenario, const rsi_scenario_request *request,
@@ -289,15 +315,15 @@ rsi_run_result rsi_run_scenario(const rs_scenario *scenario, const rsi_scenario_
 {
     rsi_run_result result = {.verdict = RSI_ERROR};
     rsi_problem *problem = db->problem;
-    if (problem->status || (request->save && !rsi_output_check(request->save, db->path, problem)))
+    if (problem->status || !check_outputs(request, db))
         return result;
     scenario_run *run = new_run(scenario, request->monitor, problem);
     if (!run)
         return result;
 
-    char *options = rsi_options_json(&scenario->options),
+    char *options = rsi_options_json(&run->scenario.options),
          *command = rsi_command_for(scenario, request->mode, request->program);
-    rsi_phrase blas = rsi_blas_text(), inputs = hash_inputs(&run->inputs);
+    rsi_phrase blas = rsi_blas_text(), inputs = rsi_hash_inputs(&run->inputs);
     run->config.header = (rsi_run_header){.scenario = scenario->name,
                                           .mode = mode_name(request->mode),
                                           .tag = request->tag,
@@ -310,8 +336,11 @@ rsi_run_result rsi_run_scenario(const rs_scenario *scenario, const rsi_scenario_
                                           .inputs = *inputs.text ? inputs.text : NULL,
                                           .has_dtypes = true};
     run->config.settings.strict = request->strict;
-    run->config.after_first_step = run->inputs.loaded ? check_loaded_names : NULL;
-    run->config.at_end = request->save ? save : NULL;
+    run->config.after_first_step =
+        run->inputs.loaded.count || run->checkpoints.restored ? check_names : NULL;
+    run->config.after_round = update_note;
+    run->config.at_end = save;
+    run->checkpoints.path = request->checkpoint;
     run->save = request->save;
     if (!options || !command)
         rsi_out_of_memory(problem);
@@ -319,7 +348,7 @@ rsi_run_result rsi_run_scenario(const rs_scenario *scenario, const rsi_scenario_
         plan_verifying(run, problem);
     else
         rsi_plan_follow(&run->config.plan);
-    if (!problem->status)
+    if (!problem->status && begin_side_logs(run, problem))
         result = rsi_run(&run->config, db);
     free(command);
     free(options);

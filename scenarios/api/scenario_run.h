@@ -12,8 +12,8 @@ typedef enum { RSI_RUN, RSI_VERIFY } rsi_mode;
 typedef struct {
     rsi_mode mode;
     bool strict;
-    const char *program;    /* as the stored command names it */
-    const char *tag, *save; /* either may be NULL */
+    const char *program;                 /* as the stored command names it */
+    const char *tag, *save, *checkpoint; /* any may be NULL */
     const rsi_machine *machine;
     rsi_monitor monitor;
 } rsi_scenario_request;

@@ -101,7 +101,9 @@ static void require_no_output_over(rsi_cli *cli, const rsi_option *input)
         const rsi_option *output = &cli->options->at[i];
         bool is_output = output->type == RSI_FILE && output->scope == RSI_OF_COMMAND &&
                          !output->unset && strcmp(output->name, "db") != 0;
-        bool trains_on = strcmp(input->name, "load") == 0 && strcmp(output->name, "save") == 0;
+        bool trains_on =
+            (strcmp(input->name, "load") == 0 && strcmp(output->name, "save") == 0) ||
+            (strcmp(input->name, "restore") == 0 && strcmp(output->name, "checkpoint") == 0);
         if (is_output && !trains_on && stat(output->text, &written) == 0 &&
             rsi_same_file(&read, &written))
             rsi_reject(&cli->problem, "--%s would write over %s, which --%s reads", output->name,
@@ -145,13 +147,16 @@ rsi_run_result rsi_cli_run(rsi_host *host, const rs_scenario *scenario, rsi_mode
     if (!rsi_host_prepare_to_run(host, db->problem))
         return (rsi_run_result){.verdict = RSI_ERROR};
     rsi_progress progress = rsi_progress_begin(shows_steps && host->interactive);
-    rsi_scenario_request request = {.mode = mode,
-                                    .strict = rsi_integer_of(&scenario->options, "strict"),
-                                    .program = host->stored_as,
-                                    .tag = rsi_text_of(&scenario->options, "tag"),
-                                    .save = rsi_text_of(&scenario->options, "save"),
-                                    .machine = &host->machine,
-                                    .monitor = rsi_host_monitor(&progress)};
+    rsi_scenario_request request = {
+        .mode = mode,
+        .strict = rsi_integer_of(&scenario->options, "strict"),
+        .program = host->stored_as,
+        .tag = rsi_text_of(&scenario->options, "tag"),
+        .save = rsi_text_of(&scenario->options, "save"),
+        .checkpoint =
+            scenario->model_options ? rsi_text_of(&scenario->options, "checkpoint") : NULL,
+        .machine = &host->machine,
+        .monitor = rsi_host_monitor(&progress)};
     rsi_run_result result = rsi_run_scenario(scenario, &request, db);
     rsi_progress_clear(&progress);
     return result;

@@ -15,6 +15,9 @@ static int run_once(rsi_cli *cli, rsi_mode mode)
     rsi_add_option(
         cli,
         (rsi_option){"save", "write the parallel variant's last records as safetensors", RSI_FILE});
+    if (cli->scenario->model_options)
+        rsi_add_option(cli, (rsi_option){"checkpoint",
+                                         "write all training state after the last step", RSI_FILE});
     rsi_add_storing_options(cli->options, &cli->problem);
     if (!rsi_read_arguments(cli, 0, 0) || !rsi_open_to_write(cli))
         return RSI_EXIT_PASSED;

@@ -2,6 +2,7 @@
 #ifndef RANKSIM_H
 #define RANKSIM_H
 
+#include <ranksim/checkpoint.h>
 #include <ranksim/collective.h>
 #include <ranksim/context_parallel.h>
 #include <ranksim/data_parallel.h>

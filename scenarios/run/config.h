@@ -65,14 +65,18 @@ struct rsi_run_config {
     rsi_run_settings settings;
     rsi_run_header header;
     rsi_monitor monitor;
-    const char *note; /* stored when the run ends, and read only then; may be NULL */
-    int64_t steps;    /* 0 if the ranks decide */
+    const char *note;       /* stored when the run ends, and read only then; may be NULL */
+    int64_t steps;          /* 0 if the ranks decide */
+    int64_t restored_steps; /* an earlier run has done these, so set-up is followed by the next */
 
     void *arg;
     void (*body)(rsi_run_rank *rank);
 
     /* Optional: may refuse the input once the first step is done. Nothing is stored before it. */
     void (*after_first_step)(void *arg, rsi_problem *problem);
+
+    /* Optional: the steps up to this one have been judged, and no rank runs. */
+    void (*after_round)(void *arg, int64_t step, rsi_problem *problem);
 
     /* Optional: the ranks have stopped, and the front end may add findings of its own. */
     void (*add_findings)(void *arg, rsi_outcome *outcome);

@@ -98,6 +98,8 @@ static bool play_round(run_state *run, int64_t stop)
     if (!run->problem->status &&
         !rsi_judge_logs(run->judge, worlds->logs, worlds->log_count, reached))
         rsi_out_of_memory(run->problem);
+    if (!run->problem->status && run->config->after_round)
+        run->config->after_round(run->config->arg, rsi_judge_last_step(run->judge), run->problem);
     run->reached_end = worlds->all_done && rsi_judge_last_step(run->judge) == reached;
     run->interrupted =
         worlds->interrupted || (is_interrupted(&run->config->monitor) && !run->reached_end);
@@ -116,7 +118,7 @@ static void play(run_state *run)
     double round_seconds = fmax(ROUND_SECONDS, 2e-4 * (double)ranks);
     for (bool first = true;; first = false) {
         double began = rsi_seconds();
-        int64_t done = run->outcome.steps;
+        int64_t done = rsi_max(run->outcome.steps, run->config->restored_steps);
         int64_t next_check = every ? (done / every + 1) * every : INT64_MAX;
         if (!play_round(run, rsi_min(done + length, next_check)))
             return;

@@ -28,6 +28,9 @@ void rsi_run_record(rsi_run_rank *rank, const rsi_record *record, const rsi_reco
 
 void rsi_run_next_step(rsi_run_rank *rank)
 {
-    if (!rs_rank_status(rank->rank))
-        rsi_rank_finish_step(rank->rank, rank->step++);
+    if (rs_rank_status(rank->rank))
+        return;
+    int64_t finished = rank->step ? rank->step : rank->config->restored_steps;
+    rank->step = finished + 1;
+    rsi_rank_finish_step(rank->rank, finished);
 }

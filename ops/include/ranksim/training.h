@@ -19,7 +19,8 @@ RS_API void rs_wrapper_clip_value(rs_optim_wrapper *wrapper, double limit);
 RS_API void rs_wrapper_autocast(rs_optim_wrapper *wrapper, rs_dtype dtype);
 
 /* Multiplies the loss by `scale`. If a gradient overflows, on any rank, the update is skipped and
- * the scale halves; after `growth_interval` good updates it doubles. An interval of 0 pins it. */
+ * the scale halves; after `growth_interval` good updates it doubles. An interval of 0 pins it.
+ * A new scale with the same interval keeps the count of good updates, as GradScaler does. */
 RS_API void rs_wrapper_scale_loss(rs_optim_wrapper *wrapper, double scale, int64_t growth_interval);
 
 /* Calls `hook` just before each optimizer step, when the gradients are final. */

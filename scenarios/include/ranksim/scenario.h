@@ -42,6 +42,12 @@ RS_API void rs_limits(rs_scenario *s, const char *settings);
  * what a variant refuses before its first step. */
 RS_API void rs_fuzz_ranges(rs_scenario *s, const char *settings);
 
+/* What the keys of a config.json mean, where --load names a model that Transformers saved. With
+ * "hidden_size=--hidden" a key sets an option, or must agree if the user gave that, and with
+ * "rope_parameters.rope_type=default" it must have that value. Absent and null keys are passed
+ * over. */
+RS_API void rs_config_keys(rs_scenario *s, const char *keys);
+
 /* ---- Declaring variants and comparisons ---- */
 
 /* Its world has --ranks ranks unless `settings` has "ranks=N". Other settings override the options
@@ -119,6 +125,12 @@ RS_API void rs_record(rs_rank *r, const char *name, rs_tensor *x);
 
 /* Each parameter under its name, and each gradient there is under "<name>.grad". */
 RS_API void rs_record_params(rs_rank *r, rs_module *module);
+
+/* A router's choice: the indices of the k highest `scores` along the last dimension, ascending.
+ * Rounding can tip a near tie, after which two correct runs are far apart. Unlike rs_topk, this
+ * keeps that from being a false alarm, and the run says how often choices differed. So give
+ * `scores` its placement, and a name that is its own in the step. */
+RS_API rs_tensor *rs_route(rs_rank *r, const char *name, rs_tensor *scores, int64_t k);
 
 /* An assertion: if it fails, so does the run, with this message and exit status 1. */
 RS_API bool rs_check(rs_rank *r, bool condition, const char *format, ...)

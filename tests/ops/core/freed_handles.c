@@ -93,6 +93,7 @@ static void try_tensor_alone(rs_rank *r, rs_tensor *x)
     FREED(rs_to_text(x)), FREED(rs_flat_first(x, NULL)),
         FREED(rs_gradcheck(NULL, &x, 1, NULL, NULL));
     FREED(rs_save_state(x, "", 1)), FREED(rs_record(r, "x", x));
+    FREED(rs_route(r, "x", x, 1)), FREED(rs_persist(r, "x", x));
     FREED(rs_add_grad(NULL, 0, x)), FREED(rs_add_grad_async(NULL, 0, x, NULL));
     rs_scope_begin(r);
     FREED(rs_scope_end(r, x));
@@ -187,7 +188,7 @@ static void try_module(rs_rank *r, rs_module *m, handles live, rs_mesh *mesh)
     FREED(rs_add_child(m, live.module)), FREED(rs_add_child(live.module, m));
     FREED(rs_sequential(r, RS_MODULES(live.module, m)));
     FREED(rs_recompute(m, live.x)), FREED(rs_optim_new(m, 1, 0, NULL, NULL));
-    FREED(rs_mix_experts(m, live.x, live.x, live.x, g));
+    FREED(rs_mix_experts(m, live.x, live.x, live.x, g)), FREED(rs_persist_module(r, m));
     FREED(rs_sgd(m, 1)), FREED(rs_adam(m, 1)), FREED(rs_adamw(m, 1));
     FREED(rs_grad_norm(m)), FREED(rs_clip_grad_norm(m, 1));
     FREED(rs_ema(m, 0.5, 1)), FREED(rs_ema_update(m));
@@ -211,6 +212,7 @@ static void try_optim(rs_rank *r, rs_optim *optim)
     FREED(rs_optim_get(optim, RS_LR)), FREED(rs_optim_steps(optim, 0)),
         FREED(rs_optim_master(optim, 0));
     FREED(rs_optim_set_steps(optim, 0, 1)), FREED(rs_optim_set_master(optim, 0, NULL));
+    FREED(rs_persist_optim(r, optim));
     FREED(rs_grid_set_clip(optim, 1)), FREED(rs_grid_grad_norm(optim)), FREED(rs_grid_sync(optim));
 }
 
@@ -222,7 +224,7 @@ static void try_wrapper(rs_rank *r, rs_optim_wrapper *w, handles live)
     FREED(rs_wrapper_before_step(w, NULL, NULL)), FREED(rs_update_params(w, live.x));
     FREED(rs_wrapper_begin(w, live.module)), FREED(rs_wrapper_end(w, live.module));
     FREED(rs_wrapper_outcome(w)), FREED(rs_wrapper_grad_norm(w)), FREED(rs_wrapper_loss_scale(w));
-    FREED(rs_dict_put_wrapper(live.dict, "w", w));
+    FREED(rs_dict_put_wrapper(live.dict, "w", w)), FREED(rs_persist_wrapper(r, "w", w));
 }
 
 static void try_dict(rs_rank *r, rs_dict *dict, handles live)
