@@ -1,4 +1,4 @@
-/* The sixteen bugs of scenarios/bugs, and their correct twins. */
+/* The bugs of scenarios/bugs, and their correct twins. */
 #include "arithmetic.h"
 #include "support.h"
 
@@ -26,6 +26,10 @@ static const struct {
     {"missing-log-key", "hang|1|", "\"loss_bbox\" (1 f32, avg) of group world, waiting for rank 1"},
     {"bucket-order", "mismatch|1|", "the labels differ"},
     {"crossed-pipeline-messages", "mismatch|1|", "a receive met the wrong send"},
+    {"labels-shifted-after-split", "wrong|1|fc2.weight.grad", "even in f64: by 44"},
+    {"undivided-expert-grad", "wrong|1|fc3.weight.grad", "2 is the size of group ep"},
+    {"skipped-idle-expert", "hang|1|", "of group ep, waiting for rank 1"},
+    {"redrawn-dropout", "wrong|1|fc2.weight.grad", "Right: loss"},
 };
 
 Test(bugs, each_is_caught_where_it_starts_on_one_screen)
@@ -41,7 +45,7 @@ Test(bugs, each_is_caught_where_it_starts_on_one_screen)
             lines += *c == '\n';
         cr_assert_leq(lines, 20, "%s", got.out);
     }
-    cr_assert_str_eq(shell("$RANKSIM list | grep -c bug-").out, "16\n");
+    cr_assert_str_eq(shell("$RANKSIM list | grep -c bug-").out, "20\n");
 }
 
 Test(bugs, each_fixed_twin_passes_verify_and_run)
