@@ -12,6 +12,13 @@ test_headers = [cli_headers, ops_parallel, include_directories('support')]
 
 # Each folder adds its Criterion suites here, as name: sources.
 suites = {'oracle': files('oracle/replay.c')}
+test(
+  'round-trip',
+  find_program('oracle/round_trip.py'),
+  args: ranksim,
+  suite: 'external',
+  timeout: 300,
+)
 
 subdir('sim')
 subdir('ops')

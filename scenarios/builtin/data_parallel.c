@@ -115,7 +115,10 @@ static rs_optim_wrapper *make_optimizer(rs_rank *r, rs_module *model, double sca
     rs_wrapper_clip_value(wrapper, rs_real(r, "clip-value"));
     rs_wrapper_autocast(wrapper, compute_dtype(r));
     if (scales_loss(r))
-        rs_wrapper_scale_loss(wrapper, rs_real(r, "loss-scale") * scale_factor,
+        rs_wrapper_scale_loss(wrapper, rs_real(r, "loss-scale"), rs_int(r, "growth-interval"));
+    rs_persist_wrapper(r, "optimizer", wrapper);
+    if (scales_loss(r))
+        rs_wrapper_scale_loss(wrapper, rs_wrapper_loss_scale(wrapper) * scale_factor,
                               rs_int(r, "growth-interval"));
     rs_wrapper_before_step(wrapper, record_gradients, model);
     return wrapper;
@@ -126,6 +129,8 @@ static void train(rs_rank *r, rs_module *model, int64_t parts)
     rs_optim_wrapper *wrapper = make_optimizer(r, model, (double)parts);
     rs_dict *optimizers = rs_dict_put_wrapper(rs_dict_new(r), "optimizer", wrapper);
     rs_module *ema = rs_real(r, "ema") > 0 ? rs_ema(model, rs_real(r, "ema"), 1) : NULL;
+    if (ema)
+        rs_persist_module(r, ema);
 
     while (rs_next_step(r)) {
         rs_dict *batch =
@@ -265,6 +270,7 @@ RS_SCENARIO(data_parallel, s, "DDP and FSDP against one rank on the joined batch
                       "weight-decay=0|0.1 accumulate=1..3 clip=0|0.05 clip-value=0|0|0.05 "
                       "ema=0|0.1 bucket-bytes=0|0|1..100 "
                       "replicas=1..4 growth-interval=0..2 loss-scale=0|1024|65536");
+    rs_checkpoints(s, "channels");
 
     rs_variant(s, "single", single, "ranks=1");
     rs_variant(s, "parallel", parallel, "");

@@ -3,6 +3,8 @@
 #include <math.h>
 #include <stdio.h>
 
+#include "gpt_training.h"
+
 typedef struct {
     char text[96];
 } gpt_name;

@@ -13,8 +13,6 @@
 
 #include <ranksim.h>
 
-static const double INITIAL_STD = 0.02;
-
 typedef struct {
     rs_rank *r;
     rs_mesh *grid; /* NULL for the plain model */

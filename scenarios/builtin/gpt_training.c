@@ -89,6 +89,9 @@ rs_optim *grid_optimizer(rs_rank *r, rs_module *const *chunks, int count, rs_mes
         rs_grid_adamw(chunks, count, grid, rs_real(r, "lr"), flags, rs_int(r, "bucket-size"));
     rs_grid_set_clip(optim, rs_real(r, "clip"));
     configure_adamw(r, optim, rs_real(r, "weight-decay"));
+    for (int c = 0; c < count; c++)
+        rs_persist_module(r, chunks[c]);
+    rs_persist_optim(r, optim);
     return optim;
 }
 
@@ -106,9 +109,11 @@ plain_optimizer plain_optimizer_new(rs_rank *r, rs_module *model)
         rs_set_grad(master, grad);
         rs_share_param(groups[rs_ndim(param) > 1], master);
     }
+    rs_persist_module(r, model);
     for (int decays = 0; decays < 2; decays++) {
         plain.optims[decays] = rs_adamw(groups[decays], rs_real(r, "lr"));
         configure_adamw(r, plain.optims[decays], decays ? rs_real(r, "weight-decay") : 0);
+        rs_persist_optim(r, plain.optims[decays]);
     }
     return plain;
 }

@@ -1,9 +1,11 @@
-/* What the `optimizer` and `gpt` scenarios share: options, the grid's optimizer, and the
+/* What the `optimizer`, `gpt` and `llama` scenarios share: options, the grid's optimizer, and the
  * reference's. */
 #ifndef RS_BUILTIN_GPT_TRAINING_H
 #define RS_BUILTIN_GPT_TRAINING_H
 
 #include <ranksim.h>
+
+static const double INITIAL_STD = 0.02;
 
 void declare_gpt_training(rs_scenario *s);
 void check_gpt_training(rs_scenario *s, rs_rank *r);
@@ -11,7 +13,8 @@ void check_gpt_training(rs_scenario *s, rs_rank *r);
 /* What remains of --ranks after --tp and --pp. */
 int64_t dp_size(rs_rank *r);
 
-/* rs_grid_adamw, as the options say. */
+/* rs_grid_adamw, as the options say. This and plain_optimizer_new persist the model and themselves.
+ */
 rs_optim *grid_optimizer(rs_rank *r, rs_module *const *chunks, int count, rs_mesh *grid);
 
 /* The same mixed-precision update on one rank, from master weights and two plain AdamWs. */

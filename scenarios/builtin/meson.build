@@ -1,11 +1,12 @@
 # In the order of `ranksim list`.
 builtin_names = [
   'conv3d', 'collective', 'matmul', 'linear', 'view', 'data_parallel', 'model_wrapper', 'optimizer',
-  'gpt',
+  'gpt', 'llama',
 ]
 
 builtin_sources = files(
-  'bounds.c', 'fp8_options.c', 'gpt_model.c', 'gpt_training.c', 'option_checks.c', 'recording.c',
+  'bounds.c', 'fp8_options.c', 'gpt_model.c', 'gpt_training.c', 'language_model.c',
+  'llama_experts.c', 'llama_model.c', 'llama_parts.c', 'option_checks.c', 'recording.c',
 )
 foreach name : builtin_names
   builtin_sources += files(name + '.c')

@@ -122,6 +122,7 @@ RS_SCENARIO(optimizer, s,
 {
     rs_defaults(s, "ranks=8 steps=10 dtype=bf16");
     declare_gpt_training(s);
+    rs_checkpoints(s, "layers hidden heads vocab seq");
     rs_variant(s, "single", single, "ranks=1");
     rs_prepare(s, prepare);
 }

@@ -18,6 +18,8 @@ from typing import NamedTuple
 MIB = 1 << 20
 GPT = "--dtype bf16 --layers 8 --hidden 512 --heads 32 --vocab 1024 --seq 64"
 GPT_WEIGHTS = 8 * 12 * 512**2 + 1024 * 512  # those that multiply
+LLAMA = "--dtype bf16 --layers 8 --hidden 512 --heads 8 --ffn 1376 --vocab 1024 --seq 64"
+LLAMA_WEIGHTS = 8 * (4 * 512**2 + 3 * 512 * 1376) + 1024 * 512
 PARAMETERS = 26_301_440
 
 
@@ -98,6 +100,14 @@ WORKLOADS = [
         "",
         0.5,
         flops=6 * GPT_WEIGHTS * 16 * 64,
+    ),
+    Workload(
+        "26M-parameter Llama, 2x2x2, batch 16",
+        f"llama --ranks 8 --tp 2 --pp 2 --batch 16 --micro-batch 4 {LLAMA}",
+        3,
+        "",
+        0.6,
+        flops=6 * LLAMA_WEIGHTS * 16 * 64,
     ),
 ]
 

@@ -9,12 +9,14 @@
 
 #define TINY "collective --count 2 --ranks 2 --jobs 1"
 #define TINY_GPT "--layers 1 --hidden 2 --heads 2 --vocab 2 --seq 2"
+#define TINY_LLAMA "--layers 1 --hidden 2 --heads 1 --ffn 2 --vocab 2 --seq 4 --batch 2"
 
 const char *const setup_commands[] = {
     "run " TINY " --trace --save input",
     "run conv3d --shape 1x1x2x1x1 --channels 1 --kernel 1 --steps 3 --ranks 2 --tag first",
     "run " TINY " --dtype bf16",
     "run " TINY " --db other.db",
+    "run llama --ranks 1 --steps 1 " TINY_LLAMA " --checkpoint state --db other.db",
 };
 
 /* A scenario's smallest sizes, and options that lead through other code. One that is not here runs
@@ -44,6 +46,12 @@ static const struct {
      TINY_GPT " --batch 2",
      {"--tp 2 --sequence-parallel --dropout 0.1",
       "--pp 2 --layers 4 --virtual-stages 2 --tie-embeddings"}},
+    {"llama",
+     TINY_LLAMA,
+     {"--cp 2 --ep 2 --experts 2 --recompute --balance-loss 0.1 --distributed-optimizer",
+      "--cp 2 --cp-style ulysses --heads 2 --kv-heads 1 --hidden 4",
+      "--tp 2 --heads 2 --hidden 4 --experts 2 --sequence-parallel --dtype bf16",
+      "--steps 3 --dtype bf16 --reuse-fp32-param --restore state --checkpoint output"}},
     {"bug-bf16-gradient-sum", ""},
 };
 

@@ -4,7 +4,7 @@
 
 #include "text.h"
 
-enum { MOST_COMMANDS = 160, SETUP_COMMANDS = 4 };
+enum { MOST_COMMANDS = 160, SETUP_COMMANDS = 5 };
 
 /* They make the files that the others read. */
 extern const char *const setup_commands[SETUP_COMMANDS];

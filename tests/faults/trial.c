@@ -26,7 +26,7 @@ static const char OUT[] = ".stdout", ERR[] = ".stderr";
 static struct {
     const char *name;
     rsi_input content;
-} fixtures[] = {{"ranksim.db"}, {"other.db"}, {"input"}};
+} fixtures[] = {{"ranksim.db"}, {"other.db"}, {"input"}, {"state"}};
 
 static rsi_phrase folder;
 static traces at_first;

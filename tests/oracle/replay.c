@@ -1,4 +1,5 @@
-/* The cases that PyTorch, MMEngine and gloo computed, as check.py replays them but without Python.
+/* The cases that PyTorch, MMEngine, gloo and Transformers computed, as check.py replays them but
+ * without Python.
  */
 #include <glob.h>
 #include <jansson.h>
@@ -138,4 +139,9 @@ Test(oracle, optimizer)
 Test(oracle, gpt)
 {
     replay_all("gpt", 2);
+}
+
+Test(oracle, llama)
+{
+    replay_all("llama", 3);
 }
