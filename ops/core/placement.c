@@ -77,8 +77,8 @@ rs_tensor *rs_as_indices(rs_tensor *x, int dim, const rs_tensor *indices, int64_
         return rsi_refuse(x->rank, "%s: the indices are %s %s, but x needs %" PRId64 " integers",
                           op, rs_dtype_name(indices->dtype), rsi_shape_text(indices->shape).text,
                           count);
-    rs_tensor *copy = rsi_converted(indices, RS_I64, op);
-    const int64_t *at = rsi_read(copy, op);
+    rs_tensor *copy = indices->dtype == RS_I64 ? NULL : rsi_converted(indices, RS_I64, op);
+    const int64_t *at = rsi_read(copy ? copy : indices, op);
     if (!at)
         return NULL;
     for (int64_t i = 0; i < count; i++) {

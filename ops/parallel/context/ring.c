@@ -41,20 +41,17 @@ static block block_after(int hops, const rs_group *group, int64_t rows)
     return (block){.first_query = rows / 2, .queries = rows / 2, .keys = rows};
 }
 
-/* These two share the data of `x`. */
+/* This and rows_of share the data of their arguments. */
 static rs_tensor *query_rows(rs_tensor *x, block b)
 {
     return rs_slice(x, 0, b.first_query, b.queries);
 }
 
-static rs_tensor *key_rows(rs_tensor *x, block b)
+/* Keys and values travel as one tensor, with the values after the keys. */
+static rsi_qkv rows_of(rs_tensor *q, rs_tensor *kv, block b)
 {
-    return rs_slice(x, 0, 0, b.keys);
-}
-
-static rsi_qkv rows_of(rsi_qkv all, block b)
-{
-    return (rsi_qkv){query_rows(all.q, b), key_rows(all.k, b), key_rows(all.v, b)};
+    return (rsi_qkv){query_rows(q, b), rs_slice(kv, 0, 0, b.keys),
+                     rs_slice(kv, 0, rs_dim(kv, 0) / 2, b.keys)};
 }
 
 /* Sends x to the next member, and overwrites it with the previous member's. */
@@ -85,26 +82,19 @@ static void merge(rsi_attended so_far, rsi_attended added)
     rs_copy_(so_far.lse, rs_logsumexp(rs_cat(RS_TENSORS(before, now), 3), 3));
 }
 
-/* The member's queries, and copies of its keys and values to send round. */
-static rsi_qkv set_out(rsi_qkv own)
-{
-    return (rsi_qkv){rs_detach(own.q), rs_clone(rs_detach(own.k)), rs_clone(rs_detach(own.v))};
-}
-
 /* The result stays in the wide type, so that it is rounded once and not at every hop. */
-static rsi_attended go_round(rsi_qkv own, rs_group *group)
+static rsi_attended go_round(rs_tensor *q, rs_tensor *kv, rs_group *group)
 {
-    rs_rank *rank = own.q->rank;
-    rs_dtype wide = rs_dtype_wide(own.q->dtype);
-    rsi_qkv here = set_out(own);
-    rsi_attended total = rsi_attend(here, true, wide);
+    rs_rank *rank = rs_group_owner(group);
+    rs_dtype wide = rs_dtype_wide(rs_dtype_of(q));
+    int64_t rows = rs_dim(q, 0);
+    rsi_attended total = rsi_attend(rows_of(q, kv, block_after(0, group, rows)), true, wide);
     for (int hops = 1; hops < rs_group_size(group); hops++) {
         rs_scope_begin(rank);
-        hop(here.k, "keys", group);
-        hop(here.v, "values", group);
-        block b = block_after(hops, group, own.q->shape.dims[0]);
-        merge((rsi_attended){query_rows(total.y, b), query_rows(total.lse, b)},
-              rsi_attend(rows_of(here, b), b.causal, wide));
+        hop(kv, "keys and values", group);
+        block b = block_after(hops, group, rows);
+        rsi_attended added = rsi_attend(rows_of(q, kv, b), b.causal, wide);
+        merge((rsi_attended){query_rows(total.y, b), query_rows(total.lse, b)}, added);
         rs_scope_end(rank, NULL);
     }
     return total;
@@ -123,36 +113,33 @@ static void ring_backward(rs_node *node, rs_tensor *dy)
     rs_group *group = *(rs_group *const *)rs_saved_state(node);
     rs_rank *rank = dy->rank;
     rs_dtype wide = rs_dtype_wide(dy->dtype);
-    rsi_qkv here = set_out((rsi_qkv){rs_saved(node, 0), rs_saved(node, 1), rs_saved(node, 2)});
-    rs_tensor *lse = rs_saved(node, 4);
+    int64_t rows = dy->shape.dims[0];
+    rs_tensor *q = rs_saved(node, 0), *lse = rs_saved(node, 4);
+    rs_tensor *kv = rs_cat(RS_TENSORS(rs_saved(node, 1), rs_saved(node, 2)), 0);
     rs_scope_begin(rank);
     rs_tensor *mean_slope =
         rs_scope_end(rank, rs_sum_dim(rs_mul(rs_cast(dy, wide), rs_saved(node, 3)), 3));
-    rsi_qkv grads = {rs_full(rank, wide, rsi_input_shape(node, 0), 0),
-                     rs_full(rank, wide, rsi_input_shape(node, 1), 0),
-                     rs_full(rank, wide, rsi_input_shape(node, 2), 0)};
+    rs_tensor *dq = rs_full(rank, wide, dy->shape, 0),
+              *dkv = rs_full(rank, wide, rs_shape_of(kv), 0);
 
     for (int hops = 0; hops < rs_group_size(group); hops++) {
         rs_scope_begin(rank);
-        if (hops > 0) {
-            hop(here.k, "keys", group);
-            hop(here.v, "values", group);
-        }
-        block b = block_after(hops, group, dy->shape.dims[0]);
+        if (hops > 0)
+            hop(kv, "keys and values", group);
+        block b = block_after(hops, group, rows);
         rsi_attention_slopes slopes = {query_rows(dy, b), query_rows(lse, b),
                                        query_rows(mean_slope, b)};
-        rsi_qkv terms = rsi_attend_backward(rows_of(here, b), b.causal, slopes, wide),
-                sums = rows_of(grads, b);
+        rsi_qkv terms = rsi_attend_backward(rows_of(q, kv, b), b.causal, slopes, wide);
+        rsi_qkv sums = rows_of(dq, dkv, b);
         rs_add_(sums.q, terms.q, 1);
         rs_add_(sums.k, terms.k, 1);
         rs_add_(sums.v, terms.v, 1);
-        hop(grads.k, "key gradients", group);
-        hop(grads.v, "value gradients", group);
+        hop(dkv, "gradients of keys and values", group);
         rs_scope_end(rank, NULL);
     }
-    rs_add_grad(node, 0, grads.q);
-    rs_add_grad(node, 1, grads.k);
-    rs_add_grad(node, 2, grads.v);
+    rs_add_grad(node, 0, dq);
+    rs_add_grad(node, 1, rs_slice(dkv, 0, 0, rows));
+    rs_add_grad(node, 2, rs_slice(dkv, 0, rows, rows));
 }
 
 rs_tensor *rs_ring_attention(rs_tensor *q, rs_tensor *k, rs_tensor *v, rs_group *group)
@@ -167,7 +154,8 @@ rs_tensor *rs_ring_attention(rs_tensor *q, rs_tensor *k, rs_tensor *v, rs_group 
             q->rank, "%s: q is %s and k %s, but both need the two equal chunks of a zigzag shard",
             op, rsi_shape_text(q->shape).text, rsi_shape_text(k->shape).text);
     rs_scope_begin(q->rank);
-    rsi_attended total = go_round((rsi_qkv){q, k, v}, group);
+    rs_tensor *kv = rs_cat(RS_TENSORS(rs_detach(k), rs_detach(v)), 0);
+    rsi_attended total = go_round(rs_detach(q), kv, group);
     rs_tensor *y =
         rs_dtype_of(total.y) == q->dtype ? total.y : rsi_converted(total.y, q->dtype, op);
     y = rs_track(rsi_infer_placement(y, q, -1), op, RS_TENSORS(q, k, v), ring_backward);
