@@ -178,8 +178,8 @@ bool rsi_open_loaded(rsi_loaded_files *loaded, const rsi_option *option, rsi_pro
     if (indexed || strcmp(name_in(first.path), WEIGHTS) == 0)
         open_config(&loaded->config, first.path, problem);
     if (indexed) {
+        loaded->index = first;
         open_shards(loaded, &first, problem);
-        close_file(&first);
         return !problem->status;
     }
     loaded->files = malloc(sizeof first);
@@ -195,6 +195,7 @@ void rsi_close_loaded(rsi_loaded_files *loaded)
 {
     for (int i = 0; i < loaded->count; i++)
         close_file(&loaded->files[i]);
+    close_file(&loaded->index);
     close_file(&loaded->config);
     free(loaded->files);
 }

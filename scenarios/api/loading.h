@@ -17,7 +17,7 @@ typedef struct {
     const char *path; /* as the user gave it */
     int count;
     rsi_loaded_file *files;
-    rsi_loaded_file config; /* without tensors; its path is NULL if there is none */
+    rsi_loaded_file index, config; /* without tensors; a path is NULL if there is no such file */
 } rsi_loaded_files;
 
 /* rsi_close_loaded must follow, whatever comes of it. */

@@ -69,3 +69,16 @@ bool rsi_are_one_place(const char *a, const char *b)
     return strcmp(basename(a), basename(b)) == 0 && stat(a_folder, &left) == 0 &&
            stat(b_folder, &right) == 0 && rsi_same_file(&left, &right);
 }
+
+bool rsi_spares_loaded(const rsi_loaded_files *loaded, const char *output, bool trains_on,
+                       rsi_problem *problem)
+{
+    const char *index = loaded->index.path, *config = loaded->config.path;
+    if (!output)
+        return true;
+    bool is_read = (index && rsi_are_one_place(output, index)) ||
+                   (config && rsi_are_one_place(output, config));
+    for (int i = 0; i < loaded->count && (index || !trains_on); i++)
+        is_read |= rsi_are_one_place(output, loaded->files[i].path);
+    return !is_read || rsi_reject(problem, "cannot write %s: --load reads it", output);
+}

@@ -26,4 +26,9 @@ const char *rsi_unused_name(const rsi_safetensors *file);
 /* Whether two paths, which need not exist, lead to one file. */
 bool rsi_are_one_place(const char *a, const char *b);
 
+/* Refuses an output, unless NULL, that is one of the files in a folder or an index of --load. But
+ * one that `trains_on` may replace a model in a single file. */
+bool rsi_spares_loaded(const rsi_loaded_files *loaded, const char *output, bool trains_on,
+                       rsi_problem *problem);
+
 #endif

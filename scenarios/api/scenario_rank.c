@@ -87,9 +87,8 @@ const uint8_t *rs_file(rs_rank *r, const char *name, int64_t *size)
     return (const uint8_t *)file.bytes;
 }
 
-static rsi_loaded claim(const rsi_scenario_rank *self, const char *name)
+static rsi_loaded as_loaded(const rsi_scenario_rank *self, const rsi_stored *stored)
 {
-    const rsi_stored *stored = rsi_claim_loaded(&self->inputs->loaded, name);
     if (!stored)
         return (rsi_loaded){0};
     rsi_loaded found = {
@@ -101,7 +100,7 @@ static rsi_loaded claim(const rsi_scenario_rank *self, const char *name)
 static rsi_loaded find_loaded(rs_rank *r, const char *name)
 {
     const rsi_scenario_rank *self = rsi_context_of(r)->user;
-    rsi_loaded found = claim(self, name);
+    rsi_loaded found = as_loaded(self, rsi_claim_loaded(&self->inputs->loaded, name));
     if (!found.data && self->not_loaded && !*self->not_loaded)
         rsi_copy_tail(self->not_loaded, RSI_NAME_ROOM, name);
     return found;
@@ -110,7 +109,11 @@ static rsi_loaded find_loaded(rs_rank *r, const char *name)
 rs_tensor *rs_loaded(rs_rank *r, const char *name)
 {
     const rsi_scenario_rank *self = scenario_rank_of(r, "loaded");
-    rsi_loaded found = self && name ? claim(self, name) : (rsi_loaded){0};
+    if (!self || !name)
+        return NULL;
+    const rsi_stored *loaded = rsi_claim_loaded(&self->inputs->loaded, name);
+    const rsi_stored *restored = rsi_safetensors_claim(self->checkpoints->restored, name);
+    rsi_loaded found = as_loaded(self, restored ? restored : loaded);
     rs_tensor *copy = found.data ? rs_empty(r, found.dtype, found.shape) : NULL;
     if (copy)
         memcpy(rsi_write(copy, "loaded"), found.data, (size_t)rsi_bytes_of(copy));

@@ -68,7 +68,8 @@ static bool prepare(scenario_run *run, rsi_problem *problem)
     rs_scenario *s = &run->scenario;
     rs_world *world = rs_world_new(1);
     rs_rank *rank = rs_world_attach(world, 0);
-    rsi_scenario_rank self = {&s->options, &run->inputs, run->config.steps};
+    rsi_scenario_rank self = {&s->options, &run->inputs, run->config.steps,
+                              .checkpoints = &run->checkpoints};
     if (rsi_prepare_blas(rank) && rsi_enter_scenario(rank, &self) && s->prepare)
         s->prepare(s, rank);
     if (!rank)
@@ -344,6 +345,8 @@ rsi_run_result rsi_run_scenario(const rs_scenario *scenario, const rsi_scenario_
     run->save = request->save;
     if (!options || !command)
         rsi_out_of_memory(problem);
+    rsi_spares_loaded(&run->inputs.loaded, request->save, true, problem);
+    rsi_spares_loaded(&run->inputs.loaded, request->checkpoint, false, problem);
     if (request->mode == RSI_VERIFY)
         plan_verifying(run, problem);
     else

@@ -86,13 +86,14 @@ static void check_tokens(rs_rank *r)
                     vocab);
 }
 
-static void compare_with_single(rs_scenario *s, rs_rank *r)
+static void compare_with_single(rs_scenario *s, rs_rank *r, double gain)
 {
     rs_dtype dtype = rs_default_dtype(r);
     double batch = (double)rs_int(r, "batch"), tokens = batch * (double)rs_int(r, "seq");
     /* Each layer rounds about a dozen times each way, and four of those are sums over tp. */
     double roundings = (double)((rs_int(r, "layers") + 1) * (24 + 8 * rs_int(r, "tp")));
-    double bound = rounding_bound(dtype, roundings, tokens + 4 * (double)rs_int(r, "hidden"));
+    double bound =
+        gain * rounding_bound(dtype, roundings, tokens + 4 * (double)rs_int(r, "hidden"));
 
     /* The mean of the tokens' gradients may cancel; each is about the size of a logit's weight. */
     double gradient = INITIAL_STD / sqrt(tokens);
@@ -111,7 +112,8 @@ static void compare_with_single(rs_scenario *s, rs_rank *r)
                   0.02 + 3 * rs_real(r, "lr") + summing, 0);
 }
 
-void prepare_language_model(rs_scenario *s, rs_rank *r, int64_t dp, const char *dp_name)
+void prepare_language_model(rs_scenario *s, rs_rank *r, int64_t dp, const char *dp_name,
+                            double gain)
 {
     require_multiple(r, "layers", "--pp times --virtual-stages",
                      rs_int(r, "pp") * rs_int(r, "virtual-stages"));
@@ -121,5 +123,5 @@ void prepare_language_model(rs_scenario *s, rs_rank *r, int64_t dp, const char *
     snprintf(samples, sizeof samples, "dp (%s) times --micro-batch", dp_name);
     require_multiple(r, "batch", samples, dp * rs_int(r, "micro-batch"));
     check_tokens(r);
-    compare_with_single(s, r);
+    compare_with_single(s, r, gain);
 }

@@ -10,8 +10,9 @@ enum { MAX_VIRTUAL_STAGES = 64 };
 void declare_language_model(rs_scenario *s);
 
 /* Checks those options, and declares the comparisons of "parallel" with "single". `dp_name` says
- * which options dp comes from. */
-void prepare_language_model(rs_scenario *s, rs_rank *r, int64_t dp, const char *dp_name);
+ * which options dp comes from, and `gain` how many times the model amplifies a rounding error. */
+void prepare_language_model(rs_scenario *s, rs_rank *r, int64_t dp, const char *dp_name,
+                            double gain);
 
 /* `count` samples of this step's batch from `first` on, as [seq + 1, count]: random tokens, or
  * stretches of the text. */

@@ -9,6 +9,10 @@
  *     ep           0     1     2     0     1     2
  *     replica      0     0     0     1     1     1
  */
+#include <math.h>
+#include <stdio.h>
+
+#include "bounds.h"
 #include "gpt_training.h"
 #include "language_model.h"
 #include "llama_model.h"
@@ -153,6 +157,30 @@ static void check_experts(rs_rank *r)
                 (long long)dp_size(r));
 }
 
+/* By the last step, if Adam's updates are a random walk. */
+static double weight_size(rs_rank *r, int64_t layer, const char *part, double drawn)
+{
+    char name[96];
+    snprintf(name, sizeof name, "model.layers.%lld.%s.weight", (long long)layer, part);
+    return hypot(typical_size(r, name, drawn), rs_real(r, "lr") * sqrt((double)rs_int(r, "steps")));
+}
+
+/* A softmax turns the absolute error of its scores into a relative one, so attention multiplies its
+ * input's error by about the size of a score. That goes into the residual stream as one of layer +
+ * 1 terms. Drawn weights give scores far below 1, but loaded or trained ones need not. */
+static double amplification(rs_rank *r)
+{
+    double gain = 1, most = 1 / rs_dtype_epsilon(rs_default_dtype(r));
+    for (int64_t layer = 0; layer < rs_int(r, "layers"); layer++) {
+        double input = weight_size(r, layer, "input_layernorm", 1);
+        double score = (double)rs_int(r, "hidden") * input * input *
+                       weight_size(r, layer, "self_attn.q_proj", INITIAL_STD) *
+                       weight_size(r, layer, "self_attn.k_proj", INITIAL_STD);
+        gain = fmin(most, gain * sqrt(1 + score * score / (double)(layer + 1)));
+    }
+    return gain;
+}
+
 static void prepare(rs_scenario *s, rs_rank *r)
 {
     require_multiple(r, "ranks", "--tp times --cp times --pp",
@@ -161,7 +189,7 @@ static void prepare(rs_scenario *s, rs_rank *r)
     check_heads_and_sequence(r);
     check_gpt_training(s, r);
     require_multiple(r, "ffn", "--tp", rs_int(r, "tp"));
-    prepare_language_model(s, r, dp_ranks(r), "--ranks over --tp, --cp and --pp");
+    prepare_language_model(s, r, dp_ranks(r), "--ranks over --tp, --cp and --pp", amplification(r));
 }
 
 RS_SCENARIO(llama, s,

@@ -108,7 +108,8 @@ RS_API bool rs_chose(rs_rank *r, const char *name, const char *choice);
 /* A file parameter's bytes, or NULL if the user named none. */
 RS_API const uint8_t *rs_file(rs_rank *r, const char *name, int64_t *size);
 
-/* A copy of a tensor of the --load file, or NULL without an error if there is none. */
+/* A copy of a tensor of the --restore or else the --load file, or NULL without an error if there is
+ * none. */
 RS_API rs_tensor *rs_loaded(rs_rank *r, const char *name);
 
 /* Ends a step, freeing what it made, and begins the next. False after the last, or after an error.

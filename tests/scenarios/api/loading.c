@@ -72,6 +72,9 @@ Test(loading, what_is_wrong_with_a_folder_is_named)
     write_model();
     assert_refused(ranksim(RUN " --load model --heads 4"), 2,
                    "config.json has num_attention_heads 2, but --heads is 4");
+    assert_refused(ranksim(RUN " --load model --save model/a"), 2, "--load reads it");
+    assert_refused(ranksim(RUN " --load model --checkpoint model/config.json"), 2,
+                   "--load reads it");
     const char *cases[][2] = {
         {"rm bad/b", "cannot read bad/b"},
         {"truncate -s -4 bad/b", "bad/b: tensor"},

@@ -105,6 +105,21 @@ Test(llama, choices_that_rounding_flips_are_told_and_raise_no_alarm)
     cr_assert_null(strstr(ranksim_ok("run " FLIPPING " --dtype f64").out, "Choices"));
 }
 
+Test(llama, bounds_allow_for_loaded_weights_that_make_attention_sharp)
+{
+    const char *sizes =
+        "llama --dtype f64 --ranks 2 --steps 1 --batch 2 --heads 2 --ffn 16 --vocab 16 --seq 16";
+    ranksim_ok("run %s --lr 0.3 --save sharp --checkpoint state",
+               sizes); /* Adam moves each weight by lr */
+    ranksim_ok("run %s --cp 2 --load sharp", sizes);
+    ranksim_ok("run %s --cp 2 --restore state --steps 2", sizes);
+    cr_assert_str_eq(sql("select max(rel_l2) between 1e-14 and 1e-11 from errors where run = 2 and "
+                         "tensor like '%%.grad'"),
+                     "1");
+    cr_assert_str_eq(sql("select max(max_abs / share) < 1e-6 from worst_errors where run = 2"),
+                     "1");
+}
+
 Test(llama, the_balance_loss_reaches_a_router_that_has_no_other_gradient)
 {
     for (int on = 0; on < 2; on++)
