@@ -37,8 +37,9 @@ bool rsi_group_is_complete(const rs_group *group);
 typedef enum {
     RSI_WAIT_DONE,
     RSI_WAIT_NOT_YET,
-    RSI_WAIT_NOT_YET_AWAY, /* and a rank that is away may still help */
-    RSI_WAIT_CUT_SHORT,    /* it waits for a rank that was cut short */
+    RSI_WAIT_NOT_YET_AWAY,   /* and a rank that is away may still help */
+    RSI_WAIT_NOT_YET_ASLEEP, /* and all those sleep, so a timeout runs by the clock */
+    RSI_WAIT_CUT_SHORT,      /* it waits for a rank that was cut short */
     RSI_WAIT_FAILED,
 } rsi_wait_end;
 
@@ -59,8 +60,9 @@ void rsi_rank_cut_short(rs_rank *rank);
 void rsi_rank_step_out(rs_rank *rank);
 
 /* It has been away for so long that the others should no longer reckon with it. It still keeps a
- * hang from being diagnosed, but no other failure. */
-void rsi_rank_stall(rs_rank *rank);
+ * hang from being diagnosed, but no other failure. Call it again when `is_asleep` changes: the time
+ * of a rank that computes says nothing about a cluster's, and so runs down no timeout. */
+void rsi_rank_stall(rs_rank *rank, bool is_asleep);
 
 void rsi_rank_step_in(rs_rank *rank);
 

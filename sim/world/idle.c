@@ -1,5 +1,6 @@
 #include "idle.h"
 
+#include <float.h>
 #include <math.h>
 
 #include "arithmetic.h"
@@ -76,8 +77,10 @@ bool rsi_end_idle_waits(rs_world *world)
     if (world->ready_count > 0 || world->failing)
         return world->ready_count > 0;
     double shortest = shortest_patience(world);
-    if (world->away > 0)
+    if (world->away > world->asleep)
         end_waits_up_to(world, 0, RSI_WAIT_NOT_YET_AWAY);
+    else if (world->away > 0)
+        end_waits_up_to(world, DBL_MAX, RSI_WAIT_NOT_YET_ASLEEP);
     else if (world->cut_short)
         end_waits_up_to(world, INFINITY, RSI_WAIT_CUT_SHORT);
     else if (isfinite(shortest))
@@ -101,11 +104,13 @@ void rsi_rank_step_out(rs_rank *rank)
     rsi_unlock(rank->world);
 }
 
-void rsi_rank_stall(rs_rank *rank)
+void rsi_rank_stall(rs_rank *rank, bool is_asleep)
 {
     rsi_lock(rank->world);
     rank->world->stalled += !rank->stalled;
     rank->stalled = true;
+    rank->world->asleep += is_asleep - rank->asleep;
+    rank->asleep = is_asleep;
     rsi_unlock(rank->world);
 }
 
@@ -114,7 +119,8 @@ void rsi_rank_step_in(rs_rank *rank)
     rsi_lock(rank->world);
     rank->world->away--;
     rank->world->stalled -= rank->stalled;
-    rank->stalled = false;
+    rank->world->asleep -= rank->asleep;
+    rank->stalled = rank->asleep = false;
     rsi_make_ready(rank);
     rsi_unlock(rank->world);
     rsi_await_permit(&rank->permit);

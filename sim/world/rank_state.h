@@ -27,7 +27,7 @@ struct rs_rank {
     int64_t finished_step; /* -1 during set-up */
     int64_t logical_time;
     struct rsi_idle_wait *idle_wait;
-    bool stalled;
+    bool stalled, asleep;
 
     /* The rest is the rank's own thread's, until it blocks. */
     rs_status status;

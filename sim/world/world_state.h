@@ -37,7 +37,7 @@ struct rs_world {
     pthread_cond_t changed; /* the phase */
     rsi_world_phase phase;
     bool started;
-    int running, away, stalled, detached;
+    int running, away, stalled, asleep, detached;
     int *ready, ready_first; /* a ring of rank indices */
     atomic_int ready_count;
     int64_t pause_step;

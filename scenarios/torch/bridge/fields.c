@@ -69,6 +69,7 @@ json_t *rsi_wait_reply(rsi_wait_end end, json_t *value)
 {
     static const char *const names[] = {[RSI_WAIT_NOT_YET] = "not yet",
                                         [RSI_WAIT_NOT_YET_AWAY] = "away",
+                                        [RSI_WAIT_NOT_YET_ASLEEP] = "asleep",
                                         [RSI_WAIT_CUT_SHORT] = "cut short",
                                         [RSI_WAIT_FAILED] = "failed"};
     if (end == RSI_WAIT_DONE)

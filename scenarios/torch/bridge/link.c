@@ -59,10 +59,10 @@ static void look_at_process(rsi_link *link, rs_rank *rank, silence *so_far, doub
         rsi_rank_step_out(rank);
         so_far->away = true;
     }
-    if (so_far->away && !so_far->stalled &&
-        (now - so_far->last_busy > ASLEEP_TO_STALL || silent > BUSY_TO_STALL ||
-         is_overdue(link, rank, now))) {
-        rsi_rank_stall(rank);
+    bool long_asleep = now - so_far->last_busy > ASLEEP_TO_STALL;
+    if (so_far->away &&
+        (so_far->stalled || long_asleep || silent > BUSY_TO_STALL || is_overdue(link, rank, now))) {
+        rsi_rank_stall(rank, long_asleep);
         so_far->stalled = true;
     }
 }

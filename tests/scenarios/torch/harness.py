@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import socket
 import sqlite3
 import subprocess
@@ -84,16 +85,21 @@ class Case(unittest.TestCase):
         return json.loads(self.simulate("--json", *arguments, status=status).stdout)
 
     def real_torchrun(self, ranks, *arguments):
+        """What rank 0 prints, without gloo's own remarks."""
+        logs = Path(tempfile.mkdtemp(dir=self.folder))
         with socket.socket() as probe:
             probe.bind(("127.0.0.1", 0))
             port = probe.getsockname()[1]
         process = self.start(
             *(sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}"),
-            *("--master-addr=127.0.0.1", f"--master-port={port}", *arguments),
+            *("--master-addr=127.0.0.1", f"--master-port={port}"),
+            *("--redirects=1", f"--log-dir={logs}", *arguments),
             GLOO_SOCKET_IFNAME="lo",
             PYTHONPATH=str(ROOT / "scenarios/torch"),
         )
-        return self.finish(process, 0)
+        self.finish(process, 0)
+        (log,) = logs.glob("**/0/stdout.log")
+        return re.sub(r"(?m)^\[Gloo\] .*\n", "", log.read_text())
 
     def query(self, sql):
         with contextlib.closing(sqlite3.connect(self.folder / "runs.db")) as db:

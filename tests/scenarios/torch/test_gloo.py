@@ -16,7 +16,7 @@ def losses(output, dtype):
 class Gloo(Case):
     def test_every_style_of_training_gives_gloos_losses(self):
         job = [SCRIPTS / "train.py", *STYLES, "--dtype", "float64", "float32"]
-        real = self.real_torchrun(4, *job).stdout
+        real = self.real_torchrun(4, *job)
         expected = losses(real, "float64")
         self.assertEqual(len(expected), 4 * len(STYLES))
 
@@ -30,13 +30,13 @@ class Gloo(Case):
         self.assertEqual(like_gloo.stdout, real)
 
     def test_every_call_gives_gloos_bits(self):
-        real = self.real_torchrun(4, SCRIPTS / "calls.py").stdout
+        real = self.real_torchrun(4, SCRIPTS / "calls.py")
         self.assertGreater(len(real.splitlines()), 400)
         simulated = self.simulate("--order=gloo", "--strict", "--shuffle=7", SCRIPTS / "calls.py")
         self.assertEqual(simulated.stdout.splitlines(), real.splitlines())
 
     def test_the_corners_agree_too(self):
-        real = self.real_torchrun(3, SCRIPTS / "corners.py").stdout
+        real = self.real_torchrun(3, SCRIPTS / "corners.py")
         self.assertIn("RuntimeError", real)
         self.assertEqual(
             self.simulate("--ranks=3", "--strict", SCRIPTS / "corners.py").stdout, real

@@ -64,6 +64,39 @@ if os.environ["RANK"] == "0":
                     self.finding(body.format(call, "RuntimeError"), status=0)[0], "timeout"
                 )
 
+    def test_a_timeout_runs_by_the_clock_while_the_late_rank_sleeps(self):
+        in_time = """
+            import datetime, time
+            time.sleep(1.3 * rank)
+            dist.monitored_barrier(timeout=datetime.timedelta(seconds=100))
+        """
+        self.simulate("--ranks=2", "--strict", self.script(in_time))
+        body = """
+            import time
+            from datetime import timedelta
+            while rank and not os.path.exists("go"):
+                time.sleep(0.01)
+            try:
+                rank or dist.monitored_barrier(timeout=timedelta(seconds=0.1))
+            except RuntimeError as error:
+                open("go", "w").write(str(error))
+        """
+        self.assertEqual(self.finding(body, status=0)[0], "timeout")
+        self.assertIn("Rank 1 failed to pass", (self.folder / "go").read_text())
+
+    def test_the_profiler_sees_calls_as_it_sees_gloos(self):
+        job = self.script("""
+            with torch.profiler.profile(record_shapes=True) as profile:
+                dist.all_reduce(torch.ones(2, 3))
+                dist.send(torch.ones(4), 0) if rank else dist.recv(torch.ones(4))
+            for event in profile.events():
+                "gloo" in event.name and print(event.name, event.is_async, event.input_shapes)
+        """)
+        self.assertEqual(
+            self.simulate("--ranks=2", job).stdout.splitlines(),
+            ["gloo:all_reduce True [[2, 3]]", "gloo:recvAnySource True [[4]]"],
+        )
+
     def test_a_poll_is_false_only_while_the_call_needs_more_of_this_rank(self):
         job = self.script("""
             x, go = torch.ones(1), dist.group.WORLD.get_group_store()

@@ -15,7 +15,7 @@ class LaunchLines(Case):
 
     def test_a_rank_gets_the_variables_that_torchrun_gives(self):
         options = ["--role=trainer", "--rdzv-id=job", "--max-restarts=2"]
-        output = self.real_torchrun(1, *options, self.write("show.py", SHOW)).stdout
+        output = self.real_torchrun(1, *options, self.write("show.py", SHOW))
         real = {k: v for k, v in json.loads(output).items() if self.environment.get(k) != v}
         (ours,) = self.variables("--ranks=1", f"--master-port={real['MASTER_PORT']}", *options)
         for name in real.keys() - {"GLOO_SOCKET_IFNAME", "PYTHONPATH", "TORCHELASTIC_ERROR_FILE"}:

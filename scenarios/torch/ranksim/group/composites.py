@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from datetime import timedelta
 from typing import TYPE_CHECKING
 
@@ -38,10 +39,16 @@ def monitored_barrier(group: Group, timeout: timedelta | None, wait_all_ranks: b
         works = [_signal(group, "send", 0), _signal(group, "recv", 0)]
         if not any(_is_late(work, None if seconds is None else 2 * seconds + 1) for work in works):
             return
-        message = f"Rank {group.rank()} successfully reached monitoredBarrier, but received errors"
+        message = (
+            f"Rank {group.rank()} successfully reached monitoredBarrier, but received errors while "
+            "waiting for send/recv from rank 0. Please check rank 0 logs for faulty rank."
+        )
+    elif seconds == 0 and group.size() > 1:
+        raise RuntimeError("Rank 0 timed out in monitoredBarrier after 0 ms.")
     else:
         works = [_signal(group, "recv", peer) for peer in range(1, group.size())]
-        late = [str(peer) for peer, work in enumerate(works, 1) if _is_late(work, seconds)]
+        missing = (str(peer) for peer, work in enumerate(works, 1) if _is_late(work, seconds))
+        late = list(itertools.islice(missing, None if wait_all_ranks else 1))
         if not late:
             for answer in [_signal(group, "send", peer) for peer in range(1, group.size())]:
                 answer.wait()

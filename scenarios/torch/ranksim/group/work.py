@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from ..internals.c10d import WorkBase
-from ..internals.tensors import is_profiling
+from ..internals.profiling import add_async_event, is_profiling
 from ..messages import Message
 from ..rank.link import NotYet, Stopped
 from ..rank.memory import Block
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from .group import Group
 
 _NO_BUFFER = -1
+_PROFILER_NAMES = {"all_reduce_coalesced": "all_reduce", "all_to_all_single": "all_to_all"}
 
 
 class _Buffer(NamedTuple):
@@ -122,8 +123,10 @@ class Work(WorkBase):
 
     def launch(self) -> Work:
         if is_profiling():
-            with torch.profiler.record_function(f"gloo:{self.kind}"):
-                pass
+            event = _PROFILER_NAMES.get(self.kind, self.kind)
+            if isinstance(self, ReceiveFromAnyone):
+                event = "recvAnySource"
+            add_async_event(f"gloo:{event}", self.inputs or self.results)
         if not self.is_async:
             self._deliver()
             return self

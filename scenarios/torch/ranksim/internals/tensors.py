@@ -57,7 +57,3 @@ def is_shard(placement: Any) -> bool:
 
 def split_by(placement: Any, tensor: Tensor, parts: int) -> list[Tensor]:
     return list(placement._split_tensor(tensor, parts, with_padding=False)[0])
-
-
-def is_profiling() -> bool:
-    return bool(torch.autograd._profiler_enabled())

@@ -1,6 +1,7 @@
 """A rank's requests to the thread that stands in for it. bridge/script_rank.h lists them."""
 
 import json
+import math
 import socket
 import threading
 import time
@@ -76,7 +77,7 @@ class Link:
         if self._fruitless_waits > _MOST_FRUITLESS_WAITS:
             timeout = None
         shares_link = timeout != 0 and threading.active_count() > 1
-        quiet_since = time.monotonic()
+        quiet_since, deadline = time.monotonic(), math.inf
         while True:
             request["patience"] = 0 if shares_link else timeout
             reply = self.ask(request)
@@ -84,10 +85,18 @@ class Link:
                 return reply.get("value")
             if reply["end"] == "cut short":
                 raise CutShort
+            if reply["end"] == "asleep" and timeout:  # a sleep takes as long in a cluster
+                deadline = min(deadline, time.monotonic() + timeout)
+                if time.monotonic() > deadline:
+                    raise NotYet
+                if not shares_link:
+                    time.sleep(_POLL_SECONDS)
+                    request = again or request
+                    continue
             if not shares_link:
                 self._fruitless_waits += 1
                 raise NotYet
-            if _others_compute_meanwhile() or reply["end"] == "away":
+            if _others_compute_meanwhile() or reply["end"] in ("away", "asleep"):
                 quiet_since = time.monotonic()
             shares_link = time.monotonic() - quiet_since < _QUIET_SECONDS
             request = again or request

@@ -27,7 +27,7 @@ def refused_types():
         yield outcome(lambda: reduced(tensor, op))  # noqa: B023
     yield outcome(lambda: dist.reduce(torch.tensor([1j]), 0, dist.ReduceOp.PRODUCT))
     yield outcome(lambda: dist.all_gather_into_tensor(torch.zeros(4), torch.zeros(1)))
-    yield outcome(lambda: dist.new_group(backend="nccl2"))
+    yield outcome(lambda: dist.new_group(backend="nncl"))
 
 
 @corners.append

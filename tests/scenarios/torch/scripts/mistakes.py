@@ -67,7 +67,7 @@ def printed_before_wait():
 
 
 def write_before_wait():
-    work = dist.all_gather_single(torch.empty(4), x := torch.ones(2), async_op=True)
+    work = dist.all_gather_into_tensor(torch.empty(4), x := torch.ones(2), async_op=True)
     x.sum()  # an input may be read
     if not errs:
         work.wait()
