@@ -95,12 +95,13 @@ static const rsi_loaded_file *shard_named(rsi_loaded_files *loaded, const char *
     for (int i = 0; i < loaded->count; i++)
         if (strcmp(name_in(loaded->files[i].path), name) == 0)
             return &loaded->files[i];
+    char *path = path_beside(index, name, problem);
+    if (!path)
+        return NULL;
     rsi_loaded_file *file = &loaded->files[loaded->count++];
-    file->path = path_beside(index, name, problem);
-    return file->path && rsi_input_open(&file->input, file->path, problem) &&
-                   parse_tensors(file, problem)
-               ? file
-               : NULL;
+    file->path = path;
+    return rsi_input_open(&file->input, file->path, problem) && parse_tensors(file, problem) ? file
+                                                                                             : NULL;
 }
 
 static bool has_tensor(const rsi_safetensors *file, const char *name)
@@ -130,6 +131,7 @@ static void open_shards(rsi_loaded_files *loaded, const rsi_loaded_file *index,
                         rsi_problem *problem)
 {
     json_t *root = parse_json(index, problem), *map = json_object_get(root, "weight_map"), *value;
+    loaded->count = 0;
     loaded->files = calloc(json_object_size(map) + 1, sizeof *loaded->files);
     if (!loaded->files)
         rsi_out_of_memory(problem);

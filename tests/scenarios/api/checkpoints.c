@@ -180,11 +180,14 @@ Test(checkpoints, ones_own_optimizer_is_judged_at_every_update)
     }
 }
 
-Test(checkpoints, the_reference_takes_no_choice_that_is_not_a_near_tie)
+Test(checkpoints, the_reference_takes_a_choice_at_a_near_tie_and_no_other)
 {
     for (int verify = 0; verify < 2; verify++) {
         result got = shell(OWN " %s own-parts --fault worst-choice", verify ? "verify" : "run");
         cr_assert_eq(got.status, 1, "%s%s", got.out, got.err);
         assert_contains(got.out, "routed tokens, first at step 1 in router");
+        got = shell(OWN " %s own-parts --fault tipped-tie", verify ? "verify" : "run");
+        cr_assert_eq(got.status, 0, "%s%s", got.out, got.err);
+        assert_contains(got.out, "for 48 of 48 routed tokens");
     }
 }

@@ -21,6 +21,18 @@ static void normalised_momentum(rs_optim *optim, int index, rs_tensor *param, rs
     rs_add_(param, momentum, -rs_optim_get(optim, RS_LR) / sqrt(rs_item(squares)));
 }
 
+/* Under "tipped-tie" all scores tie on one rank, and on several the later ones are a rounding
+ * higher. */
+static rs_tensor *as_router_sees(rs_rank *r, rs_tensor *scores)
+{
+    if (!rs_chose(r, "fault", "tipped-tie"))
+        return has_fault(r, "worst-choice") ? rs_mul_scalar(scores, -1) : scores;
+    rs_dtype dtype = rs_dtype_of(scores);
+    rs_tensor *tips = rs_mul_scalar(rs_cast(rs_arange(r, 0, 6), dtype),
+                                    has_fault(r, "tipped-tie") * rs_dtype_epsilon(dtype));
+    return rs_add(rs_add_scalar(rs_mul_scalar(scores, 0), 1), tips);
+}
+
 static void train(rs_rank *r, bool sharded)
 {
     enum { ROWS = 12 };
@@ -36,8 +48,7 @@ static void train(rs_rank *r, bool sharded)
         rs_tensor *x = rs_empty(r, rs_default_dtype(r), RS_SHAPE(rs_numel(own), 5));
         x = rs_init_normal(rs_as_indices(x, 0, own, ROWS), "x", 0, 1);
         rs_tensor *scores = rs_as_indices(rs_forward(model, x), 0, own, ROWS);
-        rs_tensor *best = rs_route(
-            r, "router", has_fault(r, "worst-choice") ? rs_mul_scalar(scores, -1) : scores, 2);
+        rs_tensor *best = rs_route(r, "router", as_router_sees(r, scores), 2);
         rs_tensor *loss = rs_mean(rs_sin(rs_gather(scores, 1, best)));
         rs_record(r, "scores", scores);
         rs_record(r, "loss", rs_as_partial(loss, world, RS_AVG));
@@ -64,7 +75,8 @@ static void parallel(rs_rank *r)
 RS_SCENARIO(own_parts, s, "An optimizer, a router and state of one's own")
 {
     rs_defaults(s, "ranks=3 steps=4");
-    rs_param_choice(s, "fault", "none|local-norm|worst-choice|drifting-state", "what goes wrong");
+    rs_param_choice(s, "fault", "none|local-norm|worst-choice|tipped-tie|drifting-state",
+                    "what goes wrong");
     rs_checkpoints(s, "");
     rs_variant(s, "single", single, "ranks=1");
     rs_variant(s, "parallel", parallel, "");
