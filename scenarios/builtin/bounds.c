@@ -38,8 +38,8 @@ void compare_each_step(rs_scenario *s, const char *variant, const char *pattern,
 void compare_training(rs_scenario *s, double bound, double gradient)
 {
     compare_each_step(s, "parallel", "*", bound, 0);
-    if (gradient > 0)
-        compare_each_step(s, "parallel", "@(*.grad|grad_norm)", bound, bound * gradient);
+    compare_each_step(s, "parallel", "@(*.weight.grad|*.bias.grad|grad_norm)", bound,
+                      bound * gradient);
     double parted = fmax(bound, fmin(sqrt(bound) / 2, 1000 * bound));
     rs_compare_by(s, "parallel", "single", "loss", RS_MEAN_OVER_STEPS, parted / 8, 0);
 }

@@ -20,7 +20,7 @@ void compare_each_step(rs_scenario *s, const char *variant, const char *pattern,
                        double atol);
 
 /* Declares the comparisons of "parallel" and "single", which train. `bound` is one step's
- * rounding_bound. `gradient` is the size of a gradient's terms, where they may cancel, or else 0.
+ * rounding_bound. `gradient` is the size of the terms of a parameter's gradient, which may cancel.
  */
 void compare_training(rs_scenario *s, double bound, double gradient);
 

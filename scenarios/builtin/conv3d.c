@@ -64,7 +64,7 @@ static int64_t along(rs_rank *r, const char *name, int axis)
 }
 
 /* Refuses layers that shrink the input to nothing. Returns the most terms in any one sum. */
-static double check_sizes(rs_rank *r)
+static double check_sizes(rs_rank *r, rs_shape *output)
 {
     rs_shape shape = rs_sizes(r, "shape"), channels = rs_sizes(r, "channels");
     if (shape.ndim != 5)
@@ -89,6 +89,7 @@ static double check_sizes(rs_rank *r)
         shape.dims[1] = channels.dims[layer];
         terms = fmax(terms, fmax(taps, positions));
     }
+    *output = shape;
     return terms;
 }
 
@@ -96,10 +97,16 @@ static void prepare(rs_scenario *s, rs_rank *r)
 {
     /* Beyond the reference's, a gradient has a rounding for each rank's term and each hop of their
      * sum, and one for each overlapping slice in each layer above it. */
-    double terms = check_sizes(r), layers = rs_sizes(r, "channels").ndim;
+    rs_shape y;
+    double terms = check_sizes(r, &y), layers = rs_sizes(r, "channels").ndim;
     double bound =
         rounding_bound(rs_default_dtype(r), 2 * (double)rs_int(r, "ranks") + 2 * layers, terms);
-    compare_training(s, bound, 0);
+    /* A parameter's gradient has a term for each position, and they may cancel. This is the size of
+     * their sum with random signs, which the rounding errors keep. */
+    double positions =
+        (double)y.dims[0] * (double)y.dims[2] * (double)y.dims[3] * (double)y.dims[4];
+    double gradient = 2 * typical_size(r, "input", 1) / (double)y.dims[1] / sqrt(positions);
+    compare_training(s, bound, gradient);
 }
 
 RS_SCENARIO(conv3d, s, "Depth-parallel 3-D convolutions against plain ones")

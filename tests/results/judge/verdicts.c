@@ -173,6 +173,13 @@ Test(verdicts, chaos_is_not_called_a_bug)
         sql("SELECT count(*) FROM runs WHERE verdict = 'pass' OR finding = 'undecided'"), "6");
 }
 
+Test(verdicts, a_gradient_of_one_element_may_cancel)
+{
+    const char *sweep = "sweep conv3d --steps 1 --ranks 3 --dtype f32,bf16";
+    ranksim_ok("%s --shape 1x1x9x3x3 --channels 1x1 --kernel 3x1x1 --seed 15,224", sweep);
+    ranksim_ok("%s --shape 1x1x8x3x3 --channels 1 --kernel 1 --seed 7,168,219", sweep);
+}
+
 Test(verdicts, a_run_without_a_reference_says_that_it_compared_nothing)
 {
     assert_contains(ranksim_ok("run bug-loss-scaled-twice --no-reference").out,
