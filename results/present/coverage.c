@@ -19,12 +19,13 @@ static const char NOT_COMPARED[] =
     " FROM checks c WHERE run = ? AND skipped NOT NULL GROUP BY skipped, kind ORDER BY "
     "min(position)";
 
-/* A fault such as drift has no share, and outranks any. */
+/* A fault such as drift or overflow has no share, whatever other pairs measured, and outranks any.
+ */
 static const char RANKED[] =
-    "SELECT tensor, worst_step AS step, rel_l2, share AS share_of_bound FROM checks"
+    "SELECT tensor, worst_step AS step, iif(failed AND NOT share > 1, NULL, rel_l2) AS rel_l2,"
+    " iif(failed AND NOT share > 1, NULL, share) AS share_of_bound FROM checks"
     " WHERE run = ? AND failed = ? AND worst_step NOT NULL"
-    " ORDER BY failed * worst_step, iif(failed AND NOT share > 1, NULL, share) DESC NULLS FIRST,"
-    " position LIMIT ?";
+    " ORDER BY failed * worst_step, share_of_bound DESC NULLS FIRST, position LIMIT ?";
 
 static json_t *compared_json(rsi_db *db, int64_t run)
 {

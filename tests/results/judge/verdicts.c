@@ -87,6 +87,7 @@ Test(verdicts, an_overflow_that_one_rank_avoids_is_lost_precision)
     const char *said = verdict_of("shards --flaw overflow --dtype f16", 1);
     assert_contains(said, "right but losing precision");
     assert_contains(said, "y is right in f64, but in f16 it overflows");
+    assert_contains(ranksim("show last --json").out, "\"rel_l2\": null, \"share_of_bound\": null");
 }
 
 Test(verdicts, a_module_output_is_named_before_the_gradients_that_it_spoils)
