@@ -76,3 +76,5 @@ test(
   suite: 'external',
   timeout: 300,
 )
+
+test('mutations-fit', find_program('mutate/mutate.py'), args: '--check', suite: 'external')
