@@ -24,8 +24,7 @@ double rsi_largest_element(const rsi_record *record)
     return largest;
 }
 
-/* The largest element of any gradient of the reference's in this step. */
-static double gradient_size(rsi_judging *judging)
+double rsi_gradient_size(rsi_judging *judging)
 {
     if (judging->gradient_size >= 0)
         return judging->gradient_size;
@@ -44,7 +43,7 @@ static double gradient_size(rsi_judging *judging)
 double rsi_cancelled_size(rsi_judging *judging, const rsi_comparison *c, const rsi_distance *pair)
 {
     const rsi_assembly *found = &c->tensor->in[pair->variant];
-    double size = c->tensor->kind == RSI_GRADIENT ? gradient_size(judging) : 0;
+    double size = c->tensor->kind == RSI_GRADIENT ? rsi_gradient_size(judging) : 0;
     for (int i = 0; i < found->count && found->spans[i].record->region.terms > 1; i++)
         size = fmax(size, rsi_largest_element(found->spans[i].record));
     double residue = 16 * rs_dtype_epsilon(rs_dtype_wide(c->tensor->in[pair->against].recorded));

@@ -20,6 +20,9 @@ typedef struct {
 /* The leader's follower once that runs. Until then the reference is the same, and `otherwise`. */
 int rsi_follower_or(const rsi_judging *judging, int leader, int otherwise);
 
+/* The largest element of any gradient of the reference's in this step. */
+double rsi_gradient_size(rsi_judging *judging);
+
 /* A reference that is zero gives no scale for an error. This is the size of the terms that have
  * cancelled in it, for one element; 0 if it is not zero, or if they are not known. */
 double rsi_cancelled_size(rsi_judging *judging, const rsi_comparison *c, const rsi_distance *pair);

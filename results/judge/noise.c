@@ -252,6 +252,10 @@ static bool differs(noise_judge *j, int fine, rsi_draft *draft)
     double margin = rsi_margin_of(j, fine), noise = recent_noise(j, fine), error = pair->l2;
     if (error > margin * noise && c->of[pair->against].l2 == 0)
         noise = fmax(noise, rsi_cancelled_noise(j, pair));
+    if (error > margin * noise && rsi_nudges_may_have_missed(j, pair)) {
+        rsi_check_cover(&c->check, RSI_BELOW_BOUND);
+        return false;
+    }
     if (are_free_weights(j) && is_coarse(j, fine)) {
         if (rsi_change_differs(j, fine, pair->against, draft))
             return true;

@@ -48,6 +48,20 @@ double rsi_cancelled_noise(const noise_judge *j, const rsi_distance *pair)
                            rsi_cancelled_size(j->judging, j->c, pair) * sqrt(elements));
 }
 
+/* A short type absorbs most nudges, so a few elements may come out unmoved although one rounding of
+ * a term is a large part of them. The step's largest gradient shows what size the terms may be. */
+bool rsi_nudges_may_have_missed(const noise_judge *j, const rsi_distance *pair)
+{
+    enum { FEW_ELEMENTS = 16 };
+    if (j->truth || j->c->tensor->kind != RSI_GRADIENT ||
+        j->in[pair->against].whole.count > FEW_ELEMENTS)
+        return false;
+    double moved = rsi_twin_error(j, 0, RSI_NUDGED, pair->against, fmax);
+    double rounding = fmin(rsi_epsilon_of(j, pair->variant), rs_dtype_epsilon(RS_BF16)) / 2;
+    return moved <= rounding * j->c->of[pair->against].l2 &&
+           pair->l2 <= rounding * rsi_gradient_size(j->judging);
+}
+
 /* The norm of a few errors varies more from draw to draw than that of many. */
 double rsi_coarse_margin(const rsi_assembly *of)
 {

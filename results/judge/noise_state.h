@@ -60,6 +60,10 @@ double rsi_least_noise(const noise_judge *j, int variant, double size);
 /* What rounding the terms may do, where they have cancelled to a reference of zero. */
 double rsi_cancelled_noise(const noise_judge *j, const rsi_distance *pair);
 
+/* Whether a gradient's error may be one rounding of terms that have cancelled, which the nudges
+ * were too few to tip. Then nothing can be said of it. */
+bool rsi_nudges_may_have_missed(const noise_judge *j, const rsi_distance *pair);
+
 /* How many times the noise a difference may be. */
 double rsi_margin_of(const noise_judge *j, int variant);
 double rsi_coarse_margin(const rsi_assembly *of);

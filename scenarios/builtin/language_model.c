@@ -102,8 +102,11 @@ static void compare_with_single(rs_scenario *s, rs_rank *r, double gain)
     double underflow =
         dtype == RS_F16 ? 0x1p-24 * tokens * (1 + sqrt((double)rs_int(r, "vocab")) / 4) : 0;
     compare_each_step(s, "parallel", "*", bound, bound * gradient + underflow);
-    /* The errors of single elements mostly cancel in a norm, and still more in the loss. */
-    double summing = rounding_bound(rs_dtype_wide(dtype), 8, batch), norm = bound / 4 + summing;
+    /* The errors of single elements mostly cancel in a norm, and still more in the loss. But a
+     * rounding before a norm layer scales all of one token's gradient, so that takes many tokens.
+     */
+    double summing = rounding_bound(rs_dtype_wide(dtype), 8, batch);
+    double norm = bound * fmin(1, fmax(0.25, 4 / sqrt(tokens))) + summing;
     compare_each_step(s, "parallel", "grad_norm", norm, 4 * (norm * gradient + underflow));
     compare_each_step(s, "parallel", "loss", bound / 32 + summing, 0);
     compare_weights(s, r, "parallel");

@@ -227,8 +227,11 @@ static void prepare(rs_scenario *s, rs_rank *r)
     double ranks = (double)rs_int(r, "ranks"),
            bound = rounding_bound(rs_default_dtype(r), 2 * ranks + 4, 3);
     rs_compare(s, "parallel", "single", "*", bound, 0);
-    if (rs_chose(r, "step", "train"))
-        rs_compare(s, "parallel", "single", "@(loss|*weight*)", bound, bound * 255 * ranks);
+    if (!rs_chose(r, "step", "train"))
+        return;
+    rs_compare(s, "parallel", "single", "@(loss|*weight*)", bound, bound * 255 * ranks);
+    /* A bias has one element, which its update of 0.1 or 0.2 may cancel. */
+    rs_compare(s, "parallel", "single", "*.bias", bound, bound * 0.2);
 }
 
 RS_SCENARIO(model_wrapper, s,

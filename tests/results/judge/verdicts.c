@@ -174,11 +174,31 @@ Test(verdicts, chaos_is_not_called_a_bug)
         sql("SELECT count(*) FROM runs WHERE verdict = 'pass' OR finding = 'undecided'"), "6");
 }
 
-Test(verdicts, a_gradient_of_one_element_may_cancel)
+Test(verdicts, a_tensor_of_one_element_may_cancel)
 {
+    ranksim_ok("run model-wrapper --seed 4608 --dtype f64 --ranks 7 --order tree --round once"
+               " --wrapper separate");
     const char *sweep = "sweep conv3d --steps 1 --ranks 3 --dtype f32,bf16";
     ranksim_ok("%s --shape 1x1x9x3x3 --channels 1x1 --kernel 3x1x1 --seed 15,224", sweep);
     ranksim_ok("%s --shape 1x1x8x3x3 --channels 1 --kernel 1 --seed 7,168,219", sweep);
+}
+
+Test(verdicts, a_small_gradient_that_no_nudge_moves_is_left_out_and_said_to_be)
+{
+    assert_contains(ranksim_ok("verify gpt --steps 1 --seed 1147 --dtype bf16 --ranks 2 --tp 2"
+                               " --order tree --layers 6 --hidden 4 --heads 4 --vocab 2 --seq 2"
+                               " --reuse-fp32-param --batch 2 --sequence-parallel"
+                               " --virtual-stages 3 --tie-embeddings")
+                        .out,
+                    "no larger than its bound");
+}
+
+Test(verdicts, with_few_tokens_the_errors_in_a_norm_need_not_cancel)
+{
+    ranksim_ok("run gpt --steps 41 --seed 6817 --dtype bf16 --ranks 5 --round once --layers 5"
+               " --hidden 16 --heads 1 --vocab 11 --seq 1 --lr 0.01 --weight-decay 0.1 --clip 0.1"
+               " --distributed-optimizer --overlap-grad-reduce --batch 10 --micro-batch 2"
+               " --sequence-parallel --tie-embeddings");
 }
 
 Test(verdicts, a_run_without_a_reference_says_that_it_compared_nothing)
