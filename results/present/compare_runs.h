@@ -1,5 +1,8 @@
 /* How two stored runs differ. Variants are paired by name, and the two under test with each other
- * whatever their names. A pair is compared on the names and steps that both have stored. */
+ * whatever their names. A pair is compared on the names and steps that both have stored.
+ *
+ * Tensors are compared by the hash of the global tensor, which no layout changes, and scalars by
+ * value, so 0 equals -0. Verdicts do not count: two runs that fail alike are equal. */
 #ifndef RSI_COMPARE_RUNS_H
 #define RSI_COMPARE_RUNS_H
 

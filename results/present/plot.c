@@ -6,7 +6,8 @@
 enum { WIDTH = 64, HEIGHT = 10, MOST_CURVES = 4 };
 
 /* Rows of (first step, mean) for at most WIDTH slices of a series. Each slice is looked up by key
- * and only its first few hundred steps are read, so any number of steps takes the same time. */
+ * and only its first 256 steps are read, which is enough to smooth a curve, so any number of steps
+ * takes the same time. */
 static sqlite3_stmt *query_curve(rsi_db *db, int64_t run, int64_t series)
 {
     return rsi_db_query(

@@ -332,7 +332,9 @@ void rsi_db_close(rsi_db *db)
     db->handle = NULL;
 }
 
-/* A log lets people query the database while runs write it. The switch ignores the busy handler. */
+/* A log lets people query the database while runs write it. Its index is shared memory, which a
+ * network file system does not share: hence a database for each machine, and `merge`.
+ * The switch ignores the busy handler. */
 static void use_log(rsi_db *db)
 {
     int result;
