@@ -36,7 +36,7 @@ void rsi_rank_finish_step(rs_rank *rank, int64_t step);
 /* The step in which the world failed; 0 before the first. */
 int64_t rsi_world_failed_step(const rs_world *world);
 
-/* The class of rs_world_warning(world, index): "order" or "call-site". */
+/* The class of rs_world_warning(world, index): "order", "call-site" or "tag". */
 const char *rsi_world_warning_class(const rs_world *world, int index);
 
 /* ---- Measurements, to be read when no rank runs ---- */

@@ -12,9 +12,15 @@
 
 /* ---- Calls ---- */
 
+/* Whose rules a call follows. On NCCL, min and max drop NaN. */
+typedef enum { RSI_EITHER_BACKEND, RSI_GLOO, RSI_NCCL } rsi_backend;
+
 typedef struct {
-    bool blocks;    /* its code waits for it at once */
-    bool unordered; /* it has no place in the rank's order, as when a second thread makes it */
+    rsi_backend backend;
+    int ignored_tag; /* of a message: the two ends get a warning if theirs differ */
+    bool in_order;   /* of a message: a member's k-th in its group meets only its peer's k-th */
+    bool blocks;     /* its code waits for it at once */
+    bool unordered;  /* it has no place in the rank's order, as when a second thread makes it */
 } rsi_manner;
 
 /* The next call, which must take a `work`, uses its buffers as they are: they are copies already.

@@ -54,8 +54,8 @@ static const char TRAFFIC[] =
 
 const char *rsi_conclusion(const char *verdict, const char *finding)
 {
-    static const char *const of_the_bus[] = {"hang",     "mismatch", "race",
-                                             "unwaited", "order",    "call-site"};
+    static const char *const of_the_bus[] = {"hang",  "mismatch",  "race", "unwaited",
+                                             "order", "call-site", "tag"};
     if (strcmp(verdict, "fail") != 0)
         return strcmp(verdict, "pass") == 0 ? "equivalent up to rounding" : "undecided";
     for (int i = 0; i < RSI_COUNT(of_the_bus); i++)

@@ -15,7 +15,7 @@ struct rs_group {
     rs_rank *rank;
     int index;
     bool claimed; /* by its rank's call of rs_group_new */
-    int64_t collectives;
+    int64_t collectives, messages_in_order;
     struct rsi_match *next_match; /* opened by others and not yet joined, the oldest */
     struct rsi_match_queue inbox; /* messages to this member that lack one side */
     struct {

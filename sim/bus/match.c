@@ -61,11 +61,12 @@ static rsi_call *join_message(const rsi_call *request)
     int position = request->is.kind == RSI_SEND ? SENDER : RECEIVER;
     struct rsi_match_queue *inbox = position == SENDER ? &peer->inbox : &group->inbox;
 
+    int64_t number = request->is.notes.manner.in_order ? ++group->messages_in_order : 0;
     rsi_match *match;
     TAILQ_FOREACH (match, inbox, queue_link) {
         const rsi_call *other = &match->calls[1 - position];
         if (other->match && other->is.group == peer && other->is.root == group->index &&
-            other->is.tag == request->is.tag)
+            other->is.tag == request->is.tag && other->is.number == number)
             break;
     }
     match = match ? match : open_match(group, 2, inbox);
@@ -73,7 +74,9 @@ static rsi_call *join_message(const rsi_call *request)
         return NULL;
     match->message_ends[position] = group;
     match->message_ends[1 - position] = peer;
-    return take_position(match, position, request, inbox);
+    rsi_call *call = take_position(match, position, request, inbox);
+    call->is.number = number;
+    return call;
 }
 
 rsi_call *rsi_join_match(const rsi_call *call)

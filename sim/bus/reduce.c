@@ -31,13 +31,18 @@ typedef struct {
     double share;   /* 1 / size, rounded to the element type */
 } reduction;
 
+typedef enum { KEEP_NAN, AS_GLOO, DROP_NAN } nan_rule;
+
 /* In gloo a member passes on its own term unless the subtotal beats it, and a comparison with NaN
  * is false. So a NaN survives only on the last member, and elsewhere hides the terms before it. */
 #define COMBINE_FLOATS(total, term)                                                                \
-    if (as_gloo && op == RS_MIN)                                                                   \
+    if (nans == DROP_NAN && (op == RS_MIN || op == RS_MAX))                                        \
+        for (int64_t i = 0; i < count; i++)                                                        \
+            (total)[i] = (op == RS_MIN ? fmin : fmax)((total)[i], (term)[i]);                      \
+    else if (nans == AS_GLOO && op == RS_MIN)                                                      \
         for (int64_t i = 0; i < count; i++)                                                        \
             (total)[i] = (total)[i] < (term)[i] ? (total)[i] : (term)[i];                          \
-    else if (as_gloo && op == RS_MAX)                                                              \
+    else if (nans == AS_GLOO && op == RS_MAX)                                                      \
         for (int64_t i = 0; i < count; i++)                                                        \
             (total)[i] = (total)[i] > (term)[i] ? (total)[i] : (term)[i];                          \
     else if (op == RS_PRODUCT)                                                                     \
@@ -54,13 +59,13 @@ typedef struct {
         (total)[i] += (term)[i]
 
 RSI_VECTORIZED static void combine_f32(float *restrict total, const float *restrict term, rs_op op,
-                                       bool as_gloo, int64_t count)
+                                       nan_rule nans, int64_t count)
 {
     COMBINE_FLOATS(total, term);
 }
 
 RSI_VECTORIZED static void combine_f64(double *restrict total, const double *restrict term,
-                                       rs_op op, bool as_gloo, int64_t count)
+                                       rs_op op, nan_rule nans, int64_t count)
 {
     COMBINE_FLOATS(total, term);
 }
@@ -91,11 +96,13 @@ static void round_to_dtype(const reduction *job, block *values, int64_t count)
 static void hop(const reduction *job, block *total, const void *term, int64_t count)
 {
     rs_op op = job->call->is.op;
-    bool as_gloo = job->order == RS_ORDER_GLOO;
+    nan_rule nans = job->call->is.notes.manner.backend == RSI_NCCL ? DROP_NAN
+                    : job->order == RS_ORDER_GLOO                  ? AS_GLOO
+                                                                   : KEEP_NAN;
     if (job->wide == RS_F32)
-        combine_f32(total->f32, term, op, as_gloo, count);
+        combine_f32(total->f32, term, op, nans, count);
     else if (job->wide == RS_F64)
-        combine_f64(total->f64, term, op, as_gloo, count);
+        combine_f64(total->f64, term, op, nans, count);
     else
         for (int64_t i = 0; i < count; i++)
             total->i64[i] = combine_integers(total->i64[i], ((const int64_t *)term)[i], op);

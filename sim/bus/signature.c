@@ -27,9 +27,9 @@ rsi_phrase rsi_call_text(const rsi_signature *call, bool with_peer)
     size_t size = sizeof phrase.text;
     int other = rs_group_member(call->group, call->root);
 
-    if (!kind->message)
+    if (call->number)
         rsi_append(text, size, " #%" PRId64, call->number);
-    else if (with_peer)
+    if (kind->message && with_peer)
         rsi_append(text, size, " %s rank %d", call->kind == RSI_SEND ? "to" : "from", other);
     if (*call->notes.label)
         rsi_append(text, size, " \"%s\"", call->notes.label);
@@ -42,8 +42,8 @@ rsi_phrase rsi_call_text(const rsi_signature *call, bool with_peer)
         rsi_append(text, size, ", %s", rsi_op_name(call->op));
     if (kind->rooted)
         rsi_append(text, size, ", root %d", call->root);
-    if (call->tag)
-        rsi_append(text, size, ", tag %d", call->tag);
+    if (call->tag || call->notes.manner.ignored_tag)
+        rsi_append(text, size, ", tag %d", call->tag ? call->tag : call->notes.manner.ignored_tag);
     rsi_append(text, size, ")");
     return phrase;
 }

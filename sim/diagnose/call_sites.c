@@ -29,23 +29,31 @@ static bool sites_agree(const rsi_match *match)
     return true;
 }
 
-void rsi_check_sites(rs_world *world, const rsi_match *match)
+/* Of several such matches, it keeps one that does not depend on the schedule. */
+static void warn(rs_world *world, rsi_warning *warning, const rsi_match *match, const char *what)
 {
-    if (sites_agree(match))
-        return;
-    /* Of several such matches, keep one that does not depend on the schedule. */
     const rsi_call *first = &match->calls[0];
     int64_t key = first->issued * RS_MAX_RANKS + first->is.group->rank->index;
-    if (world->site_warning.text && key >= world->site_warning.key)
+    if (warning->text && key >= warning->key)
         return;
 
     rsi_report report;
     if (rsi_report_begin(&report)) {
-        fprintf(report.out, "the members of group %s reach one collective from different places",
-                match->comm->name);
+        fprintf(report.out, "the members of group %s %s", match->comm->name, what);
         rsi_list_calls(report.out, match);
     }
-    free(world->site_warning.text);
-    world->site_warning.text = rsi_report_end(&report, world);
-    world->site_warning.key = key;
+    free(warning->text);
+    warning->text = rsi_report_end(&report, world);
+    warning->key = key;
+}
+
+void rsi_check_sites(rs_world *world, const rsi_match *match)
+{
+    const rsi_call *first = &match->calls[0], *last = &match->calls[match->size - 1];
+    if (!sites_agree(match))
+        warn(world, &world->warnings[RSI_OF_SITES], match,
+             "reach one collective from different places");
+    if (first->is.notes.manner.ignored_tag != last->is.notes.manner.ignored_tag)
+        warn(world, &world->warnings[RSI_OF_TAGS], match,
+             "pair messages of different tags, since NCCL ignores tags and goes by order");
 }

@@ -95,7 +95,7 @@ void rsi_nccl_enqueue(rsi_call *call)
     if (queue->stuck)
         return;
     call_queue *due = NULL;
-    if (call->is.notes.manner.unordered) {
+    if (call->is.notes.manner.unordered || call->is.notes.manner.backend == RSI_GLOO) {
         reach(call, &due);
     } else {
         call->match->references++;
@@ -147,5 +147,5 @@ void rsi_warn_of_order(rs_world *world)
               report.out);
         rsi_fold(report.out, world, "\n  ", describe_head, NULL);
     }
-    world->order_warning.text = rsi_report_end(&report, world);
+    world->warnings[RSI_OF_ORDER].text = rsi_report_end(&report, world);
 }

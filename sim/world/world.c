@@ -105,8 +105,8 @@ void rs_world_free(rs_world *world)
     pthread_cond_destroy(&world->changed);
     pthread_mutex_destroy(&world->lock);
     free(world->report);
-    free(world->order_warning.text);
-    free(world->site_warning.text);
+    for (int kind = 0; kind < RSI_WARNING_KINDS; kind++)
+        free(world->warnings[kind].text);
     free(world->ready);
     free(world->ranks);
     free(world);
@@ -287,15 +287,23 @@ int64_t rsi_world_failed_step(const rs_world *world)
     return world->failed_step;
 }
 
+/* The kind of the `index`th warning, or RSI_WARNING_KINDS past the last. */
+static int kind_of_warning(const rs_world *world, int index)
+{
+    int kind = 0;
+    while (kind < RSI_WARNING_KINDS && (!world->warnings[kind].text || index-- != 0))
+        kind++;
+    return kind;
+}
+
 const char *rs_world_warning(const rs_world *world, int index)
 {
-    if (!world)
-        return NULL;
-    index += !world->order_warning.text;
-    return index == 0 ? world->order_warning.text : index == 1 ? world->site_warning.text : NULL;
+    int kind = world ? kind_of_warning(world, index) : RSI_WARNING_KINDS;
+    return kind < RSI_WARNING_KINDS ? world->warnings[kind].text : NULL;
 }
 
 const char *rsi_world_warning_class(const rs_world *world, int index)
 {
-    return index == 0 && world->order_warning.text ? "order" : "call-site";
+    static const char *const classes[RSI_WARNING_KINDS + 1] = {"order", "call-site", "tag"};
+    return classes[kind_of_warning(world, index)];
 }

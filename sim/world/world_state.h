@@ -12,6 +12,8 @@ typedef struct {
     int64_t key; /* of several, the one with the lowest key is kept */
 } rsi_warning;
 
+enum { RSI_OF_ORDER, RSI_OF_SITES, RSI_OF_TAGS, RSI_WARNING_KINDS };
+
 struct rs_world {
     /* Fixed once a rank has started. */
     int size, jobs;
@@ -50,7 +52,7 @@ struct rs_world {
     int64_t failed_step;
     char brief[RSI_ERROR_SIZE]; /* the error, unless `report` has a longer one */
     char *report;
-    rsi_warning order_warning, site_warning;
+    rsi_warning warnings[RSI_WARNING_KINDS];
 };
 
 #endif

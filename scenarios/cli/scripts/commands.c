@@ -7,6 +7,10 @@
 static const rsi_option SHARED_OPTIONS[] = {
     {"max-steps", "end all ranks after this many updates", RSI_INT, RSI_OF_EVERY_RUN, .least = 1,
      .most = 1e15, .unset = true},
+    {"device", "with cuda, each node has a virtual GPU for each of its ranks", RSI_CHOICE,
+     RSI_OF_EVERY_RUN, .choices = "cpu|cuda/gpu"},
+    {"stub", "packages that may be imported but refuse to run, as triton,apex", RSI_TEXT,
+     RSI_OF_EVERY_RUN},
 };
 
 static const rsi_option SCRIPT_OPTIONS[] = {
@@ -65,15 +69,16 @@ static int exec(rsi_cli *cli)
     add_shared_options(cli);
     rsi_option *ranks = rsi_option_find(cli->options, "ranks");
     rsi_option *reference = rsi_option_find(cli->options, "reference");
-    ranks->help = "for torchrun only: here the command decides";
+    ranks->help = "the node's virtual GPUs [as many as a launcher has ranks, or else 8]";
     ranks->unset = true;
     reference->help = "for torchrun only";
     const rsi_options defaults = *cli->options;
     if (!rsi_read_arguments(cli, 1, INT_MAX))
         return RSI_EXIT_PASSED;
-    if (ranks->given || reference->integer)
+    bool counts_gpus = rsi_integer_of(cli->options, "device");
+    if ((ranks->given && !counts_gpus) || reference->integer)
         rsi_reject(&cli->problem, "exec takes no --%s, since its command decides on the ranks",
-                   ranks->given ? ranks->name : reference->name);
+                   reference->integer ? reference->name : ranks->name);
     else
         rsi_hand_over_to_python(cli, &defaults);
     return RSI_EXIT_PASSED;

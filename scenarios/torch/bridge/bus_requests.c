@@ -143,6 +143,19 @@ static json_t *serve_wait(rsi_script_rank *self, json_t *request)
     return rsi_wait_reply(end, NULL);
 }
 
+static rsi_manner manner_of(rsi_script_rank *self, const json_t *request)
+{
+    static const char *const backends[] = {[RSI_GLOO] = "gloo", [RSI_NCCL] = "nccl"};
+    const char *backend = json_string_value(json_object_get(request, "backend"));
+    return (rsi_manner){
+        .backend = backend ? rsi_position_of(self, backend, backends, RSI_COUNT(backends)) : 0,
+        .ignored_tag = (int)json_integer_value(json_object_get(request, "ignored_tag")),
+        .in_order = json_is_true(json_object_get(request, "in_order")),
+        .blocks = json_object_get(request, "patience") != NULL,
+        .unordered = json_is_true(json_object_get(request, "unordered")),
+    };
+}
+
 /* With a "patience", it goes on to wait. */
 static json_t *serve_call(rsi_script_rank *self, json_t *request)
 {
@@ -152,13 +165,11 @@ static json_t *serve_call(rsi_script_rank *self, json_t *request)
     const char *kind, *site, *dtype = "u8", *op = "sum";
     json_int_t group, number, in = -1, out = -1, count = 0;
     json_t *counts = NULL, *receive_counts = NULL;
-    int unordered = false;
     bus_call call = {0};
-    if (!rsi_unpack(self, request, "{ss ss sI sI s?I s?I s?I s?s s?s s?i s?i s?o s?o s?b}", "kind",
+    if (!rsi_unpack(self, request, "{ss ss sI sI s?I s?I s?I s?s s?s s?i s?i s?o s?o}", "kind",
                     &kind, "site", &site, "group", &group, "work", &number, "source", &in, "target",
                     &out, "count", &count, "dtype", &dtype, "op", &op, "root", &call.root, "tag",
-                    &call.tag, "counts", &counts, "receive_counts", &receive_counts, "unordered",
-                    &unordered))
+                    &call.tag, "counts", &counts, "receive_counts", &receive_counts))
         return NULL;
     rs_group **found = group_numbered(self, group);
     rs_work **work = work_numbered(self, number);
@@ -174,14 +185,14 @@ static json_t *serve_call(rsi_script_rank *self, json_t *request)
     call.dtype = rsi_dtype_named(self, dtype);
     call.op = rsi_op_named(self, op);
 
-    bool blocks = json_object_get(request, "patience") != NULL;
+    rsi_manner manner = manner_of(self, request);
     rs_call_site(self->rank, site);
-    rsi_next_call_is_remote(self->rank, (rsi_manner){.blocks = blocks, .unordered = unordered});
+    rsi_next_call_is_remote(self->rank, manner);
     post(&call, work);
     free(call.counts);
     free(call.receive_counts);
     rsi_streams_advance(&self->link.output, rsi_logical_time(self->rank));
-    return blocks ? serve_wait(self, request) : NULL;
+    return manner.blocks ? serve_wait(self, request) : NULL;
 }
 
 static json_t *serve_forget(rsi_script_rank *self, json_t *request)

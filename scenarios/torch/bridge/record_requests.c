@@ -123,7 +123,21 @@ static json_t *serve_follow(rsi_script_rank *self, json_t *request)
     return json_pack("{sI}", "value", (json_int_t)pushed);
 }
 
+static json_t *serve_memory(rsi_script_rank *self, json_t *request)
+{
+    const json_t *peaks = json_object_get(request, "peaks");
+    for (size_t kind = 0; kind < RSI_MEMORY_KINDS; kind++)
+        self->run->peak_memory[kind] = json_integer_value(json_array_get(peaks, kind));
+    self->run->measured_memory = true;
+    return NULL;
+}
+
 const rsi_request_kind rsi_record_requests[] = {
-    {"step", serve_step},   {"record", serve_record}, {"rounds to", serve_rounds_to},
-    {"nudge", serve_nudge}, {"follow", serve_follow}, {0},
+    {"memory", serve_memory},
+    {"step", serve_step},
+    {"record", serve_record},
+    {"rounds to", serve_rounds_to},
+    {"nudge", serve_nudge},
+    {"follow", serve_follow},
+    {0},
 };

@@ -1,6 +1,7 @@
 # A process takes seconds to import PyTorch, so the modules share a few.
 foreach name, topics : {
   'gloo': ['gloo'],
+  'gpu': ['gpu_device', 'gpu_streams', 'gpu_nccl'],
   'checks': ['mistakes', 'groups', 'records', 'verdicts'],
   'processes': ['process', 'endings', 'launch_lines', 'exec', 'command'],
 }

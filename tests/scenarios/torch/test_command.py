@@ -44,9 +44,9 @@ class Command(Case):
 
     def test_what_is_not_supported_is_refused_with_its_line(self):
         for line, text in [
-            ("torch.ones(1).cuda()", "CUDA is not supported"),
+            ("torch.ones(1).cuda()", "the script needs CUDA; add --device cuda"),
             ("dist.broadcast(torch.ones(1).to_sparse(), 0)", "broadcast of a sparse"),
-            ("try: dist.split_group()\nexcept BaseException: pass", "split_group is not"),
+            ("try: dist.rpc.init_rpc('a')\nexcept BaseException: pass", "torch.distributed.rpc"),
             ("dist.group.WORLD._get_backend(None).lure()", "Group.lure is not supported"),
             ("ranksim.record('x', 'text')", "record needs a name and a tensor"),
         ]:

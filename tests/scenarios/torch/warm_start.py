@@ -36,6 +36,14 @@ def become_python(arguments, folder, environment, outputs):
     os._exit(99)
 
 
+def import_torch_with_gpus():
+    """Every later command of this process must then ask for them."""
+    sys.path.insert(0, str(Path(__file__).parents[3] / "scenarios/torch"))
+    importlib.import_module("ranksim.device.loading").load_with_torch(sys.exit)
+    os.environ.pop("CUDA_VISIBLE_DEVICES", None)
+    importlib.import_module("torch")
+
+
 def run(command, folder, environment):
     importlib.import_module("torch._dynamo")
     gc.freeze()

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
+from ..internals import cuda
 from ..internals import tensors as kinds
 
 if TYPE_CHECKING:
@@ -32,20 +33,19 @@ DTYPES = {
 
 
 def plain_tensor(rank: Rank, tensor: Tensor, use: str) -> Tensor:
-    """The tensor's real values, still in its memory."""
+    """The tensor's real values, still in its memory, as a host tensor."""
     if type(tensor) is not Tensor:
         tensor = kinds.arrived(tensor)
         if not kinds.is_ordinary(tensor):
             rank.refuse(f"{use} of a {type(tensor).__name__}")
-    if not tensor.is_cpu:
+    if not tensor.is_cpu and not tensor.is_cuda:
         rank.refuse(f"{use} of a {tensor.device.type} tensor")
     if tensor.layout != torch.strided or tensor.is_quantized or tensor.is_nested:
         rank.refuse(f"{use} of a sparse, quantized or nested tensor")
     if tensor.numel() and not tensor.untyped_storage().nbytes():
         rank.reject(f"{use} of a tensor whose storage has been freed")
-    if tensor.is_complex():
-        return torch.view_as_real(tensor.data.resolve_conj())
-    return tensor.data if tensor.requires_grad or type(tensor) is not Tensor else tensor
+    tensor = cuda.host_twin(tensor) if tensor.is_cuda else tensor.data
+    return torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
 
 
 def is_flat(tensor: Tensor) -> bool:

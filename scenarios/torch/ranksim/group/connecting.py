@@ -17,6 +17,7 @@ from ..messages import printable
 from ..rank import joining
 from ..rank.rank import Rank
 from ..rank.sources import call_site
+from . import nccl
 from .group import Group
 from .store import BusStore, address_of_port
 
@@ -71,10 +72,7 @@ def _address_of(store: dist.Store) -> str:
 
 def _meet(rank: Rank, store: BusStore, group: NewGroup) -> list[int]:
     """The world ranks of a default group's members, once all have come."""
-    store.append("members", f"{group.index}:{rank.index} ")
-    if store.add("count", 1) == group.size:
-        store.set("all", store.get("members"))
-    met = store.ask("get", "init_process_group", key="all").split()
+    met = store.exchange(f"{group.index}:{rank.index}", group.size, "init_process_group")
     return [world_rank for _, world_rank in sorted(tuple(map(int, m.split(":"))) for m in met)]
 
 
@@ -84,23 +82,25 @@ def _connect_default(group: Group, asked: NewGroup) -> None:
     rank = group.owner = _rank_for(_address_of(asked.store), asked.index, asked.size, asked.timeout)
     rank.initialisations += 1
     group.number, group.asked_for_gloo = next(rank.group_numbers), asked.backend == "gloo"
-    group.world_ranks = [rank.index]
+    group.world_ranks, group.bus_name = [rank.index], "world"
     if asked.size > 1:
         store = BusStore(rank, f"default group {rank.initialisations} of {asked.size}")
         group.world_ranks = _meet(rank, store, asked)
     request = {"do": "group", "group": group.number}
     if group.world_ranks != list(range(rank.world_size)):
-        request |= {"name": "default", "members": group.world_ranks}
+        group.bus_name = "default"
+        request |= {"name": group.bus_name, "members": group.world_ranks}
     rank.link.ask(request)
 
 
 def _connect_subgroup(group: Group, asked: NewGroup, default: Group) -> None:
     rank = group.owner = default.owner
     group.number = next(rank.group_numbers)
-    group.asked_for_gloo = asked.backend == "gloo" and default.asked_for_gloo
+    # Without GPUs, a group that names no backend seems to ask for gloo, whatever the default did.
+    group.asked_for_gloo = asked.backend == "gloo" and (default.asked_for_gloo or group.is_as_asked)
     group.world_ranks = [default.world_ranks[member] for member in asked.members]
     name = asked.name[:8] + (f" ({asked.description})" if asked.description else "")
-    name = printable(name).encode()[:_LONGEST_NAME].decode(errors="ignore")
+    name = group.bus_name = printable(name).encode()[:_LONGEST_NAME].decode(errors="ignore")
     rank.link.ask(
         {"do": "group", "group": group.number, "name": name, "members": group.world_ranks}
     )
@@ -115,12 +115,13 @@ def _connect_subgroup(group: Group, asked: NewGroup, default: Group) -> None:
             f"new_group({own[:100]}) at {call_site()} gets the name {asked.name[:8]}, which others "
             f"give to {first[:100]}; {_RULE}",
         )
+    if "gloo" not in group.backends.values() and not asked.device:
+        return  # NCCL connects at the first call
     what = f"new_group({own[:100]}) at {call_site()}, its group {asked.name[:8]}; {_RULE}"
     rank.until({"do": "members", "group": group.number, "what": what})
 
 
 def connect(group: Group, asked: NewGroup) -> None:
-    _groups.append(group)
     default = dist.group.WORLD
     if not asked.members:
         _connect_default(group, asked)
@@ -128,3 +129,13 @@ def connect(group: Group, asked: NewGroup) -> None:
         _connect_subgroup(group, asked, default)
     else:
         raise RuntimeError(f'a group of "{asked.backend}" needs a default group that is not fake')
+    # A name that comes from the members is used again once its group has been destroyed.
+    namesakes = [
+        other for other in _groups if other.owner is group.owner and other.group_name == asked.name
+    ]
+    namesakes = [other for other in namesakes if other.world_ranks == group.world_ranks]
+    group.identity = f"{asked.name} {len(namesakes)} {group.world_ranks}"
+    _groups.append(group)
+    group.communicators = {}
+    if asked.device and "nccl" in group.backends.values():
+        nccl.communicator_of(group, asked.device.index, None, "a group with a device_id")

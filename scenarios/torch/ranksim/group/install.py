@@ -1,26 +1,28 @@
 """Puts torch.distributed on the bus."""
 
-import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable
 from typing import NoReturn
 
-from ..internals import c10d
+from ..device.native import has_gpus
+from ..internals import c10d, cuda
 from ..rank.rank import Rank
-from . import connecting
+from . import connecting, nccl
 from .group import Group
 from .store import TCPStore
+from .work import Batch, Work
 
 
-@contextlib.contextmanager
-def _batch() -> Iterator[None]:
-    rank = Rank.current
-    if rank:
-        rank.link.ask({"do": "batch", "begins": True})
+def _in_one_batch(post: Callable[[], list[Work]]) -> list[Work]:
+    if not (rank := Rank.current):
+        return post()
+    rank.begin_batch()
     try:
-        yield
+        works = post()
     finally:
-        if rank:
-            rank.link.ask({"do": "batch", "begins": False})
+        rank.end_batch()
+    return (
+        [Batch(works[0].group, works)] if works and isinstance(works[0], nccl.NcclWork) else works
+    )
 
 
 def _leave_if_joined() -> None:
@@ -35,9 +37,13 @@ def _refuse(what: str) -> NoReturn:
 
 
 def install() -> None:
-    c10d.take_over_groups(Group, connecting.connect)
+    if has_gpus():
+        c10d.offer_nccl()
+        cuda.before_device_synchronize.append(nccl.complete_all)
+    c10d.take_over_groups(Group, connecting.connect, has_gpus())
     c10d.take_over_rendezvous(connecting.rendezvous)
     c10d.take_over_tcp_store(TCPStore)
     c10d.after_default_group(_leave_if_joined)
-    c10d.around_message_batches(_batch)
+    c10d.around_message_batches(_in_one_batch)
+    c10d.split_by_new_groups()
     c10d.refuse_what_needs_a_backend(_refuse)

@@ -20,8 +20,8 @@ _MESSAGES = {"send", "recv"}
 _IGNORE_STRIDES = {"all_reduce", "broadcast", "reduce", "scatter"}
 _REFUSE_STRIDES = _MESSAGES | {"all_to_all_single"}
 _COPY_THEIR_RESULTS = {"all_gather", "gather", "reduce_scatter", "all_reduce_coalesced"}
-_CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
-_BITWISE = {"band", "bor", "bxor"}
+CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
+BITWISE = {"band", "bor", "bxor"}
 
 
 def note_if_gloo(work: Work, what: str) -> None:
@@ -42,20 +42,24 @@ def as_sent(work: Work, tensor: Tensor) -> Tensor:
         if tensor.dtype not in DTYPES and tensor.is_contiguous():
             return tensor.reshape(-1).view(torch.uint8)
     elif tensor.itemsize == 1 and tensor.is_floating_point() and work.kind not in _MESSAGES:
-        note_if_gloo(work, f"a tensor of {tensor.dtype}")
+        work.note_if_gloo(f"a tensor of {tensor.dtype}")
     return tensor if tensor.is_contiguous() else _as_stored(work, tensor)
+
+
+def in_memory_order(tensor: Tensor) -> Tensor:
+    return tensor.permute(sorted(range(tensor.ndim), key=tensor.stride, reverse=True))
 
 
 def _as_stored(work: Work, tensor: Tensor) -> Tensor:
     """To heed strides where gloo does not would hide the bugs that come of it."""
     if work.kind not in _IGNORE_STRIDES | _REFUSE_STRIDES:
         return tensor
-    layout = _CHANNELS_LAST.get(tensor.ndim, torch.contiguous_format)
+    layout = CHANNELS_LAST.get(tensor.ndim, torch.contiguous_format)
     if work.kind in _MESSAGES:
         raise RuntimeError(f"{work.kind}: the tensor has to be contiguous")
     if work.kind in _REFUSE_STRIDES and not tensor.is_contiguous(memory_format=layout):
         raise ValueError(f"{work.kind}: Tensors must be contiguous")
-    stored = tensor.permute(sorted(range(tensor.ndim), key=tensor.stride, reverse=True))
+    stored = in_memory_order(tensor)
     if not stored.is_contiguous():
         work.rank.fail(
             "check",
@@ -71,15 +75,15 @@ def bus_op(work: Work, name: str, dtype: torch.dtype) -> str:
     """`name` is that of a ReduceOp."""
     op = name.lower()
     if op == "premul_sum":
-        note_if_gloo(work, "ReduceOp.PREMUL_SUM")
+        work.note_if_gloo("ReduceOp.PREMUL_SUM")
         return "sum"
     if op == "sum":
         return "max" if dtype == torch.bool else op  # true + true is true
     is_float = dtype.is_floating_point or dtype.is_complex
-    if (dtype.is_complex and op != "avg") or (is_float and op in _BITWISE):
+    if (dtype.is_complex and op != "avg") or (is_float and op in BITWISE):
         raise RuntimeError(f"{work.kind}: Cannot use ReduceOp.{name} with {dtype}")
     if op == "avg" and dtype == torch.bool:
         raise RuntimeError(f"{work.kind}: Cannot use ReduceOp.AVG with booleans")
     if op == "avg" and not is_float:
-        note_if_gloo(work, "an average of integers")
+        work.note_if_gloo("an average of integers")
     return op

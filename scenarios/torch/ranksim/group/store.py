@@ -14,10 +14,10 @@ import torch.distributed as dist
 
 from ..internals.c10d import StoreBase
 from ..messages import printable
-from ..rank.joining import launch_folder
 from ..rank.link import NotYet
 from ..rank.rank import Rank
 from ..rank.sources import call_site
+from ..settings import launch_folder
 from .work import raise_timeout
 
 Value = str | bytes
@@ -52,6 +52,13 @@ class BusStore(StoreBase):
         return self._rank.until(
             {"do": "store", "operation": operation, "what": what, **fields}, timeout
         )
+
+    def exchange(self, own: str, count: int, what: str) -> list[str]:
+        """Waits until so many have given a line, and returns them all."""
+        self.append("lines", own + "\n")
+        if self.add("count", 1) == count:
+            self.set("all", self.get("lines"))
+        return str(self.ask("get", what, key="all")).splitlines()
 
     def set(self, key: str, value: Value) -> None:
         self.ask("set", "store.set", key=key, value=_text(value))

@@ -53,6 +53,7 @@ class Work(WorkBase):
         self.is_unordered = threading.current_thread() is not threading.main_thread()
         self.is_overtaken = False  # by another receive into the same tensor
         self.has_timed_out = False
+        self.has_list = self.is_coalesced = False  # of the call's form
         self.inputs: list[Tensor] = []
         self.outputs: list[Tensor] = []
         self.results: list[Tensor] = []
@@ -63,27 +64,48 @@ class Work(WorkBase):
         self._as_left: list[tuple[Tensor, int, int]] = []  # with address and checksum
         self._waiting = threading.Lock()
 
+    # ---- What the backend makes of the call; group/nccl.py has other answers ----
+
+    def note_if_gloo(self, what: str) -> None:
+        rules.note_if_gloo(self, what)
+
+    def bus_op(self, name: str, dtype: torch.dtype) -> str:
+        return rules.bus_op(self, name, dtype)
+
+    def _plain(self, tensor: Tensor, writes: bool) -> Tensor:
+        return buffers.plain_tensor(self.rank, tensor, self.kind)
+
+    def _as_sent(self, tensor: Tensor, is_listed: bool) -> Tensor:
+        return rules.as_sent(self, tensor)
+
+    def _check_against_others(self, part: Tensor, reads: bool, writes: bool) -> None:
+        self.rank.races.check_call(self, part, writes)
+
+    def _moves_version_counter(self) -> bool:
+        return rules.moves_version_counter(self)
+
     # ---- Describing the call ----
 
-    def read(self, tensors: Sequence[Tensor]) -> int:
+    def read(self, tensors: Sequence[Tensor], is_listed: bool = False) -> int:
         """Where the bus finds the tensors' elements, one after the other."""
-        parts = self._admit(tensors, writes=False)
+        parts = self._admit(tensors, is_listed, reads=True, writes=False)
         self.inputs += parts
         return self._lend(parts, is_input=True, is_output=False)
 
-    def write(self, tensors: Sequence[Tensor], reads: bool = False) -> int:
+    def write(self, tensors: Sequence[Tensor], is_listed: bool = False, reads: bool = False) -> int:
         """The same, for tensors that get the buffer's contents at the wait."""
-        parts = self._admit(tensors, writes=True)
+        parts = self._admit(tensors, is_listed, reads, writes=True)
         self.outputs += parts
         self.results += tensors
         return self._lend(parts, is_input=reads, is_output=True)
 
-    def _admit(self, tensors: Sequence[Tensor], writes: bool) -> list[Tensor]:
-        parts = [
-            rules.as_sent(self, buffers.plain_tensor(self.rank, t, self.kind)) for t in tensors
-        ]
+    def _admit(
+        self, tensors: Sequence[Tensor], is_listed: bool, reads: bool, writes: bool
+    ) -> list[Tensor]:
+        self.has_list |= is_listed
+        parts = [self._as_sent(self._plain(tensor, writes), is_listed) for tensor in tensors]
         for part in parts:
-            self.rank.races.check_call(self, part, writes)
+            self._check_against_others(part, reads, writes)
             if self._dtype not in (None, part.dtype):
                 raise RuntimeError(f"{self.kind}: the tensors mix {self._dtype} and {part.dtype}")
             self._dtype = part.dtype
@@ -109,6 +131,8 @@ class Work(WorkBase):
         number = rank.take_work_number()
         request = {"do": "call", "kind": kind, "group": self.group.number, "work": number, **fields}
         request["site"], request["dtype"] = site, buffers.DTYPES[self._dtype or torch.uint8]
+        if self.group.is_as_asked:
+            request.setdefault("backend", "gloo")
         if self.is_unordered:
             request["unordered"] = True
         self._dtype = None
@@ -130,17 +154,20 @@ class Work(WorkBase):
         if not self.is_async:
             self._deliver()
             return self
-        self._spoil_outputs()
-        self._as_left = [
-            (part, part.data_ptr(), self._checksum(part)) for part in self.inputs + self.outputs
-        ]
         self.rank.unwaited[self] = None
-        if not self.is_torchs:
-            self.rank.races.add(self)
+        self._guard_buffers()
         self.group.add_to_batch(self)
         return self
 
     # ---- In flight: a missing or late wait must fail every time, and not now and then ----
+
+    def _guard_buffers(self) -> None:
+        self._spoil_outputs()
+        self._as_left = [
+            (part, part.data_ptr(), self._checksum(part)) for part in self.inputs + self.outputs
+        ]
+        if not self.is_torchs:
+            self.rank.races.add(self)
 
     def _spoil_outputs(self) -> None:
         for part in self.outputs:
@@ -157,16 +184,16 @@ class Work(WorkBase):
     def _check_untouched(self) -> None:
         for part, address, checksum in self._as_left:
             if part.data_ptr() != address:
-                fate = "was freed or resized"
-            elif self._checksum(part) != checksum and not self.is_overtaken:
-                fate = "changed"
-            else:
-                continue
-            self.rank.fail(
-                "race",
-                f"write before wait: a buffer of {self.kind} at {self.site} {fate} while the call "
-                "was in flight",
-            )
+                self.fail_as_race("was freed or resized")
+            if self._checksum(part) != checksum and not self.is_overtaken:
+                self.fail_as_race("changed")
+
+    def fail_as_race(self, fate: str) -> NoReturn:
+        self.rank.fail(
+            "race",
+            f"write before wait: a buffer of {self.kind} at {self.site} {fate} while the call was "
+            "in flight",
+        )
 
     def _deliver(self) -> None:
         for block, parts, is_output in self._buffers:
@@ -174,7 +201,7 @@ class Work(WorkBase):
                 buffers.unpack(block.address, parts)
             self.rank.memory.give_back(block)
         self._buffers, self._as_left = [], []
-        if rules.moves_version_counter(self):
+        if self._moves_version_counter():
             torch.autograd.graph.increment_version(self.results)
 
     def complete(self, timeout: float | None) -> None:
@@ -234,18 +261,24 @@ class Work(WorkBase):
         self.wait()
         return self.results or self.inputs
 
+    def _new_future(self) -> torch.futures.Future[Any]:
+        return torch.futures.Future()
+
+    def _fulfil(self, future: torch.futures.Future[Any]) -> None:
+        future.set_result(self.result())
+
     def get_future(self) -> torch.futures.Future[list[Tensor]]:
         """C++ waits for a future where the bus cannot see it, so a thread waits in its place."""
-        future: torch.futures.Future[Any] = torch.futures.Future()
+        future = self._new_future()
 
         def fulfil() -> None:
             try:
-                future.set_result(self.result())
+                self._fulfil(future)
             except Stopped:
                 future.set_exception(RuntimeError("ranksim has ended the run"))
 
-        if self.is_torchs or self.is_completed():
-            future.set_result(self.result())
+        if self.is_torchs or Work.is_completed(self):
+            self._fulfil(future)
         else:
             threading.Thread(target=fulfil).start()
         return future
@@ -278,7 +311,7 @@ class ReceiveFromAnyone(Work):
 
 
 class Batch(Work):
-    """The calls of a coalescing manager, waited for as one."""
+    """The calls of a coalescing manager, or NCCL's batch of messages, waited for as one."""
 
     def __init__(self, group: Group, works: list[Work]):
         super().__init__(group, "batch", is_async=True)
@@ -288,3 +321,12 @@ class Batch(Work):
     def complete(self, timeout: float | None) -> None:
         for work in self._works:
             work.complete(timeout)
+
+    def wait(self, timeout: timedelta | None = None) -> bool:
+        return all(work.wait(timeout) for work in self._works)
+
+    def is_completed(self) -> bool:
+        return all(work.is_completed() for work in self._works)
+
+    def _new_future(self) -> torch.futures.Future[Any]:
+        return self._works[0]._new_future() if self._works else super()._new_future()

@@ -6,7 +6,6 @@ import contextlib
 import sys
 import types
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, NoReturn
@@ -32,24 +31,22 @@ class NewGroup:
     backend: str  # that it asked for
     store: dist.Store
     timeout: timedelta
+    device: torch.device | None  # that it is bound to
 
 
-class ProcessGroupGloo:
+class _Backend:
     """Libraries ask a group for its backend to learn what it can do."""
 
     supports_coalescing = supports_splitting = supports_shrinking = False
     supports_time_estimate = False
 
-    def __init__(self, group: GroupBase):
+    def __init__(self, group: GroupBase, name: str):
         self._group = group
-        self.options = types.SimpleNamespace(backend="gloo", _timeout=None)
-
-    @property  # type: ignore[misc]
-    def __class__(self) -> type:
-        return dist.ProcessGroupGloo  # for isinstance
+        self.options = group.options
+        self._name = name
 
     def name(self) -> str:
-        return "gloo"
+        return self._name
 
     def supports_tensor_alloc(self, device: torch.device) -> bool:
         return False
@@ -61,6 +58,24 @@ class ProcessGroupGloo:
         return getattr(self._group, name)
 
 
+class ProcessGroupGloo(_Backend):
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return dist.ProcessGroupGloo  # for isinstance
+
+
+class ProcessGroupNCCL(_Backend):
+    """Its settings tune speed, and are only kept."""
+
+    class NCCLConfig(types.SimpleNamespace):
+        pass
+
+    class Options:
+        def __init__(self, is_high_priority_stream: bool = False):
+            self.is_high_priority_stream = is_high_priority_stream
+            self.config = ProcessGroupNCCL.NCCLConfig()
+
+
 class GroupBase(dist.ProcessGroup):
     """What PyTorch otherwise keeps in a C++ backend, and the private names of a group's methods."""
 
@@ -69,17 +84,26 @@ class GroupBase(dist.ProcessGroup):
         self.collectives = 0
         self.store: dist.Store | None = None
         self._name = self._description = ""
-        self._backend = ProcessGroupGloo(self)
+        self.options = types.SimpleNamespace(_timeout=None)
+        # Without GPUs every group is said to be gloo's, and takes host tensors.
+        self.is_as_asked = False
+        self.backends = {"cpu": "gloo"}  # by type of device
+
+    def backend_for(self, device: torch.device) -> str:
+        if self.is_as_asked and device.type not in self.backends:
+            raise RuntimeError(f"No backend type associated with device type {device.type}")
+        return self.backends.get(device.type, "gloo")
 
     @property
     def _device_types(self) -> list[torch.device]:
-        return [torch.device("cpu")]
+        return [torch.device(kind) for kind in self.backends]
 
     def _get_backend(self, device: torch.device) -> Any:
-        return self._backend
+        name = self.backend_for(torch.device(device))
+        return (ProcessGroupNCCL if name == "nccl" else ProcessGroupGloo)(self, name)
 
     def _get_backend_name(self) -> str:
-        return "gloo"
+        return self.backends.get("cuda", "gloo")
 
     name = _get_backend_name
 
@@ -155,8 +179,24 @@ def _check_backend(backend: str) -> None:
             raise AssertionError(f"Unknown backend type {name}")
 
 
+def _backends_of(asked: str) -> dict[str, str]:
+    usual = {"undefined": "cpu:gloo,cuda:nccl", "nccl": "cuda:nccl"}
+    config = asked if ":" in asked else usual.get(asked, "cpu:gloo,cuda:gloo")
+    return {device: name for device, _, name in (part.partition(":") for part in config.split(","))}
+
+
+def offer_nccl() -> None:
+    """As a CUDA build has it."""
+    names = {"ProcessGroupNCCL": ProcessGroupNCCL, "default_pg_nccl_timeout": timedelta(minutes=10)}
+    vars(c10d).update(names, _NCCL_AVAILABLE=True)
+    for module in ("torch.distributed", "torch._C._distributed_c10d"):
+        vars(sys.modules[module])["ProcessGroupNCCL"] = ProcessGroupNCCL
+
+
 def take_over_groups(
-    make: Callable[[int, int], GroupBase], connect: Callable[[Any, NewGroup], None]
+    make: Callable[[int, int], GroupBase],
+    connect: Callable[[Any, NewGroup], None],
+    has_gpus: bool = False,
 ) -> None:
     """Whatever backend is asked for, a member's group comes from `make`, and goes to `connect`."""
     dist.Backend.register_backend(
@@ -169,18 +209,25 @@ def take_over_groups(
         if backend == "fake":  # it talks to nobody
             return original(*args, **kwargs)
         _check_backend(backend)
+        device = kwargs.get("device_id") if has_gpus else None
         kwargs["device_id"] = None
         group, own_store = original(size, index, members, BACKEND, store, name, *rest, **kwargs)
         if isinstance(group, GroupBase) and not group.store:
             group.store = own_store
             # Scripts and libraries choose devices and code paths by the backend's name.
-            c10d._world.pg_map[group] = (dist.Backend.GLOO, own_store)
-            c10d._world.pg_backend_config[group] = "cpu:gloo,cuda:gloo"
-            description, timeout = kwargs.get("group_desc"), kwargs["timeout"]
-            group._backend.options._timeout = timeout
-            connect(
-                group, NewGroup(name, description, index, size, members, backend, store, timeout)
+            said = backend if has_gpus else dist.Backend.GLOO
+            config = ",".join(map(":".join, _backends_of(said).items()))
+            c10d._world.pg_map[group], c10d._world.pg_backend_config[group] = (
+                (said, own_store),
+                config,
             )
+            if has_gpus:
+                group.is_as_asked, group.backends = True, _backends_of(said)
+            if device:
+                group.bound_device_id = device
+            timeout = group.options._timeout = kwargs["timeout"]
+            described = (name, kwargs.get("group_desc"), index, size, members, backend, store)
+            connect(group, NewGroup(*described, timeout, device))
         return group, own_store
 
 
@@ -209,19 +256,43 @@ def after_default_group(destroyed: Callable[[], None]) -> None:
             destroyed()
 
 
-def around_message_batches(batch: Callable[[], AbstractContextManager[object]]) -> None:
+def around_message_batches(around: Callable[[Callable[[], Any]], Any]) -> None:
     @replace("batch_isend_irecv", c10d)
     def batched(original: Function, *args: Any, **kwargs: Any) -> Any:
-        with batch():
-            return original(*args, **kwargs)
+        return around(lambda: original(*args, **kwargs))
+
+
+def split_by_new_groups() -> None:
+    """A mesh splits its groups off the default one if that is bound to a GPU."""
+
+    @replace("split_group", c10d)
+    def split(
+        _: Function,
+        parent_pg: Any = None,
+        split_ranks: Any = None,
+        timeout: timedelta | None = None,
+        pg_options: Any = None,
+        group_desc: str | None = None,
+        backend: str | None = None,
+    ) -> Any:
+        if not split_ranks:
+            raise ValueError("split_ranks cannot be None or empty")
+        parent: Any = parent_pg or dist.group.WORLD
+        ranks = dist.get_process_group_ranks(parent)
+        own = [[ranks[index] for index in part] for part in split_ranks if parent.rank() in part]
+        if not own:
+            return None
+        backend = backend or dist.get_backend(parent)
+        return dist.new_group(
+            own[0], timeout, backend, use_local_synchronization=True, group_desc=group_desc
+        )
 
 
 def refuse_what_needs_a_backend(refuse: Callable[[str], NoReturn]) -> None:
     def refusing(what: str) -> Function:
         return lambda *args, **kwargs: refuse(what)
 
-    for name in ("split_group", "shrink_group"):
-        with contextlib.suppress(AttributeError):  # an older PyTorch lacks it
-            replace(name, c10d)(refusing(name))
+    with contextlib.suppress(AttributeError):  # an older PyTorch lacks it
+        replace("shrink_group", c10d)(refusing("shrink_group"))
     if rpc := sys.modules.get("torch.distributed.rpc"):
         replace("init_rpc", rpc)(refusing("torch.distributed.rpc"))

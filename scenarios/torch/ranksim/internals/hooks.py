@@ -44,3 +44,25 @@ def after_backward(ended: Callable[[], object]) -> None:
         result = original(*args, **kwargs)
         ended()
         return result
+
+
+def backward_on_calling_thread(set_in_backward: Callable[[bool], object]) -> None:
+    """A GPU's would run on a thread of its own, which has no Python stack."""
+
+    @replace("_engine_run_backward", torch.autograd)
+    def backward(original: Function, /, *args: Any, **kwargs: Any) -> Any:
+        set_in_backward(True)
+        try:
+            with torch.autograd.set_multithreading_enabled(False):
+                return original(*args, **kwargs)
+        finally:
+            set_in_backward(False)
+
+
+def on_question_about_gpus(asked: Callable[[], object]) -> None:
+    for name in ("is_available", "device_count"):
+
+        @replace(name, torch.cuda)
+        def answer(original: Function) -> Any:
+            asked()
+            return original()

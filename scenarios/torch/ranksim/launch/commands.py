@@ -4,13 +4,11 @@ import os
 import signal
 import sys
 
+from .. import settings
 from ..library import EXIT_FINDING, EXIT_PASSED, EXIT_USAGE, BadInput
 from . import environment
 from .outputs import STDERR, STDOUT, Outputs
 from .world import Launch
-
-# A process that cannot become a rank leaves its reason in a file of this name.
-REFUSAL_NAME = "refusal"
 
 
 class Commands:
@@ -45,8 +43,8 @@ class Commands:
     def conclude(self, worlds: list[int]) -> int:
         """Says what the runs' own summaries have not. `worlds` are their exit statuses."""
         status = next(filter(None, self._launch.keeper.statuses(self._pids)), 0)
-        refusal = self._launch.folder / REFUSAL_NAME
-        if refusal.exists():
+        refusal = settings.refusal_file()
+        if status and refusal.exists():
             self._say(refusal.read_text(errors="replace"))
             return EXIT_USAGE
         failed = sum(map(bool, worlds))

@@ -1,15 +1,12 @@
 """The environment that programs run in, and the variables that torchrun gives a rank."""
 
-import json
 import os
 import shlex
 import shutil
 from pathlib import Path
 
+from ..settings import Settings
 from .request import Request
-
-# For a process that wants to join: JSON with the launch's folder and the core library.
-LAUNCH_VARIABLE = "RANKSIM_LAUNCH"
 
 _HOOK_FOLDER = str(Path(__file__).with_name("hook"))
 _LAUNCHERS = ("python", "python3", "torchrun", "accelerate", "deepspeed", "pytest")
@@ -18,9 +15,13 @@ _LAUNCHERS = ("python", "python3", "torchrun", "accelerate", "deepspeed", "pytes
 def prepare(request: Request, folder: Path) -> None:
     """For this process and all that it starts."""
     os.environ.setdefault("OMP_NUM_THREADS", "1")  # as torchrun does
-    os.environ["CUDA_VISIBLE_DEVICES"] = ""  # so that a script which can choose takes the CPU
+    if not request.has_gpus:
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""  # so that a script which can choose takes the CPU
+    elif not os.environ.get("CUDA_VISIBLE_DEVICES"):
+        os.environ.pop("CUDA_VISIBLE_DEVICES", None)
     os.environ["TORCHDYNAMO_DISABLE"] = "1"  # each rank would compile for itself, for minutes
-    os.environ[LAUNCH_VARIABLE] = json.dumps({"folder": str(folder), "library": request.library})
+    gpus = request.options["ranks"] if request.is_exec else None
+    Settings(str(folder), request.library, request.has_gpus, gpus, request.stubs).publish()
     os.environ["PYTHONPATH"] = os.pathsep.join(
         filter(None, [_HOOK_FOLDER, os.environ.get("PYTHONPATH")])
     )
@@ -75,4 +76,6 @@ def of_rank(request: Request, rank: int, ranks: int, folder: Path) -> dict[str, 
         "TORCHELASTIC_ERROR_FILE": folder / f"error-{rank}.json",
         "TORCH_NCCL_ASYNC_ERROR_HANDLING": os.environ.get("TORCH_NCCL_ASYNC_ERROR_HANDLING", 1),
     }
+    if options["virtual-local-rank"] and request.has_gpus:
+        variables["CUDA_VISIBLE_DEVICES"] = rank % on_node
     return {name: str(value) for name, value in variables.items()}

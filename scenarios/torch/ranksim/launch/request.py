@@ -25,6 +25,16 @@ class Request:
         return self.words[PROGRAM]
 
     @property
+    def has_gpus(self) -> bool:
+        return bool(self.options["device"] == "cuda")
+
+    @property
+    def stubs(self) -> list[str]:
+        """As they are imported, which pip spells with a hyphen."""
+        names = (self.options["stub"] or "").replace("-", "_").split(",")
+        return [name.strip() for name in names if name.strip()]
+
+    @property
     def forks_ranks(self) -> bool:
         """Otherwise a command starts its own Python processes, which then join."""
         return not self.is_exec and bool(self.options["python"])
@@ -55,4 +65,9 @@ def read_request(arguments: list[str]) -> Request:
     for other in ("module", "reference"):
         if not request.is_exec and not request.forks_ranks and request.options[other]:
             raise BadInput(f"--no-python cannot go with --{other}")
+    for name in request.stubs:
+        if not name.isidentifier() or name in ("torch", "ranksim"):
+            raise BadInput(
+                f'--stub needs the names of other packages, as triton,apex, not "{name}"'
+            )
     return request

@@ -130,8 +130,8 @@ class Watcher:
         if module.training and torch.is_grad_enabled() and not self._is_updating():
             self._recorder.before_training_forward()
         if self._recorder.step <= 1:
-            if torch.is_autocast_enabled("cpu"):
-                self._recorder.rounds_to(torch.get_autocast_dtype("cpu"))
+            for device in filter(torch.is_autocast_enabled, ("cpu", "cuda")):
+                self._recorder.rounds_to(torch.get_autocast_dtype(device))
             for parameter in module.parameters(recurse=False):
                 self._recorder.rounds_to(parameter.dtype)
 
@@ -158,6 +158,7 @@ class Watcher:
             self._take_weights(update)
         if not self._is_updating():
             self._recorder.after_update(optimizer)
+            self._rank.gpu_memory.after_update(optimizer)
 
     def _is_updating(self) -> bool:
         """Only the outermost step counts. One that raised has left the stack without its hook."""

@@ -10,7 +10,7 @@ from typing import NamedTuple, NoReturn
 
 from ..internals.frames import is_skipped_test
 from ..internals.patching import replace
-from . import failures
+from . import failures, start
 from .link import Stopped
 from .rank import Rank
 from .sources import call_site
@@ -54,6 +54,8 @@ def _request(status: object) -> SystemExit:
 
 def _report(ending: _Ending) -> None:
     if not (rank := Rank.current):
+        if ending.cause and (limit := failures.device_limit(ending.cause)):
+            start.leave_refusal(limit)
         return
     if is_skipped_test(ending.status):
         with contextlib.suppress(Stopped):

@@ -6,11 +6,12 @@ import re
 import traceback
 from typing import NoReturn
 
+from ..device import limits
+from ..device.native import has_gpus
 from .link import Stopped
 from .rank import Rank
 from .sources import OWN_FOLDER, TORCH_FOLDER, call_site, is_users_frame, place
 
-_NEEDS_GPU = re.compile(r"not compiled with CUDA|'CUDA' backend|No CUDA GPUs|NVIDIA driver")
 _BYPASSES_GROUP = re.compile(r"No backend type associated with device type")
 _FRAMES_IN_A_FINDING = 4
 _LONGEST_EXCEPTION = 300
@@ -23,6 +24,7 @@ def report_exit(rank: Rank, status: object, site: str = "") -> None:
             rank.finish()
         elif rank.link.is_open:
             site = site or call_site()
+            rank.note_missing_gpus()
             rank.fail("check", f"{site}{': ' * bool(site)}exit({status!r})", unexplained=True)
     rank.leave()
 
@@ -37,6 +39,13 @@ def report_exception(rank: Rank, error: BaseException) -> None:
     rank.leave()
 
 
+def device_limit(error: BaseException) -> str | None:
+    """The line for an error that comes of having no GPU, or only a virtual one."""
+    paths = [frame.f_code.co_filename for frame, _ in traceback.walk_tb(error.__traceback__)]
+    is_raised_by_cuda = bool(paths) and paths[-1].startswith(TORCH_FOLDER + "cuda" + os.sep)
+    return limits.explain(error, is_raised_by_cuda, has_gpus())
+
+
 def _fail(rank: Rank, error: BaseException) -> NoReturn:
     frames = list(traceback.walk_tb(error.__traceback__))
     own = [(f.f_code, line) for f, line in frames if is_users_frame(f)][-_FRAMES_IN_A_FINDING:]
@@ -44,9 +53,10 @@ def _fail(rank: Rank, error: BaseException) -> NoReturn:
     text = "".join(traceback.format_exception_only(error)).strip()[:_LONGEST_EXCEPTION]
     raised_in = frames[-1][0].f_code.co_filename if frames else ""
 
-    if raised_in.startswith(TORCH_FOLDER + "cuda" + os.sep) or _NEEDS_GPU.search(text):
-        rank.fail("invalid", f"{site}CUDA is not supported; use the CPU")
-    if _BYPASSES_GROUP.search(text):
+    if limit := device_limit(error):
+        rank.fail("invalid", site + limit)
+    rank.note_missing_gpus()
+    if _BYPASSES_GROUP.search(text) and not raised_in.startswith(OWN_FOLDER):
         message = "a call that needs the process group's C++ backend is not supported"
         rank.fail("invalid", site + message)
     if isinstance(error, AttributeError) and type(error.obj).__module__.startswith("ranksim."):
@@ -68,7 +78,7 @@ def traceback_of(error: BaseException) -> str:
     return "".join(summary.format())
 
 
-def report_refusal(rank: Rank, message: str) -> None:
+def report(rank: Rank, status: str, message: str) -> None:
     with contextlib.suppress(Stopped):
-        rank.fail("invalid", message)
+        rank.fail(status, message)
     rank.leave()

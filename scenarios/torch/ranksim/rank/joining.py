@@ -1,39 +1,29 @@
 """A process that some command has started. It is a rank from `init_process_group` until it
 destroys that group or exits."""
 
-import json
 import multiprocessing
 import os
 import socket
 import zlib
-from pathlib import Path
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from .. import messages
+from .. import messages, settings
 from ..internals import versions
-from ..launch.commands import REFUSAL_NAME
-from ..launch.environment import LAUNCH_VARIABLE
 from ..launch.lobby import SOCKET_NAME
-from ..library import EXIT_USAGE, BadInput
+from ..library import BadInput
 from .link import Stopped
 
 if TYPE_CHECKING:
     from .rank import Rank
 
 
-def launch_folder() -> Path:
-    return Path(json.loads(os.environ[LAUNCH_VARIABLE])["folder"])
-
-
-def prepare() -> None:
+def prepare(refuse: Callable[[Exception], object]) -> None:
     """As soon as the process has imported PyTorch."""
-    if LAUNCH_VARIABLE not in os.environ or not launch_folder().exists():
-        return  # it has outlived its launch
     try:
         versions.import_torch()
     except BadInput as error:
-        (launch_folder() / REFUSAL_NAME).write_text(str(error))
-        os._exit(EXIT_USAGE)
+        refuse(error)
     from . import exit_status, setup
 
     setup.install()
@@ -52,13 +42,13 @@ def join(address: str, index: int, size: int, timeout: float) -> "Rank":
     connection = socket.socket(socket.AF_UNIX)
     hello = {"address": address, "rank": index, "ranks": size, "timeout": timeout}
     try:
-        connection.connect(str(launch_folder() / SOCKET_NAME))
+        connection.connect(str(settings.launch_folder() / SOCKET_NAME))
         messages.send(connection, {**hello, "pid": os.getpid()})
         welcome, (memory,) = messages.receive(connection)
     except (EOFError, ConnectionError, FileNotFoundError):
         raise Stopped from None
     exit_status.watch()
-    core = json.loads(os.environ[LAUNCH_VARIABLE])["library"]
+    core = settings.current().library
     rank = Rank(Welcome(**welcome), connection, memory, core)
     setup.catch_up(rank)
     return rank

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from .. import library
 from ..group.races import RaceDetector
 from ..messages import Message, printable
+from ..observe.memory import GpuMemory
 from ..observe.records import Recorder
 from ..observe.watch import Watcher
 from . import exiting
@@ -59,6 +60,9 @@ class Rank:
         self.group_numbers = itertools.count()
         self.initialisations = 0  # of the default group
         self.first_timeout = ""
+        self.batch_depth = self.batch_number = 0
+        self.gpu_memory = GpuMemory()
+        self.has_looked_for_gpus = False
         self._work_numbers = itertools.count()
         self._spent_work_numbers: list[int] = []
         self._remarks: set[str] = set()
@@ -85,6 +89,22 @@ class Rank:
 
     def give_back_work_number(self, number: int) -> None:
         self._spent_work_numbers.append(number)
+
+    def begin_batch(self) -> None:
+        self.link.ask({"do": "batch", "begins": True})
+        self.batch_number += not self.batch_depth
+        self.batch_depth += 1
+
+    def end_batch(self) -> None:
+        self.batch_depth -= 1
+        self.link.ask({"do": "batch", "begins": False})
+
+    def note_missing_gpus(self) -> None:
+        if self.has_looked_for_gpus:
+            message = (
+                "the script looked for GPUs and found none; --device cuda gives it virtual ones"
+            )
+            self.remark("note", "device", message)
 
     def remark(self, severity: str, kind: str, message: str) -> None:
         """A finding after which the rank goes on. Only the first of a kind counts."""
@@ -124,6 +144,10 @@ class Rank:
             message = f"{self.first_timeout} would wait until its timeout, and the script goes on"
             self.remark("warning", "timeout", message)
         self.recorder.finish()
+        if not self.initialisations:
+            self.note_missing_gpus()
+        if peaks := self.gpu_memory.peaks():
+            self.link.ask({"do": "memory", "peaks": peaks})
         self.link.ask({"do": "end", "cut_short": cut_short})
         self.leave()
 

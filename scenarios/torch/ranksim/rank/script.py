@@ -6,7 +6,6 @@ import gc
 import importlib
 import importlib.machinery
 import io
-import json
 import os
 import re
 import runpy
@@ -15,11 +14,11 @@ import sys
 import types
 from typing import NoReturn
 
+from .. import settings
 from ..internals import versions
-from ..launch.environment import LAUNCH_VARIABLE
 from ..launch.keeper import Start
 from ..messages import Message
-from . import exiting
+from . import exiting, start
 
 # Optimizers, DDP and DTensor import PyTorch's compiler, which takes as long as PyTorch itself. It
 # is imported once for all ranks, unless the script plainly cannot reach it.
@@ -36,10 +35,15 @@ def _may_reach_compiler(source: bytes | None) -> bool:
     return not imported <= {*sys.stdlib_module_names, "torch", "numpy", "ranksim"}
 
 
+def _raise(error: Exception) -> None:
+    raise error
+
+
 def prepare(argv: list[str], source: bytes | None) -> Start:
     """In the keeper. `source` is None if argv[0] names a module."""
     sys.argv = list(argv)
     gc.disable()  # the imports make millions of objects and no garbage
+    start.prepare_imports(_raise)
     versions.import_torch()
     if _may_reach_compiler(source):
         versions.import_compiler()
@@ -94,7 +98,7 @@ def _become_rank(
     connection, memory, *outputs = descriptors
     _take_outputs(outputs)
     os.environ.update(task["variables"])
-    core = json.loads(os.environ[LAUNCH_VARIABLE])["library"]
+    core = settings.current().library
     rank = Rank(Welcome(**task["welcome"]), socket.socket(fileno=connection), memory, core)
     setup.seed_generators(rank.index)
 
@@ -107,7 +111,7 @@ def _become_rank(
         failure = error
 
     if failure and isinstance(failure.__context__, runpy._Error):  # type: ignore[attr-defined]
-        failures.report_refusal(rank, f"--module: {failure.__context__}")
+        failures.report(rank, "invalid", f"--module: {failure.__context__}")
     elif failure:
         failures.report_exception(rank, failure)
     else:

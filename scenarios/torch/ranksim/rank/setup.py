@@ -11,10 +11,12 @@ import torch
 
 import ranksim
 
+from ..device import node
+from ..device.native import has_gpus
 from ..group import install as groups
 from ..internals import hooks
 from ..internals.patching import replace
-from . import failures
+from . import failures, sources
 from .rank import Rank
 
 _MOST_EARLY_REQUESTS = 1000
@@ -27,6 +29,7 @@ def seed_generators(number: int) -> None:
     seed = (0x5EED0000 + number) % 2**32
     random.seed(seed)
     torch.default_generator.manual_seed(seed)
+    node.first_seed = seed
     if numpy := sys.modules.get("numpy"):
         numpy.random.seed(seed)
 
@@ -86,6 +89,14 @@ def _watch_ends() -> None:
         original(status)
 
 
+def _notice_search_for_gpus() -> None:
+    def asked() -> None:
+        if Rank.current and sources.is_called_by_user():
+            Rank.current.has_looked_for_gpus = True
+
+    hooks.on_question_about_gpus(asked)
+
+
 @functools.cache
 def install() -> None:
     ranksim._on_rank = _on_rank
@@ -93,3 +104,5 @@ def install() -> None:
     _follow_steps()
     _watch_reads()
     _watch_ends()
+    if not has_gpus():
+        _notice_search_for_gpus()

@@ -1,6 +1,7 @@
 """Telling the user's code from libraries, and naming places in it."""
 
 import functools
+import itertools
 import os
 import sys
 import sysconfig
@@ -32,6 +33,14 @@ def is_users(path: str) -> bool:
     return not installed and not path.startswith(
         ("<", TORCH_FOLDER, OWN_FOLDER, *_STANDARD_FOLDERS)
     )
+
+
+def is_machinery(path: str) -> bool:
+    """Whether it is Python's, PyTorch's or ours, and so neither the user's nor a framework's."""
+    installed = not {"site-packages", "dist-packages"}.isdisjoint(path.split(os.sep))
+    is_standard = path.startswith(("<frozen", *_STANDARD_FOLDERS)) and not installed
+    is_decorator = os.path.basename(path) == "typing_extensions.py"  # of PyTorch's older names
+    return is_standard or is_decorator or path.startswith((TORCH_FOLDER, OWN_FOLDER))
 
 
 def is_users_frame(frame: FrameType) -> bool:
@@ -74,3 +83,8 @@ def called_by_torch() -> bool:
         if not path.startswith(OWN_FOLDER) and not is_c10d_entry(path):
             return path.startswith(TORCH_FOLDER)
     return False
+
+
+def is_called_by_user() -> bool:
+    frames = (frame for frame in callers() if not frame.f_code.co_filename.startswith(OWN_FOLDER))
+    return any(map(is_users_frame, itertools.islice(frames, 1)))

@@ -1,0 +1,1 @@
+"""Virtual GPUs: real tensors of device type cuda in host memory, and a check of their streams."""

@@ -1,0 +1,40 @@
+"""The last steps of making the virtual GPU, once PyTorch has been imported."""
+
+import os
+import sys
+from types import CodeType
+
+from ..internals import cuda, hooks
+from ..rank import sources
+from . import kernels, native
+
+
+def _file_of(code: CodeType) -> int | None:
+    path = code.co_filename
+    if sources.is_machinery(path):
+        return None
+    return int(native.functions["keep_text"](os.fsencode(os.path.basename(path))))
+
+
+def _report_race(message: bytes) -> None:
+    """It is called from inside an operator or a fault, where nothing can be raised."""
+    from ..rank import exiting, failures
+    from ..rank.rank import Rank
+
+    text = message.decode(errors="replace")
+    if Rank.current:
+        failures.report(Rank.current, "race", text)
+    else:
+        print(f"FAIL: race in a process that is not a rank: {text}", file=sys.stderr)
+    exiting.exit_now(1)
+
+
+_CALLBACKS = (native.FileOf(_file_of), native.Race(_report_race))
+
+
+def install() -> None:
+    left_out = "".join(f" aten::{name} " for name in kernels.KERNELS)
+    native.functions["install"](left_out.encode(), *_CALLBACKS)
+    cuda.register_kernels(kernels.KERNELS)
+    cuda.mend_storages_and_types()
+    hooks.backward_on_calling_thread(native.functions["set_in_backward"])
