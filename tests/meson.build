@@ -20,6 +20,8 @@ test(
   timeout: 300,
 )
 
+add_test_setup('quick', exclude_suites: 'slow', is_default: true)
+
 subdir('sim')
 subdir('ops')
 subdir('results')

@@ -15,6 +15,8 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
+import scripts
+
 MIB = 1 << 20
 GPT = "--dtype bf16 --layers 8 --hidden 512 --heads 32 --vocab 1024 --seq 64"
 GPT_WEIGHTS = 8 * 12 * 512**2 + 1024 * 512  # those that multiply
@@ -191,6 +193,13 @@ def report(build: Path, load: Workload, limits: dict[str, float], with_peer: boo
     print("| " + " | ".join(cells) + " |", flush=True)
 
 
+def report_script(build: Path, script: scripts.Script) -> None:
+    ours, theirs = scripts.best_seconds(build, script)
+    target = f"{script.target:g}x" + (": missed" if theirs / ours < script.target else "")
+    cells = [script.name, milliseconds(ours), milliseconds(theirs), f"{theirs / ours:.3g}x", ""]
+    print("| " + " | ".join([*cells, target]) + " |", flush=True)
+
+
 def report_scaling(build: Path) -> None:
     few, many = (
         run(build, "gpt --tp 2 --pp 2 --layers 2 --seq 8", steps).peak_bytes for steps in (20, 200)
@@ -220,6 +229,11 @@ def main(build: Path, only: str) -> None:
     for load in WORKLOADS:
         if only in load.name:
             report(build, load, limits, with_peer)
+    for script in scripts.SCRIPTS if with_peer else []:
+        if only in script.name:
+            report_script(build, script)
+    if with_peer and only in "script memory":
+        scripts.report_memory(build)
     if only in "scaling":
         report_scaling(build)
 

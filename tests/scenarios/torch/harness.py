@@ -27,6 +27,12 @@ rank, ranks = dist.get_rank(), dist.get_world_size()
 """
 
 
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
 class Case(unittest.TestCase):
     maxDiff = None
 
@@ -87,12 +93,9 @@ class Case(unittest.TestCase):
     def real_torchrun(self, ranks, *arguments):
         """What rank 0 prints, without gloo's own remarks."""
         logs = Path(tempfile.mkdtemp(dir=self.folder))
-        with socket.socket() as probe:
-            probe.bind(("127.0.0.1", 0))
-            port = probe.getsockname()[1]
         process = self.start(
             *(sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}"),
-            *("--master-addr=127.0.0.1", f"--master-port={port}"),
+            *("--master-addr=127.0.0.1", f"--master-port={free_port()}"),
             *("--redirects=1", f"--log-dir={logs}", *arguments),
             GLOO_SOCKET_IFNAME="lo",
             PYTHONPATH=str(ROOT / "scenarios/torch"),

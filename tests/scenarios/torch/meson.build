@@ -4,6 +4,7 @@ foreach name, topics : {
   'gpu': ['gpu_device', 'gpu_streams', 'gpu_nccl'],
   'checks': ['mistakes', 'groups', 'records', 'verdicts'],
   'processes': ['process', 'endings', 'launch_lines', 'exec', 'command'],
+  'libraries': ['libraries'],
 }
   modules = []
   foreach topic : topics
@@ -15,7 +16,7 @@ foreach name, topics : {
     args: modules,
     env: {'RANKSIM_PROGRAM': ranksim.full_path()},
     depends: [ranksim, ranksim_core],
-    suite: 'external',
+    suite: name == 'libraries' ? 'slow' : 'external',
     priority: 1,
     timeout: 900,
   )

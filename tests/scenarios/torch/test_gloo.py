@@ -1,11 +1,15 @@
 """The same script gives the same numbers under ranksim and under torchrun over gloo."""
 
 import importlib.util
+from importlib.metadata import version
 
 from harness import SCRIPTS, Case
 
 STYLES = ["ddp", "zero", "fsdp", "tp", "fsdp-tp", "pipeline"]
 STYLES += ["mmengine"] if importlib.util.find_spec("mmengine") else []
+
+# In 2.8 gloo's reduce-scatter sums where FSDP2 asks for an average, as it does in f32.
+DTYPES = ["float64"] if version("torch").startswith("2.8.") else ["float64", "float32"]
 
 
 def losses(output, dtype):
@@ -15,7 +19,7 @@ def losses(output, dtype):
 
 class Gloo(Case):
     def test_every_style_of_training_gives_gloos_losses(self):
-        job = [SCRIPTS / "train.py", *STYLES, "--dtype", "float64", "float32"]
+        job = [SCRIPTS / "train.py", *STYLES, "--dtype", *DTYPES]
         real = self.real_torchrun(4, *job)
         expected = losses(real, "float64")
         self.assertEqual(len(expected), 4 * len(STYLES))

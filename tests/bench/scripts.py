@@ -1,0 +1,112 @@
+"""PyTorch scripts under `ranksim torchrun`, beside the real torchrun on the same cores."""
+
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+ROOT = Path(__file__).resolve().parents[2]
+JOB = str(Path(__file__).with_name("ddp_job.py"))
+TRIES = 3
+MIB = 1 << 20
+
+
+class Script(NamedTuple):
+    name: str
+    ranks: int
+    arguments: list[str]
+    target: float  # times the real torchrun's speed
+
+
+SCRIPTS = [
+    Script("script: DDP transformer step, 4 ranks", 4, [JOB, "heavy", "4"], 0.95),
+    Script("script: all-reduce of one float, 4 ranks", 4, [JOB, "all-reduce", "1000"], 2),
+    Script(
+        "script: all of ddp.py, 8 ranks", 8, [f"{ROOT}/tests/scenarios/torch/scripts/ddp.py"], 4
+    ),
+]
+
+
+class Launch(NamedTuple):
+    pid: int
+    folder: Path
+    step_seconds: Iterator[float]  # as the script prints them
+
+
+def simulated(build: Path) -> list[str]:
+    return [str(build / "ranksim"), "torchrun", "--db=db"]
+
+
+def real() -> list[str]:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return [
+            sys.executable,
+            "-m",
+            "torch.distributed.run",
+            f"--master-port={probe.getsockname()[1]}",
+        ]
+
+
+@contextmanager
+def launched(launcher: list[str], ranks: int, arguments: list[str]) -> Iterator[Launch]:
+    command = [*launcher, f"--nproc-per-node={ranks}", *arguments]
+    variables = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "PYTHONPATH": f"{ROOT}/scenarios/torch"}
+    with tempfile.TemporaryDirectory() as folder, open(f"{folder}/errors", "w") as errors:
+        with subprocess.Popen(
+            command, cwd=folder, env=variables, stdout=subprocess.PIPE, stderr=errors, text=True
+        ) as child:
+            assert child.stdout
+            times = (float(line.split()[1]) for line in child.stdout if line.startswith("seconds "))
+            try:
+                yield Launch(child.pid, Path(folder), times)
+            except BaseException:
+                child.terminate()
+                raise
+        if child.returncode:
+            sys.exit(Path(errors.name).read_text())
+
+
+def seconds(launcher: list[str], script: Script) -> float:
+    """Of a step, or of the whole command if the script times none."""
+    began = time.perf_counter()
+    with launched(launcher, script.ranks, script.arguments) as launch:
+        steps = list(launch.step_seconds)
+    return steps[0] if steps else time.perf_counter() - began
+
+
+def best_seconds(build: Path, script: Script) -> tuple[float, float]:
+    """Ours and the real torchrun's. They alternate, so that other load falls on both."""
+    tries = [(seconds(simulated(build), script), seconds(real(), script)) for _ in range(TRIES)]
+    return min(ours for ours, _ in tries), min(theirs for _, theirs in tries)
+
+
+def proportional_bytes(pid: int) -> int:
+    """PSS, which counts a shared page once, of a process and all its descendants."""
+    listing = subprocess.check_output(["ps", "-eo", "pid=,ppid="], text=True)
+    parents = [tuple(map(int, line.split())) for line in listing.splitlines()]
+    family = [pid]
+    for member in family:
+        family += [child for child, parent in parents if parent == member]
+    rollups = [Path(f"/proc/{member}/smaps_rollup").read_text() for member in family]
+    return 1024 * sum(int(text.split("Pss:")[1].split()[0]) for text in rollups)
+
+
+def report_memory(build: Path) -> None:
+    for ranks, steps, target in (2, 5000, "flat"), (64, 10, "under 2,048 MiB"), (256, 2, "it runs"):
+        sizes = []
+        with launched(simulated(build), ranks, [JOB, "small", str(steps), "pause"]) as launch:
+            for _ in launch.step_seconds:
+                sizes.append(f"{proportional_bytes(launch.pid) / MIB:,.0f}")
+                (launch.folder / "go").touch()
+        print(
+            f"A small DDP model on {ranks} ranks, steps {steps // 10 + 1} to {steps + 1}:",
+            f"{' to '.join(sizes)} MiB in all (target: {target})",
+            flush=True,
+        )
