@@ -119,11 +119,11 @@ void rs_checkpoints(rs_scenario *s, const char *model_options)
                              RSI_OF_EVERY_RUN}))
         return;
     s->model_options = model_options ? model_options : "";
-    for (const char *at = s->model_options; *(at += strspn(at, " ,")); at += strcspn(at, " ,")) {
-        rsi_phrase name = rsi_format("%.*s", (int)strcspn(at, " ,"), at);
-        if (!rsi_option_find(&s->options, name.text))
-            rsi_reject(&s->problem, "the model option %s is not declared", name.text);
-    }
+    rsi_phrase names = rsi_format("%s", s->model_options);
+    char *rest = NULL;
+    for (char *name = strtok_r(names.text, " ,", &rest); name; name = strtok_r(NULL, " ,", &rest))
+        if (!rsi_option_find(&s->options, name))
+            rsi_reject(&s->problem, "the model option %s is not declared", name);
 }
 
 void rs_variant(rs_scenario *s, const char *name, void (*body)(rs_rank *r), const char *settings)
