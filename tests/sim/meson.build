@@ -13,18 +13,23 @@ suites += {
 }
 
 # No Criterion here, so that it also runs under ThreadSanitizer.
-test(
-  'schedules',
-  executable(
-    'test-schedules',
-    files('world/schedules.c', 'trial.c'),
-    include_directories: [sim_driver, sim_tests],
-    link_with: sim,
-    dependencies: [threads, math, xxhash],
-  ),
-  env: test_environment,
-  timeout: 900,
-)
+foreach name, sources : {
+  'schedules': files('world/schedules.c', 'trial.c'),
+  'idle-waits': files('world/idle_waits.c'),
+}
+  test(
+    name,
+    executable(
+      'test-' + name,
+      sources,
+      include_directories: [sim_driver, sim_tests],
+      link_with: sim,
+      dependencies: [threads, math, xxhash],
+    ),
+    env: test_environment,
+    timeout: 900,
+  )
+endforeach
 
 if get_option('b_sanitize') == 'thread'
   foreach name, arguments : {
