@@ -154,6 +154,18 @@ if os.environ["RANK"] == "0":
         self.assertEqual((kind, self.query("SELECT severity FROM findings")), ("gloo", [("note",)]))
         self.assertIn("job.py:5", message)
 
+    def test_an_extreme_of_nan_gets_a_warning(self):
+        self.simulate(
+            "--strict", self.script("dist.all_reduce(torch.ones(1) / 0, dist.ReduceOp.MAX)")
+        )
+        for call in (
+            "all_reduce(x, dist.ReduceOp.MAX)",
+            "reduce(x, 0, dist.ReduceOp.MIN)",
+            "reduce_scatter(torch.ones(1), list(x.split(1)), dist.ReduceOp.MAX)",
+        ):
+            body = f"x = torch.tensor([1, torch.nan if rank else 0.0]); dist.{call}"
+            self.assertEqual(self.finding(body, status=0)[0], "dropped-nan")
+
     def test_the_fake_backend_talks_to_nobody(self):
         job = self.write(
             "job.py",

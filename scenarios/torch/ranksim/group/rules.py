@@ -30,6 +30,16 @@ def note_if_gloo(work: Work, what: str) -> None:
         work.rank.remark("note", "gloo", message)
 
 
+def warn_of_nan(work: Work, op: str) -> None:
+    """The bus keeps it, so a check for overflow that fails on a cluster would work here."""
+    if work.group.size() > 1 and any(part.isnan().any() for part in work.inputs or work.outputs):
+        message = (
+            f"{work.kind} at {work.site} takes the {op} of a NaN, which gloo may drop and NCCL "
+            "does; reduce a flag from isnan() instead"
+        )
+        work.rank.remark("warning", "dropped-nan", message)
+
+
 def moves_version_counter(work: Work) -> bool:
     """Autograd then refuses a saved tensor that the call has written. Other calls go unnoticed."""
     return work.kind in _COPY_THEIR_RESULTS and work.group.asked_for_gloo

@@ -128,6 +128,8 @@ class Work(WorkBase):
         rank, site = self.rank, self.site
         if site and not self.is_torchs and len(self.results) == 1:
             site += rank.watcher.note_on(self.results[0])
+        if fields.get("op") in ("min", "max") and fields.get("backend") != "nccl":
+            rules.warn_of_nan(self, fields["op"])
         number = rank.take_work_number()
         request = {"do": "call", "kind": kind, "group": self.group.number, "work": number, **fields}
         request["site"], request["dtype"] = site, buffers.DTYPES[self._dtype or torch.uint8]
