@@ -83,6 +83,9 @@ struct rsi_run_config {
 
     /* Optional: a run has reached its end and been stored. These are its last step's records. */
     void (*at_end)(void *arg, rsi_db *db, int64_t run, rsi_step_records *records);
+
+    /* Ranks are processes, so one that runs out of memory leaves enough to store the run with. */
+    bool stores_system_failures;
 };
 
 /* ---- In a rank ---- */

@@ -180,7 +180,8 @@ static int64_t store(run_state *run)
 {
     const rsi_run_config *config = run->config;
     rsi_problem earlier = *run->problem;
-    bool worth_keeping = rsi_writer_run(run->writer) || rsi_worlds_have_broken_code(&run->worlds);
+    bool worth_keeping = rsi_writer_run(run->writer) || rsi_worlds_have_broken_code(&run->worlds) ||
+                         (earlier.status == RS_ERR_SYSTEM && config->stores_system_failures);
     if (earlier.status && (run->worlds.failed < 0 || !worth_keeping))
         return 0;
     *run->problem = (rsi_problem){0};

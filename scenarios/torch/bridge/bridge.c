@@ -119,6 +119,7 @@ static rsi_run_result run(const rsi_session *session, const json_t *world, rsi_a
         .monitor = rsi_host_monitor(NULL), /* the terminal is the script's */
         .body = rsi_serve_script_rank,
         .add_findings = rsi_add_remarks,
+        .stores_system_failures = true,
     };
     make_plan(&config.plan, ranks, json_is_true(json_object_get(world, "reference")));
 

@@ -47,7 +47,8 @@ class Command(Case):
             ("torch.ones(1).cuda()", "the script needs CUDA; add --device cuda"),
             ("dist.broadcast(torch.ones(1).to_sparse(), 0)", "broadcast of a sparse"),
             ("try: dist.rpc.init_rpc('a')\nexcept BaseException: pass", "torch.distributed.rpc"),
-            ("dist.group.WORLD._get_backend(None).lure()", "Group.lure is not supported"),
+            ("dist.group.WORLD._get_backend('cpu').lure()", "Group.lure is not supported"),
+            ("dist.TCPStore('far', 1).queue_push('a', 'b')", "a store's queues are not supported"),
             ("ranksim.record('x', 'text')", "record needs a name and a tensor"),
         ]:
             with self.subTest(line):

@@ -29,7 +29,7 @@ class Endings(Case):
 
     def test_a_crash_ends_the_run_whatever_the_others_do(self):
         body = """
-            import ctypes, time
+            import ctypes, faulthandler, time; faulthandler.enable()
             def fault():
                 ctypes.string_at(0)
             fault() if rank == 1 else time.sleep(1000)
@@ -50,12 +50,35 @@ class Endings(Case):
         """
         self.assertRegex(self.finding(body)[1], "^rank 1: .*SIGKILL.*out of memory")
 
-    def test_an_exception_in_a_hidden_ranks_thread_is_shown(self):
+    def test_a_rank_that_runs_out_of_memory_is_named_and_the_run_is_stored(self):
+        job = self.script("bytearray(rank << 60); dist.barrier()")
+        error = self.simulate("--ranks=2", job, status=3).stderr
+        self.assertRegex(error, r"\[rank1\]: Traceback[\s\S]*rank 1: job.py:4: out of memory")
+        self.assertEqual(self.query("SELECT verdict FROM runs"), [("error",)])
+
+    def test_a_rank_that_closes_its_link_only_fails(self):
+        _, message = self.finding("rank and os.closerange(3, 1000); dist.barrier()")
+        self.assertRegex(message, "^rank 1: its process ended with status 1")
+
+    def test_a_signal_handler_that_interrupts_a_wait_does_not_hang(self):
+        for action, text in ("os._exit(3)", "status 3"), ("dist.barrier()", "a signal handler"):
+            body = f"""
+                import signal, time
+                signal.signal(signal.SIGALRM, lambda *_: {action})
+                time.sleep(2) if rank else signal.setitimer(signal.ITIMER_REAL, 0.5)
+                dist.barrier()
+            """
+            self.assertIn(text, self.finding(body)[1])
+
+    def test_exceptions_that_end_no_process_are_shown_for_a_hidden_rank(self):
         job = self.script("""
-            import threading
+            import atexit, threading
             threading.Thread(target=lambda: 1 / (1 - rank)).start()
+            atexit.register(lambda: [0][rank])
         """)
-        self.assertIn("[rank1]: ZeroDivisionError", self.simulate("--ranks=2", job).stderr)
+        error = self.simulate("--ranks=2", job).stderr
+        self.assertIn("[rank1]: ZeroDivisionError", error)
+        self.assertIn("[rank1]: IndexError", error)
 
     @unittest.skipUnless(importlib.util.find_spec("pytest"), "needs pytest")
     def test_a_hidden_ranks_failed_test_is_shown_even_if_the_next_one_hangs(self):

@@ -31,7 +31,7 @@ def note_if_gloo(work: Work, what: str) -> None:
 
 
 def warn_of_nan(work: Work, op: str) -> None:
-    """The bus keeps it, so a check for overflow that fails on a cluster would work here."""
+    """The bus's own orders keep it, so a check for overflow could work here and nowhere else."""
     if work.group.size() > 1 and any(part.isnan().any() for part in work.inputs or work.outputs):
         message = (
             f"{work.kind} at {work.site} takes the {op} of a NaN, which gloo may drop and NCCL "

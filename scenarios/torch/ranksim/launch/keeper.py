@@ -14,6 +14,7 @@ import threading
 import time
 import traceback
 from collections.abc import Callable, Sequence
+from os import _exit  # before a rank replaces it
 from pathlib import Path
 from typing import NoReturn
 
@@ -146,7 +147,12 @@ class _Keeping:
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         processes.signal_when_parent_ends(signal.SIGKILL)
         self._connection.close()
-        self._start(task, descriptors)
+        try:
+            self._start(task, descriptors)
+        except BaseException:
+            traceback.print_exc()
+        finally:
+            _exit(1)  # or it would go on as a second keeper, and then as a second launcher
 
     def _spawn(self, outputs: list[int], argv: list[str], variables: dict[str, str]) -> Message:
         actions = [(os.POSIX_SPAWN_DUP2, end, i) for i, end in enumerate(outputs, start=1)]

@@ -13,6 +13,7 @@ from .rank import Rank
 from .sources import OWN_FOLDER, TORCH_FOLDER, call_site, is_users_frame, place
 
 _BYPASSES_GROUP = re.compile(r"No backend type associated with device type")
+_USES_QUEUES = re.compile(r"queue support is not implemented")
 _FRAMES_IN_A_FINDING = 4
 _LONGEST_EXCEPTION = 300
 
@@ -20,7 +21,9 @@ _LONGEST_EXCEPTION = 300
 def report_exit(rank: Rank, status: object, site: str = "") -> None:
     """Ends the rank's part in the run, and returns when there is nothing more to wait for."""
     with contextlib.suppress(Stopped):
-        if not status:
+        if rank.link.is_interrupted:
+            pass  # by a signal handler; the launcher will find the process gone
+        elif not status:
             rank.finish()
         elif rank.link.is_open:
             site = site or call_site()
@@ -61,13 +64,15 @@ def _fail(rank: Rank, error: BaseException) -> NoReturn:
         rank.fail("invalid", site + message)
     if isinstance(error, AttributeError) and type(error.obj).__module__.startswith("ranksim."):
         rank.fail("invalid", f"{site}{type(error.obj).__name__}.{error.name} is not supported")
-    if isinstance(error, MemoryError):
-        rank.fail("system", f"{site}out of memory")
+    if isinstance(error, RuntimeError) and _USES_QUEUES.search(text):
+        rank.fail("invalid", f"{site}a store's queues are not supported")
     if isinstance(error, SystemExit):
         rank.fail("check", f"{site}exit({error.code!r})", unexplained=True)
-    lines = [f"  at {place(code.co_filename, n)} in {code.co_name}" for code, n in own]
     # A process that has joined prints its own traceback, or its launcher does.
     details = traceback_of(error) if rank.welcome.is_forked else ""
+    if isinstance(error, MemoryError):
+        rank.fail("system", f"rank {rank.index}: {site}out of memory", details)
+    lines = [f"  at {place(code.co_filename, n)} in {code.co_name}" for code, n in own]
     rank.fail("check", "\n".join([text, *reversed(lines)]), details)
 
 

@@ -40,6 +40,7 @@ class Link:
         self.is_open = True
         self._connection = connection
         self._lock = threading.Lock()
+        self._asker: int | None = None  # the thread that holds the lock
         self._is_owed_a_reply = False
         self._is_inherited = False
         self._fruitless_waits = 0
@@ -47,9 +48,12 @@ class Link:
     def ask(self, request: Message) -> Message:
         if self._is_inherited:
             raise RuntimeError("a forked process cannot use its parent's process group or store")
+        if self.is_interrupted:
+            raise RuntimeError("a signal handler cannot make a call in the middle of another")
         line = _encode(request).encode() + b"\n"
         with self._lock:
             try:
+                self._asker = threading.get_ident()
                 if self._is_owed_a_reply:  # a signal handler raised in the last request
                     self._receive()
                 self._connection.sendall(line, socket.MSG_NOSIGNAL)
@@ -58,9 +62,16 @@ class Link:
             except (ConnectionError, EOFError):
                 self.is_open = False
                 raise Stopped from None
+            finally:
+                self._asker = None
         if "end" not in reply:
             self._fruitless_waits = 0
         return reply
+
+    @property
+    def is_interrupted(self) -> bool:
+        """This is a signal handler or a finalizer that runs in the middle of a request."""
+        return self._asker == threading.get_ident()
 
     def _receive(self) -> Message:
         line = self._connection.recv(4096)

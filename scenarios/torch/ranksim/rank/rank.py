@@ -116,7 +116,7 @@ class Rank:
 
     def say_aside(self, text: str) -> None:
         """For what the user must see, and would not if this rank's output is hidden."""
-        if self.welcome.is_hidden and self.link.is_open:
+        if self.welcome.is_hidden and self.link.is_open and not self.link.is_interrupted:
             self.link.ask({"do": "aside", "text": printable(text)})
 
     # ---- Ends ----

@@ -1,11 +1,13 @@
 """What is done to a process that has imported PyTorch, so that it can be a rank."""
 
+import faulthandler
 import functools
 import os
 import random
 import sys
 import threading
 from collections.abc import Callable
+from typing import Any
 
 import torch
 
@@ -74,13 +76,24 @@ def _watch_reads() -> None:
 
 
 def _watch_ends() -> None:
-    @replace("excepthook", threading)
-    def report_thread(original: Callable[..., None], failure: threading.ExceptHookArgs) -> None:
-        original(failure)
-        if Rank.current and isinstance(failure.exc_value, Exception):
-            Rank.current.say_aside(
-                f"Exception in a thread:\n{failures.traceback_of(failure.exc_value)}"
-            )
+    def show_exceptions(owner: object, hook: str, where: str) -> None:
+        @replace(hook, owner)
+        def show(original: Callable[..., None], failure: Any) -> None:
+            original(failure)
+            if Rank.current and isinstance(failure.exc_value, Exception):
+                Rank.current.say_aside(
+                    f"Exception in {where}:\n{failures.traceback_of(failure.exc_value)}"
+                )
+
+    show_exceptions(threading, "excepthook", "a thread")
+    show_exceptions(sys, "unraisablehook", "an exit handler or a finalizer")
+
+    # It has one file for a crash's stack, and the finding is made from the rank's.
+    for name in ("enable", "disable"):
+
+        @replace(name, faulthandler)
+        def unless_rank(original: Callable[..., object], *args: Any, **kwargs: Any) -> object:
+            return None if Rank.current else original(*args, **kwargs)
 
     @replace("_exit", os)
     def exit_now(original: Callable[[int], None], status: int) -> None:
