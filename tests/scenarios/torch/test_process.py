@@ -1,5 +1,9 @@
 """A rank behaves like a process of its own."""
 
+import gzip
+import lzma
+import zipfile
+
 from harness import Case
 
 
@@ -113,6 +117,29 @@ class Process(Case):
         """)
         self.simulate("--ranks=2", "--strict", job)
         self.assertEqual(len(list(self.folder.glob("late*"))), 2)
+
+    def test_an_archive_that_is_left_open_is_complete(self):
+        job = self.script("""
+            import gzip, lzma, zipfile
+            logs = [gzip.open(f"{rank}.gz", "wt"), lzma.open(f"{rank}.xz", "wt")]
+            for log in logs:
+                log.write("a")
+            logs.append(zipfile.ZipFile(f"{rank}.zip", "w"))
+            logs[-1].writestr("entry", "a")
+        """)
+        self.simulate("--ranks=2", job)
+        self.assertEqual(gzip.decompress((self.folder / "1.gz").read_bytes()), b"a")
+        self.assertEqual(lzma.decompress((self.folder / "1.xz").read_bytes()), b"a")
+        self.assertEqual(zipfile.Path(self.folder / "1.zip", "entry").read_text(), "a")
+
+    def test_a_global_is_finalized(self):
+        job = self.script("""
+            class Log:
+                def __del__(self):
+                    print("closed on", rank)
+            log = Log()
+        """)
+        self.assertEqual(self.simulate("--ranks=2", job).stdout, "closed on 0\n")
 
     def test_a_rank_that_waits_for_a_file_lets_the_others_run(self):
         job = self.script("""

@@ -12,6 +12,7 @@ import threading
 from typing import NoReturn
 
 _real_exit = os._exit
+_ARCHIVES = {"GzipFile", "BZ2File", "LZMAFile", "ZstdFile", "ZipFile"}
 
 
 def join_threads() -> None:
@@ -20,6 +21,27 @@ def join_threads() -> None:
 
 def run_exit_handlers() -> None:
     atexit._run_exitfuncs()
+
+
+def finalize_globals() -> None:
+    """Those of the script that have a finalizer, the newest first."""
+    names = vars(sys.modules["__main__"])
+    for name in [name for name, thing in reversed(names.items()) if _has_finalizer(thing)]:
+        names.pop(name, None)
+
+
+def _has_finalizer(thing: object) -> bool:
+    return hasattr(type(thing), "__del__")
+
+
+def close_archives() -> None:
+    """One that is left open has no end yet, however well it is flushed."""
+    archives = [thing for thing in gc.get_objects() if type(thing).__name__ in _ARCHIVES]
+    if archives:
+        flush_files()  # the text files above them
+    for archive in reversed(archives):
+        with contextlib.suppress(OSError, ValueError, AttributeError):
+            archive.close()
 
 
 def flush_files() -> None:

@@ -117,6 +117,8 @@ def _become_rank(
     else:
         exiting.join_threads()
     exiting.run_exit_handlers()
+    exiting.finalize_globals()
+    exiting.close_archives()
     exiting.flush_files()
     if Rank.current:
         failures.report_exit(rank, 0)
