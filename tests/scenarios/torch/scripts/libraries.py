@@ -5,6 +5,7 @@ Rank 0 prints a line for each rank and library, which starts with RESULT.
 
 import os
 import sys
+from unittest import mock
 
 import torch
 import torch.distributed as dist
@@ -76,8 +77,11 @@ def accelerate():
 
 
 def runner():
-    from mmengine.model import BaseModel
+    # The Runner needs OpenCV and Matplotlib only to draw with.
+    sys.modules["cv2"] = mock.MagicMock(__spec__=mock.Mock(), __version__="none")
+    from mmengine.model import BaseModel, MMDistributedDataParallel
     from mmengine.runner import Runner
+    from mmengine.visualization import Visualizer
 
     class Model(BaseModel):
         def __init__(self):
@@ -87,10 +91,11 @@ def runner():
         def forward(self, x, mode):
             return {"loss": mse_loss(self.net(x), -x)}
 
+    # The Runner's own group and wrapper would ask for a GPU.
     if not dist.is_initialized():
-        dist.init_process_group("gloo")  # MMEngine's own would ask for a GPU
+        dist.init_process_group("gloo")
     job = Runner(
-        Model(),
+        MMDistributedDataParallel(Model()),
         "runner",
         train_dataloader={
             "dataset": [{"x": row} for row in rows(12)],
@@ -101,8 +106,8 @@ def runner():
         optim_wrapper={"optimizer": {"type": "SGD", "lr": 0.1}},
         train_cfg={"by_epoch": True, "max_epochs": 2},
         launcher="pytorch",
+        visualizer=mock.MagicMock(Visualizer),
         randomness={"seed": 0},
-        cfg={"model_wrapper_cfg": {"type": "MMDistributedDataParallel"}},
     )
     job.train()
     dist.barrier()
