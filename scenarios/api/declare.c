@@ -187,6 +187,21 @@ void rs_compare_by(rs_scenario *s, const char *variant, const char *against, con
     add_rule(s, (rsi_declared_rule){variant, against, against, rule}, pattern);
 }
 
+void rs_compare_from(rs_scenario *s, int64_t step)
+{
+    if (!s)
+        return;
+    rsi_rule *last = s->rule_count > 0 ? &s->rules[s->rule_count - 1].rule : NULL;
+    if (!last)
+        rsi_reject(&s->problem, "rs_compare_from needs a comparison before it");
+    else if (last->criterion == RSI_BY_MEAN)
+        rsi_reject(&s->problem, "rs_compare_from cannot limit a mean over all steps");
+    else if (step < 0)
+        rsi_reject(&s->problem, "rs_compare_from got step %lld", (long long)step);
+    else
+        last->from_step = step;
+}
+
 void rs_compare_accuracy(rs_scenario *s, const char *variant, const char *benchmark,
                          const char *golden, const char *pattern, int level)
 {

@@ -234,13 +234,20 @@ static rsi_phrase value_text(const json_t *value, rsi_problem *problem)
     return text;
 }
 
+static bool is_among(const char *value, const char *choices)
+{
+    size_t length = strcspn(choices, "|");
+    return (strlen(value) == length && strncmp(value, choices, length) == 0) ||
+           (choices[length] && is_among(value, choices + length + 1));
+}
+
 static void apply_key(const char *path, const char *key, const char *value, const char *meaning,
                       rsi_options *options, rsi_problem *problem)
 {
     rsi_option *option =
         strncmp(meaning, "--", 2) == 0 ? rsi_option_find(options, meaning + 2) : NULL;
     if (!option) {
-        if (strcmp(value, meaning) != 0)
+        if (!is_among(value, meaning))
             rsi_reject(problem, "%s has %s %s, but the scenario can only do %s", path, key, value,
                        meaning);
         return;

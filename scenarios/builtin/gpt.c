@@ -109,7 +109,7 @@ static void prepare(rs_scenario *s, rs_rank *r)
     check_gpt_training(s, r);
     if (rs_switch(r, "sequence-parallel"))
         require_multiple(r, "seq", "--tp under --sequence-parallel", rs_int(r, "tp"));
-    prepare_language_model(s, r, dp_size(r), "--ranks over --tp and --pp", 1);
+    prepare_language_model(s, r, dp_size(r), "--ranks over --tp and --pp", NULL);
 }
 
 RS_SCENARIO(gpt, s, "A GPT under tensor, pipeline and data parallelism against one rank")

@@ -86,10 +86,22 @@ static void check_tokens(rs_rank *r)
                     vocab);
 }
 
-static void compare_with_single(rs_scenario *s, rs_rank *r, double gain)
+static double summing_bound(rs_rank *r)
+{
+    return rounding_bound(rs_dtype_wide(rs_default_dtype(r)), 8, (double)rs_int(r, "batch"));
+}
+
+static void compare_from(rs_scenario *s, int64_t step, const char *pattern, double rtol,
+                         double atol)
+{
+    compare_each_step(s, "parallel", pattern, rtol, atol);
+    rs_compare_from(s, step);
+}
+
+static void compare_results(rs_scenario *s, rs_rank *r, int64_t first, double gain)
 {
     rs_dtype dtype = rs_default_dtype(r);
-    double batch = (double)rs_int(r, "batch"), tokens = batch * (double)rs_int(r, "seq");
+    double tokens = (double)rs_int(r, "batch") * (double)rs_int(r, "seq");
     /* Each layer rounds about a dozen times each way, and four of those are sums over tp. */
     double roundings = (double)((rs_int(r, "layers") + 1) * (24 + 8 * rs_int(r, "tp")));
     double bound =
@@ -101,22 +113,45 @@ static void compare_with_single(rs_scenario *s, rs_rank *r, double gain)
      */
     double underflow =
         dtype == RS_F16 ? 0x1p-24 * tokens * (1 + sqrt((double)rs_int(r, "vocab")) / 4) : 0;
-    compare_each_step(s, "parallel", "*", bound, bound * gradient + underflow);
+    compare_from(s, first, "*", bound, bound * gradient + underflow);
     /* The errors of single elements mostly cancel in a norm, and still more in the loss. But a
      * rounding before a norm layer scales all of one token's gradient, so that takes many tokens.
      */
-    double summing = rounding_bound(rs_dtype_wide(dtype), 8, batch);
-    double norm = bound * fmin(1, fmax(0.25, 4 / sqrt(tokens))) + summing;
-    compare_each_step(s, "parallel", "grad_norm", norm, 4 * (norm * gradient + underflow));
-    compare_each_step(s, "parallel", "loss", bound / 32 + summing, 0);
+    double norm = bound * fmin(1, fmax(0.25, 4 / sqrt(tokens))) + summing_bound(r);
+    compare_from(s, first, "grad_norm", norm, 4 * (norm * gradient + underflow));
+    compare_from(s, first, "loss", bound / 32 + summing_bound(r), 0);
+}
+
+/* The gain grows with the weights, and a long run must not loosen its early steps. So each stretch
+ * of steps, twice as long as the last, has the bounds of its own end, unless those are much the
+ * same as before. */
+static void compare_in_stretches(rs_scenario *s, rs_rank *r, gain_by_step *gain)
+{
+    enum { MOST_BOUNDS = 20 };
+    int64_t steps = rs_int(r, "steps");
+    double present = gain ? gain(r, 1) : 1;
+    compare_results(s, r, 0, present);
+    for (int64_t done = 1, left = MOST_BOUNDS - 1; gain && done < steps && left > 0; done *= 2) {
+        double needed = gain(r, left > 1 ? 2 * done : steps);
+        if (needed > 1.1 * present) {
+            compare_results(s, r, done + 1, needed);
+            present = needed;
+            left--;
+        }
+    }
+}
+
+static void compare_with_single(rs_scenario *s, rs_rank *r, gain_by_step *gain)
+{
+    compare_in_stretches(s, r, gain);
     compare_weights(s, r, "parallel");
     /* Runs that have parted still learn alike, up to a noise that grows with lr. */
     rs_compare_by(s, "parallel", "single", "loss", RS_MEAN_OVER_STEPS,
-                  0.02 + 3 * rs_real(r, "lr") + summing, 0);
+                  0.02 + 3 * rs_real(r, "lr") + summing_bound(r), 0);
 }
 
 void prepare_language_model(rs_scenario *s, rs_rank *r, int64_t dp, const char *dp_name,
-                            double gain)
+                            gain_by_step *gain)
 {
     require_multiple(r, "layers", "--pp times --virtual-stages",
                      rs_int(r, "pp") * rs_int(r, "virtual-stages"));

@@ -9,10 +9,13 @@ enum { MAX_VIRTUAL_STAGES = 64 };
 
 void declare_language_model(rs_scenario *s);
 
+/* How many times the model may amplify a rounding error by this step. */
+typedef double gain_by_step(rs_rank *r, int64_t step);
+
 /* Checks those options, and declares the comparisons of "parallel" with "single". `dp_name` says
- * which options dp comes from, and `gain` how many times the model amplifies a rounding error. */
+ * which options dp comes from. A NULL `gain` stands for 1. */
 void prepare_language_model(rs_scenario *s, rs_rank *r, int64_t dp, const char *dp_name,
-                            double gain);
+                            gain_by_step *gain);
 
 /* `count` samples of this step's batch from `first` on, as [seq + 1, count]: random tokens, or
  * stretches of the text. */

@@ -157,25 +157,25 @@ static void check_experts(rs_rank *r)
                 (long long)dp_size(r));
 }
 
-/* By the last step, if Adam's updates are a random walk. */
-static double weight_size(rs_rank *r, int64_t layer, const char *part, double drawn)
+/* By that step, if Adam's updates are a random walk. */
+static double weight_size(rs_rank *r, int64_t step, int64_t layer, const char *part, double drawn)
 {
     char name[96];
     snprintf(name, sizeof name, "model.layers.%lld.%s.weight", (long long)layer, part);
-    return hypot(typical_size(r, name, drawn), rs_real(r, "lr") * sqrt((double)rs_int(r, "steps")));
+    return hypot(typical_size(r, name, drawn), rs_real(r, "lr") * sqrt((double)step));
 }
 
 /* A softmax turns the absolute error of its scores into a relative one, so attention multiplies its
  * input's error by about the size of a score. That goes into the residual stream as one of layer +
  * 1 terms. Drawn weights give scores far below 1, but loaded or trained ones need not. */
-static double amplification(rs_rank *r)
+static double amplification(rs_rank *r, int64_t step)
 {
     double gain = 1, most = 1 / rs_dtype_epsilon(rs_default_dtype(r));
     for (int64_t layer = 0; layer < rs_int(r, "layers"); layer++) {
-        double input = weight_size(r, layer, "input_layernorm", 1);
+        double input = weight_size(r, step, layer, "input_layernorm", 1);
         double score = (double)rs_int(r, "hidden") * input * input *
-                       weight_size(r, layer, "self_attn.q_proj", INITIAL_STD) *
-                       weight_size(r, layer, "self_attn.k_proj", INITIAL_STD);
+                       weight_size(r, step, layer, "self_attn.q_proj", INITIAL_STD) *
+                       weight_size(r, step, layer, "self_attn.k_proj", INITIAL_STD);
         gain = fmin(most, gain * sqrt(1 + score * score / (double)(layer + 1)));
     }
     return gain;
@@ -189,7 +189,7 @@ static void prepare(rs_scenario *s, rs_rank *r)
     check_heads_and_sequence(r);
     check_gpt_training(s, r);
     require_multiple(r, "ffn", "--tp", rs_int(r, "tp"));
-    prepare_language_model(s, r, dp_ranks(r), "--ranks over --tp, --cp and --pp", amplification(r));
+    prepare_language_model(s, r, dp_ranks(r), "--ranks over --tp, --cp and --pp", amplification);
 }
 
 RS_SCENARIO(llama, s,
@@ -220,13 +220,15 @@ RS_SCENARIO(llama, s,
         "reuse-fp32-param=off|off|off|off|on deterministic=off|off|off|off|off|on");
     rs_config_keys(
         s,
+        "model_type=llama|mistral|mixtral "
         "num_hidden_layers=--layers hidden_size=--hidden num_attention_heads=--heads "
         "num_key_value_heads=--kv-heads intermediate_size=--ffn vocab_size=--vocab "
         "num_local_experts=--experts num_experts_per_tok=--top-k rms_norm_eps=--norm-eps "
         "tie_word_embeddings=--tie-embeddings rope_theta=--rope-base "
         "rope_parameters.rope_theta=--rope-base "
         "rope_parameters.rope_type=default rope_scaling=null hidden_act=silu sliding_window=null");
-    rs_checkpoints(s, "layers hidden heads ffn vocab experts top-k tie-embeddings");
+    rs_checkpoints(s,
+                   "layers hidden heads ffn vocab experts top-k tie-embeddings norm-eps rope-base");
 
     rs_variant(s, "single", single, "ranks=1");
     rs_variant(s, "parallel", parallel, "");

@@ -44,7 +44,7 @@ RS_API void rs_fuzz_ranges(rs_scenario *s, const char *settings);
 
 /* What the keys of a config.json mean, where --load names a model that Transformers saved. With
  * "hidden_size=--hidden" a key sets an option, or must agree if the user gave that, and with
- * "rope_parameters.rope_type=default" it must have that value. Absent and null keys are passed
+ * "model_type=llama|mixtral" it must have one of those values. Absent and null keys are passed
  * over. */
 RS_API void rs_config_keys(rs_scenario *s, const char *keys);
 
@@ -76,6 +76,10 @@ typedef enum rs_criterion {
 
 RS_API void rs_compare_by(rs_scenario *s, const char *variant, const char *against,
                           const char *pattern, rs_criterion criterion, double rtol, double atol);
+
+/* Makes the comparison that was declared last hold only from this step on, so that a bound which
+ * late steps need does not loosen the early ones. */
+RS_API void rs_compare_from(rs_scenario *s, int64_t step);
 
 /* MindSpeed's criterion: the variant's errors from `golden` may be only so many times those of
  * `benchmark`. Level 0 allows 10 times the largest and twice the rest; level 1, 5 and 1.5. */

@@ -14,6 +14,7 @@ SUITES = ["parallel", "ops", "oracle", "builtin"]
 _DATA = "data-parallel --shape 2x2x4x4 --channels 3x2 --kernel 2 --steps 5 "
 _MODEL = "--layers 2 --hidden 16 --heads 2 --vocab 32 --seq 8 "
 _GPT = "gpt --steps 3 --batch 8 " + _MODEL
+_LLAMA = "llama --steps 2 --batch 2 --layers 1 --hidden 16 --heads 4 --ffn 6 --vocab 12 --seq 8 "
 _ZERO = "--distributed-optimizer --overlap-grad-reduce --overlap-param-gather --bucket-size 500 "
 _LINEAR = "linear --ranks 3 --steps 2 --seq 6 --batch 2 --in 12 --out 9 --bias "
 
@@ -34,6 +35,8 @@ CONFIGURATIONS = [
     "conv3d --ranks 3 --shape 1x2x12x5x5 --channels 2x2 --steps 2 --async",
     _GPT + _ZERO + "--ranks 8 --tp 2 --pp 2 --tie-embeddings --weight-decay 0.1 --clip 0.1",
     _GPT + "--ranks 2 --tp 2 --sequence-parallel --micro-batch 8 --dtype bf16",
+    _LLAMA + "--ranks 4 --cp 2 --experts 4 --ep 2 --clip 0.1 --recompute",
+    _LLAMA + "--ranks 4 --cp 4 --cp-style ulysses --kv-heads 2",
     "optimizer --ranks 2 --dtype bf16 --steps 20 --lr 1e-5 --preset-moments " + _MODEL,
     # A real vocabulary has more words than f16 can count.
     "gpt --steps 1 --batch 1 --seq 2 --layers 1 --hidden 2 --heads 2 --vocab 100000 --ranks 2"

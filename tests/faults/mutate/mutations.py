@@ -25,6 +25,8 @@ GRID = "parallel/data/grid_optim.c"
 VOCAB = "parallel/tensor/vocab_parallel.c"
 PIPELINE = "parallel/pipeline/pipeline.c"
 REDISTRIBUTE = "parallel/dtensor/redistribute.c"
+RING = "parallel/context/ring.c"
+EXPERTS = "parallel/expert/experts.c"
 FP8 = "nn/fp8.c"
 
 MUTATIONS = [
@@ -120,6 +122,34 @@ MUTATIONS = [
         "parallel/dtensor/sharded_view.c",
         "leads && new_count > 0",
         "new_count > 0",
+    ),
+    Mutation("context-blocks-merged-backwards", RING, "rs_sub(now, before)", "rs_sub(before, now)"),
+    Mutation(
+        "context-last-hop-dropped",
+        RING,
+        'hop(dkv, "gradients',
+        'if (hops + 1 < rs_group_size(group)) hop(dkv, "gradients',
+    ),
+    Mutation(
+        "context-key-heads-tiled",
+        "parallel/context/ulysses.c",
+        "rs_expand(each, RS_SHAPE(heads, copies))",
+        "rs_expand(rs_transpose(each, 0, 1), RS_SHAPE(copies, heads))",
+    ),
+    Mutation(
+        "expert-rows-not-unsorted", EXPERTS, "results, 0, order_of(order))", "results, 0, order)"
+    ),
+    Mutation(
+        "expert-norm-counts-replicas",
+        "parallel/data/grid_axes.c",
+        "rs_group_index(marks.replicas) == 0",
+        "true",
+    ),
+    Mutation(
+        "recompute-input-cut-off",
+        "nn/recompute.c",
+        "rsi_as_input(rs_saved(node, 0), node, 0)",
+        "rs_detach(rs_saved(node, 0))",
     ),
     Mutation(
         "optim-adam-bias-not-corrected",

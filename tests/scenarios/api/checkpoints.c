@@ -144,6 +144,8 @@ Test(checkpoints, a_file_that_does_not_fit_gets_one_line_and_nothing_is_lost)
         {LLAMA " --ranks 1 --restore missing", "cannot read missing"},
         {LLAMA " --ranks 1 --restore state --heads 1",
          "of another model: it has --heads 2, and this run 1"},
+        {LLAMA " --ranks 1 --restore state --rope-base 500", "it has --rope-base 1"},
+        {LLAMA " --ranks 1 --restore state --norm-eps 0.1", "it has --norm-eps"},
         {LLAMA " --ranks 1 --restore state --kv-heads 1",
          "k_proj.weight is f32 [8, 8], and this run's f32 [4, 8]"},
         {LLAMA " --ranks 1 --restore state --steps 2", "has reached step 2"},

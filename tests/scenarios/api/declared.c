@@ -123,6 +123,8 @@ Test(declared, each_criterion_passes_below_its_bound_and_fails_above)
         {"--by mean", (0.5 + 0.02 * 100) * 4},
         {"--by after-first --at 1", 0.5 + 0.01 * 100},
         {"--by after-first --at 2", 0.5 + 0.02 * 100},
+        {"--wider-from 3 --at 2", 0.5 + 0.01 * 100},
+        {"--wider-from 3 --at 3", 7},
         {"--by l0", 2},
         {"--by l1", 1.5},
     };
@@ -179,6 +181,9 @@ Test(declared, a_mistake_in_a_declaration_is_named)
         "no real parameter \"number\"",
         "not \"f128\"",
         "only a variant can do this",
+        "rs_compare_from needs a comparison before it",
+        "rs_compare_from got step -1",
+        "cannot limit a mean",
     };
     for (int i = 0; i < RSI_COUNT(messages); i++)
         assert_refused(faulty("run mistakes --number %d", i + 1), 2, messages[i]);

@@ -144,6 +144,10 @@ static void compare_by_choice(rs_scenario *s, rs_rank *r)
         rs_compare_by(s, "tested", "golden", "x", (rs_criterion)by, 0.02, 0.5);
     if (by > RS_AFTER_FIRST_STEP)
         rs_compare_accuracy(s, "tested", "benchmark", "golden", "x", rs_chose(r, "by", "l1"));
+    if (rs_int(r, "wider-from")) {
+        rs_compare(s, "tested", "golden", "x", 0, 7);
+        rs_compare_from(s, rs_int(r, "wider-from"));
+    }
 }
 
 RS_SCENARIO(criteria, s, "One error under each criterion")
@@ -152,6 +156,7 @@ RS_SCENARIO(criteria, s, "One error under each criterion")
     rs_param_choice(s, "by", "largest|element|mean|after-first|l0|l1", "the criterion");
     rs_param_real(s, "error", 0, "the error");
     rs_param_int(s, "at", 1, "its step");
+    rs_param_int(s, "wider-from", 0, "the first step of a wider bound");
     rs_variant(s, "golden", record_with_error, "error=0");
     rs_variant(s, "benchmark", record_with_error, "error=1");
     rs_variant(s, "tested", record_with_error, "");
@@ -252,6 +257,15 @@ static void make_mistake(rs_scenario *s, rs_rank *r)
     case 16: rs_real(r, "number"); break;
     case 17: rs_chose(r, "dtype", "f128"); break;
     case 18: rs_next_step(r); break;
+    case 19: rs_compare_from(s, 2); break;
+    case 20:
+        rs_compare(s, "only", "only", "*", 0, 0);
+        rs_compare_from(s, -1);
+        break;
+    case 21:
+        rs_compare_by(s, "only", "only", "*", RS_MEAN_OVER_STEPS, 0, 0);
+        rs_compare_from(s, 2);
+        break;
     default: break;
     }
 }

@@ -11,7 +11,7 @@ SUITE(loading);
     "{\"num_hidden_layers\": 1, \"hidden_size\": 8, \"num_attention_heads\": 2, "                  \
     "\"intermediate_size\": 6,\r\n"                                                                \
     "\"vocab_size\": 12, \"rope_scaling\": null, \"tie_word_embeddings\": false, "                 \
-    "\"rms_norm_eps\": 1e-06, "                                                                    \
+    "\"rms_norm_eps\": 1e-06, \"model_type\": \"mistral\", "                                       \
     "\"rope_parameters\": {\"rope_theta\": 500.0, \"rope_type\": \"default\"}}"
 
 static void write_text(const char *path, const char *text)
@@ -86,6 +86,8 @@ Test(loading, what_is_wrong_with_a_folder_is_named)
         {"rm bad/*.index.json", "nor a folder with model.safetensors"},
         {"sed -i s/default/llama3/ bad/config.json",
          "rope_type llama3, but the scenario can only do default"},
+        {"sed -i s/mistral/granite/ bad/config.json",
+         "model_type granite, but the scenario can only do llama|mistral|mixtral"},
         {"sed -i s/12/-12/ bad/config.json", "vocab_size -12, which --vocab cannot be"},
         {"echo >bad/config.json", "config.json is not valid JSON"},
     };

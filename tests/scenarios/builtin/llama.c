@@ -120,6 +120,16 @@ Test(llama, bounds_allow_for_loaded_weights_that_make_attention_sharp)
                      "1");
 }
 
+Test(llama, more_steps_do_not_loosen_the_bounds_of_the_first)
+{
+    for (int steps = 1; steps <= 40; steps += 39)
+        ranksim_ok("run llama --dtype bf16 --ranks 2 --batch 2 --lr 0.1 --steps %d " TINY, steps);
+    cr_assert_str_eq(
+        sql("select count(*) > 20 and min(a.share is b.share) from errors a join errors"
+            " b using (step, tensor) where a.run = 1 and b.run = 2 and step = 1"),
+        "1");
+}
+
 Test(llama, the_balance_loss_reaches_a_router_that_has_no_other_gradient)
 {
     for (int on = 0; on < 2; on++)
