@@ -26,6 +26,13 @@ dist.init_process_group("gloo")
 rank, ranks = dist.get_rank(), dist.get_world_size()
 """
 
+FORKING_TORCHRUN = """\
+import os, sys, torch.distributed.run as torchrun
+sys.path.insert(0, os.environ["PYTHONPATH"])
+torchrun.main(["--start-method=fork", "--run-path", *sys.argv[1:]])
+sys.exit(0)
+"""
+
 
 def free_port():
     with socket.socket() as probe:
@@ -90,17 +97,21 @@ class Case(unittest.TestCase):
     def summary(self, *arguments, status=0):
         return json.loads(self.simulate("--json", *arguments, status=status).stdout)
 
-    def real_torchrun(self, ranks, *arguments):
-        """What rank 0 prints, without gloo's own remarks."""
+    def real_torchrun(self, ranks, *arguments, forked=False):
+        """What rank 0 prints, without gloo's own remarks. Forked ranks need not import PyTorch."""
         logs = Path(tempfile.mkdtemp(dir=self.folder))
-        process = self.start(
-            *(sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}"),
-            *("--master-addr=127.0.0.1", f"--master-port={free_port()}"),
-            *("--redirects=1", f"--log-dir={logs}", *arguments),
-            GLOO_SOCKET_IFNAME="lo",
-            PYTHONPATH=str(ROOT / "scenarios/torch"),
-        )
-        self.finish(process, 0)
+        words = [f"--nproc-per-node={ranks}", "--master-addr=127.0.0.1"]
+        words += [f"--master-port={free_port()}", "--redirects=1", f"--log-dir={logs}"]
+        words += map(str, arguments)
+        environment = {"GLOO_SOCKET_IFNAME": "lo", "PYTHONPATH": str(ROOT / "scenarios/torch")}
+        if forked:
+            status, _, error = warm_start.python(
+                ["-c", FORKING_TORCHRUN, *words], self.folder, self.environment | environment
+            )
+            self.assertEqual(status, 0, error)
+        else:
+            command = sys.executable, "-m", "torch.distributed.run"
+            self.finish(self.start(*command, *words, **environment), 0)
         (log,) = logs.glob("**/0/stdout.log")
         return re.sub(r"(?m)^\[Gloo\] .*\n", "", log.read_text())
 

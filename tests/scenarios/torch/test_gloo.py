@@ -20,7 +20,7 @@ def losses(output, dtype):
 class Gloo(Case):
     def test_every_style_of_training_gives_gloos_losses(self):
         job = [SCRIPTS / "train.py", *STYLES, "--dtype", *DTYPES]
-        real = self.real_torchrun(4, *job)
+        real = self.real_torchrun(4, *job, forked=True)
         expected = losses(real, "float64")
         self.assertEqual(len(expected), 4 * len(STYLES))
 
@@ -34,13 +34,13 @@ class Gloo(Case):
         self.assertEqual(like_gloo.stdout, real)
 
     def test_every_call_gives_gloos_bits(self):
-        real = self.real_torchrun(4, SCRIPTS / "calls.py")
+        real = self.real_torchrun(4, SCRIPTS / "calls.py", forked=True)
         self.assertGreater(len(real.splitlines()), 400)
         simulated = self.simulate("--order=gloo", "--strict", "--shuffle=7", SCRIPTS / "calls.py")
         self.assertEqual(simulated.stdout.splitlines(), real.splitlines())
 
     def test_the_corners_agree_too(self):
-        real = self.real_torchrun(3, SCRIPTS / "corners.py")
+        real = self.real_torchrun(3, SCRIPTS / "corners.py", forked=True)
         self.assertIn("RuntimeError", real)
         self.assertEqual(
             self.simulate("--ranks=3", "--strict", SCRIPTS / "corners.py").stdout, real

@@ -44,22 +44,27 @@ def import_torch_with_gpus():
     importlib.import_module("torch")
 
 
-def run(command, folder, environment):
+def python(arguments, folder, environment):
+    """Like `python -c`. It returns the status, the output and the errors."""
     importlib.import_module("torch._dynamo")
     gc.freeze()
     with tempfile.TemporaryDirectory() as scratch:
-        python = Path(scratch, "python")
-        python.write_text(SAVE_ARGUMENTS)
-        python.chmod(0o700)
-        settings = {"cwd": folder, "env": {**environment, "PYTHON_EXEC": str(python)}}
-        result = subprocess.run(command, capture_output=True, text=True, **settings)
-        if not (saved := Path(scratch, "python.arguments")).exists():
-            return result
-        arguments = os.fsdecode(saved.read_bytes()).split("\0")[:-1]
         with open(f"{scratch}/out", "w+") as out, open(f"{scratch}/error", "w+") as error:
             sys.stderr.flush()
             if not (pid := os.fork()):
                 become_python(arguments, folder, environment, [out, error])
             status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
-            texts = [Path(file.name).read_text(errors="replace") for file in (out, error)]
-    return subprocess.CompletedProcess(command, status, *texts)
+            return status, *(Path(file.name).read_text(errors="replace") for file in (out, error))
+
+
+def run(command, folder, environment):
+    with tempfile.TemporaryDirectory() as scratch:
+        stand_in = Path(scratch, "python")
+        stand_in.write_text(SAVE_ARGUMENTS)
+        stand_in.chmod(0o700)
+        settings = {"cwd": folder, "env": {**environment, "PYTHON_EXEC": str(stand_in)}}
+        result = subprocess.run(command, capture_output=True, text=True, **settings)
+        if not (saved := Path(scratch, "python.arguments")).exists():
+            return result
+        arguments = os.fsdecode(saved.read_bytes()).split("\0")[:-1]
+    return subprocess.CompletedProcess(command, *python(arguments, folder, environment))
