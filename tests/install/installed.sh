@@ -25,7 +25,7 @@ expect 0 PASS prefix/bin/ranksim run collective --db builtin.db
 # A python3 that prints its arguments shows which library and package torchrun hands over.
 mkdir tools
 # shellcheck disable=SC2016 # they are that script's arguments
-printf '#!/bin/sh\nls "$3/ranksim/_launch.py" "$4"\n' >tools/python3
+printf '#!/bin/sh\nls "$3/ranksim/launch/main.py" "$4"\n' >tools/python3
 chmod +x tools/python3
 expect 0 libranksim-core.so env PATH="$scratch/tools:$PATH" prefix/bin/ranksim torchrun train.py
 

@@ -109,11 +109,11 @@ Test(llama, bounds_allow_for_loaded_weights_that_make_attention_sharp)
 {
     const char *sizes =
         "llama --dtype f64 --ranks 2 --steps 1 --batch 2 --heads 2 --ffn 16 --vocab 16 --seq 16";
-    ranksim_ok("run %s --lr 0.3 --save sharp --checkpoint state",
+    ranksim_ok("run %s --lr 0.5 --save sharp --checkpoint state",
                sizes); /* Adam moves each weight by lr */
     ranksim_ok("run %s --cp 2 --load sharp", sizes);
     ranksim_ok("run %s --cp 2 --restore state --steps 2", sizes);
-    cr_assert_str_eq(sql("select max(rel_l2) between 1e-14 and 1e-11 from errors where run = 2 and "
+    cr_assert_str_eq(sql("select max(rel_l2) between 2e-14 and 1e-11 from errors where run = 2 and "
                          "tensor like '%%.grad'"),
                      "1");
     cr_assert_str_eq(sql("select max(max_abs / share) < 1e-6 from worst_errors where run = 2"),
@@ -124,9 +124,10 @@ Test(llama, more_steps_do_not_loosen_the_bounds_of_the_first)
 {
     for (int steps = 1; steps <= 40; steps += 39)
         ranksim_ok("run llama --dtype bf16 --ranks 2 --batch 2 --lr 0.1 --steps %d " TINY, steps);
+    /* The long run's worst share is at least that of its first step. */
     cr_assert_str_eq(
-        sql("select count(*) > 20 and min(a.share is b.share) from errors a join errors"
-            " b using (step, tensor) where a.run = 1 and b.run = 2 and step = 1"),
+        sql("select count(*) > 20 and min(b.share >= a.share) from worst_errors a join worst_errors"
+            " b using (tensor) where a.run = 1 and b.run = 2 and tensor like '%%.grad'"),
         "1");
 }
 
