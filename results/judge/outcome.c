@@ -40,13 +40,20 @@ void rsi_outcome_decide(rsi_outcome *outcome, bool strict)
         finding && (strict || finding->severity == RSI_CERTAIN) ? RSI_FAIL : RSI_PASS;
 }
 
-void rsi_outcome_clear(rsi_outcome *outcome)
+void rsi_outcome_drop_findings(rsi_outcome *outcome)
 {
     for (int i = 0; i < outcome->finding_count; i++) {
         free((char *)outcome->findings[i].message);
         free((char *)outcome->findings[i].variant);
         free((char *)outcome->findings[i].tensor);
     }
+    outcome->finding_count = 0;
+    memset(outcome->count_of, 0, sizeof outcome->count_of);
+}
+
+void rsi_outcome_clear(rsi_outcome *outcome)
+{
+    rsi_outcome_drop_findings(outcome);
     rsi_checks_clear(&outcome->checks);
     *outcome = (rsi_outcome){0};
 }

@@ -41,6 +41,7 @@ const rsi_finding *rsi_main_finding(const rsi_outcome *outcome);
 /* Sets the verdict from the findings; with `strict`, a warning fails too. */
 void rsi_outcome_decide(rsi_outcome *outcome, bool strict);
 
+void rsi_outcome_drop_findings(rsi_outcome *outcome);
 void rsi_outcome_clear(rsi_outcome *outcome);
 
 /* As it is stored. */

@@ -70,9 +70,10 @@ const char *rsi_conclusion(const char *verdict, const char *finding)
 static bool was_verified(const json_t *facts)
 {
     const char *mode = rsi_text_in(facts, "mode");
+    const json_t *options = json_object_get(facts, "options");
     return strcmp(mode, "verify") == 0 ||
-           (strcmp(mode, "torchrun") == 0 &&
-            json_is_true(json_object_get(json_object_get(facts, "options"), "reference")));
+           (strcmp(mode, "torchrun") == 0 && (json_is_true(json_object_get(options, "reference")) ||
+                                              json_is_true(json_object_get(options, "verify"))));
 }
 
 json_t *rsi_run_json(rsi_db *db, int64_t run)

@@ -11,6 +11,14 @@ static const rsi_option SHARED_OPTIONS[] = {
      RSI_OF_EVERY_RUN, .choices = "cpu|cuda/gpu"},
     {"stub", "packages that may be imported but refuse to run, as triton,apex", RSI_TEXT,
      RSI_OF_EVERY_RUN},
+    {"verify", "say whether the script, unedited, computes what one rank would", RSI_SWITCH,
+     RSI_OF_EVERY_RUN},
+    {"reference-args", "with --verify, the script's arguments on one rank", RSI_TEXT,
+     RSI_OF_EVERY_RUN},
+    {"gradcheck", "with --verify, also check the gradient against finite differences", RSI_SWITCH,
+     RSI_OF_EVERY_RUN},
+    {"accept", "findings that are meant, and become notes, as KIND[:PATTERN],...", RSI_TEXT,
+     RSI_OF_EVERY_RUN},
 };
 
 static const rsi_option SCRIPT_OPTIONS[] = {

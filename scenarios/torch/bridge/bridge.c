@@ -88,22 +88,22 @@ static rsi_phrase hash_script(const char *path)
 }
 
 /* A world that a command makes has the size that its members say. For free(). */
-static char *options_with_ranks(const char *stored, int ranks)
+static char *options_of_world(const char *stored, json_t *world)
 {
-    json_t *options = json_loads(stored, 0, NULL);
-    bool set = json_object_set_new(options, "ranks", json_integer(ranks)) == 0;
+    json_t *options = json_loads(stored, 0, NULL), *verify = json_object_get(world, "verify");
+    bool set = json_object_set(options, "ranks", json_object_get(world, "ranks")) == 0 &&
+               (!verify || json_object_set(options, "verify", verify) == 0);
     char *text = set ? rsi_json_dump(options, JSON_COMPACT) : NULL;
     json_decref(options);
     return text;
 }
 
-static rsi_run_result run(const rsi_session *session, const json_t *world, rsi_ask_fn *ask,
-                          rsi_db *db)
+static rsi_run_result run(const rsi_session *session, json_t *world, rsi_ask_fn *ask, rsi_db *db)
 {
     const rsi_script_request *request = &session->request;
     const char *slash = strrchr(request->script, '/');
     int ranks = (int)json_integer_value(json_object_get(world, "ranks"));
-    char *options = options_with_ranks(request->stored_options, ranks);
+    char *options = options_of_world(request->stored_options, world);
     rsi_phrase inputs = hash_script(request->script);
     rsi_run_config config = {
         .settings = request->settings,
@@ -118,8 +118,8 @@ static rsi_run_result run(const rsi_session *session, const json_t *world, rsi_a
                    .inputs = *inputs.text ? inputs.text : NULL},
         .monitor = rsi_host_monitor(NULL), /* the terminal is the script's */
         .body = rsi_serve_script_rank,
-        .add_findings = rsi_add_remarks,
         .stores_system_failures = true,
+        .add_findings = rsi_conclude_script,
     };
     make_plan(&config.plan, ranks, json_is_true(json_object_get(world, "reference")));
 
@@ -127,10 +127,13 @@ static rsi_run_result run(const rsi_session *session, const json_t *world, rsi_a
     rsi_script_run *script =
         options ? rsi_script_run_new(&config.plan, json_object_get(world, "merged"), ask) : NULL;
     config.arg = script;
-    if (script)
+    if (script) {
+        script->is_silent = json_is_true(json_object_get(world, "is_silent"));
+        config.note = script->note;
         result = rsi_run(&config, db);
-    else
+    } else {
         rsi_out_of_memory(db->problem);
+    }
     rsi_script_run_end(script);
     free(options);
     return result;
@@ -142,15 +145,22 @@ int rsi_torch_run(rsi_session *session, const char *world_text, rsi_ask_fn *ask)
     rsi_db db = {0};
     rsi_run_result result = {0};
     json_t *world = json_loads(world_text, 0, NULL);
+    const char *scratch = json_string_value(json_object_get(world, "scratch"));
     if (!world)
         rsi_out_of_memory(&problem);
-    else if (rsi_host_open(&db, session->request.database, true, &problem))
+    else if (rsi_host_open(&db, scratch ? scratch : session->request.database, true, &problem))
         result = run(session, world, ask, &db);
-    json_decref(world);
 
     pthread_mutex_lock(&session->printing);
-    rsi_print_run(&session->host, &db, result.run, session->request.as_json, false);
+    if (!scratch)
+        rsi_print_run(&session->host, &db, result.run, session->request.as_json, false);
     rsi_db_close(&db);
+    /* Its launcher has been given the finding. */
+    if (problem.status == RS_ERR_INVALID && json_is_true(json_object_get(world, "is_silent"))) {
+        problem = (rsi_problem){0};
+        result.verdict = RSI_FAIL;
+    }
+    json_decref(world);
     int status = rsi_host_conclude(&session->host, &problem, rsi_exit_status(result.verdict));
     pthread_mutex_unlock(&session->printing);
     return status;

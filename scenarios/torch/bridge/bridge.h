@@ -20,12 +20,14 @@ RS_API bool rsi_torch_interrupted(void);
  *
  *   start   Start or find a rank's process, and give its descriptors.
  *   lost    It has gone without a word. Give the `fail` request that it would have made.
+ *   conclude  These are the findings. Give others in their place, if any, and a note.
  *   ended   The ranks have been told to stop. Have their processes ended? */
 typedef void rsi_ask_fn(const char *question, void *slot);
 RS_API void rsi_torch_answer(void *slot, const char *answer);
 
 /* Runs, stores and prints one world, and returns its exit status. `world` gives its ranks, and
- * those whose output is merged. Several may run at once. */
+ * those whose output is merged; with a "scratch" database, it is stored there and not printed.
+ * Several may run at once. */
 RS_API int rsi_torch_run(rsi_session *session, const char *world, rsi_ask_fn *ask);
 
 RS_API uint64_t rsi_torch_checksum(const void *bytes, int64_t count);

@@ -33,6 +33,10 @@ static bool read_region(rsi_script_rank *self, json_t *request, rsi_region *regi
     *region = rsi_whole_region(dims, ndim);
     read_dims(whole, region->global);
     read_dims(offset, region->offset);
+    if (json_object_get(request, "count")) { /* a stretch of the box */
+        region->first = json_integer_value(json_object_get(request, "first"));
+        region->count = json_integer_value(json_object_get(request, "count"));
+    }
     region->term = term;
     region->terms = terms;
     region->op = rsi_op_named(self, op);

@@ -42,6 +42,9 @@ struct rsi_script_run {
     json_t *stores[RSI_MAX_VARIANTS]; /* each under its world's lock */
     rsi_merge *merge;
     rsi_remarks remarks;
+    json_t *conclusion; /* the launcher's, which the outcome points into */
+    char note[2048];
+    bool is_silent; /* about its ranks' last words */
 };
 
 /* ---- script_run.c ---- */
@@ -55,7 +58,9 @@ void rsi_script_run_end(rsi_script_run *script);
 /* Takes the question over. NULL if there is no answer. */
 json_t *rsi_ask_launcher(const rsi_script_run *script, json_t *question);
 
-void rsi_add_remarks(void *script, rsi_outcome *outcome);
+/* ---- conclusion.c: adds the ranks' remarks, and gives the launcher the last word ---- */
+
+void rsi_conclude_script(void *script, rsi_outcome *outcome);
 
 /* ---- script_rank.c ---- */
 

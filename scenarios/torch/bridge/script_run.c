@@ -54,11 +54,6 @@ json_t *rsi_ask_launcher(const rsi_script_run *script, json_t *question)
     return answer;
 }
 
-void rsi_add_remarks(void *script, rsi_outcome *outcome)
-{
-    rsi_remarks_report(&((rsi_script_run *)script)->remarks, outcome);
-}
-
 /* A process that unwinds may print more than its pipes hold. */
 static void stop_processes(rsi_script_run *script)
 {
@@ -118,7 +113,9 @@ void rsi_script_run_end(rsi_script_run *script)
         return;
     stop_processes(script);
     rsi_merge_end(script->merge);
-    print_last_words(script);
+    if (!script->is_silent)
+        print_last_words(script);
+    json_decref(script->conclusion);
 
     for (rsi_script_rank *rank = script->ranks; rank < script->ranks + script->rank_count; rank++) {
         rsi_link_free(&rank->link);

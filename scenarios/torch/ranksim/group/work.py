@@ -205,6 +205,8 @@ class Work(WorkBase):
         self._buffers, self._as_left = [], []
         if self._moves_version_counter():
             torch.autograd.graph.increment_version(self.results)
+        for action in self.rank.at_delivery:
+            action(self)
 
     def complete(self, timeout: float | None) -> None:
         """Raises NotYet."""

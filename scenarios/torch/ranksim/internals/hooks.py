@@ -46,6 +46,26 @@ def after_backward(ended: Callable[[], object]) -> None:
         return result
 
 
+def around_backward(run: Function) -> None:
+    """It gets a function of the roots' gradients, the roots, and those gradients. Some frameworks
+    go past torch.autograd.backward, straight to the engine."""
+    real: Any = torch.autograd.Variable._execution_engine
+
+    class Engine:
+        def __getattr__(self, name: str) -> Any:
+            return getattr(real, name)
+
+        def run_backward(self, tensors: Any, grad_tensors: Any, *args: Any, **kwargs: Any) -> Any:
+            def go_on(gradients: list[torch.Tensor]) -> Any:
+                return real.run_backward(tensors, tuple(gradients), *args, **kwargs)
+
+            if not kwargs.get("accumulate_grad"):
+                return go_on(grad_tensors)
+            return run(go_on, list(tensors), list(grad_tensors))
+
+    torch.autograd.Variable._execution_engine = Engine()  # type: ignore[assignment]
+
+
 def backward_on_calling_thread(set_in_backward: Callable[[bool], object]) -> None:
     """A GPU's would run on a thread of its own, which has no Python stack."""
 
@@ -66,3 +86,45 @@ def on_question_about_gpus(asked: Callable[[], object]) -> None:
         def answer(original: Function) -> Any:
             asked()
             return original()
+
+
+def around_module_calls(call: Function, made: Callable[[torch.nn.Module], object]) -> None:
+    """`call` gets the real call and the module, before any hook has run."""
+    replace("__call__", torch.nn.Module)(call)
+    for name in ("__init__", "__setstate__"):  # the second for deepcopy
+
+        @replace(name, torch.nn.Module)
+        def make(original: Function, module: torch.nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+            made(module)
+            return original(module, *args, **kwargs)
+
+
+def before_collating(change: Callable[[Any], Any]) -> None:
+    """Of each fetch of a DataLoader, whose workers are turned off."""
+    loaders = importlib.import_module("torch.utils.data.dataloader")
+
+    @replace("_get_iterator", loaders.DataLoader)
+    def iterate(original: Function, loader: Any) -> Any:
+        vars(loader).update(num_workers=0, timeout=0)
+        return original(loader)
+
+    @replace("__init__", loaders._BaseDataLoaderIter)
+    def begin(original: Function, iterator: Any, loader: Any) -> None:
+        original(iterator, loader)
+        collate = iterator._collate_fn
+        if iterator._auto_collation:
+            iterator._collate_fn = lambda samples: collate(change(samples))
+
+
+def is_batch_norm(module: torch.nn.Module) -> bool:
+    return isinstance(module, torch.nn.modules.batchnorm._BatchNorm)
+
+
+def is_loss(module: torch.nn.Module) -> bool:
+    return isinstance(module, torch.nn.modules.loss._Loss)
+
+
+def saved_buffers(module: torch.nn.Module) -> dict[str, torch.Tensor]:
+    """Its own, of those that a checkpoint would hold."""
+    own = module.named_buffers(recurse=False)
+    return {name: buffer for name, buffer in own if name not in module._non_persistent_buffers_set}

@@ -19,6 +19,8 @@ def prepare(request: Request, folder: Path) -> None:
         os.environ["CUDA_VISIBLE_DEVICES"] = ""  # so that a script which can choose takes the CPU
     elif not os.environ.get("CUDA_VISIBLE_DEVICES"):
         os.environ.pop("CUDA_VISIBLE_DEVICES", None)
+    if request.options.get("verify"):
+        os.environ["PYTORCH_JIT"] = "0"  # TorchScript cannot compile calls of wrapped functions
     os.environ["TORCHDYNAMO_DISABLE"] = "1"  # each rank would compile for itself, for minutes
     gpus = request.options["ranks"] if request.is_exec else None
     Settings(str(folder), request.library, request.has_gpus, gpus, request.stubs).publish()

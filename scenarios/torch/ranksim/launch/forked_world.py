@@ -14,27 +14,32 @@ _LOOK_SECONDS = 0.005
 
 
 class ForkedWorld(World):
-    def __init__(self, launch: Launch, outputs: Outputs):
-        super().__init__(launch, launch.request.options["ranks"])
+    def __init__(self, launch: Launch, outputs: Outputs, ranks: int, task: Message):
+        """`task` has the script's "argv", and "variables" beside torchrun's."""
+        super().__init__(launch, ranks)
+        self._task = task
         self._outputs = outputs
         self._pids: dict[tuple[int, int], int] = {}  # by variant and rank
         self._deadline: float | None = None
 
     def _describe(self) -> Message:
         reference = self.launch.request.options["reference"]
-        return {"ranks": self.ranks, "reference": reference, "merged": self._outputs.merged}
+        merged = self._outputs.merged if self.is_heard else []
+        return {"ranks": self.ranks, "reference": reference, "merged": merged}
 
     def _start(self, rank: Message) -> Message:
         launch = self.launch
-        streams = self._outputs.open(rank["rank"], rank["is_subject"], self._closing)
+        streams = self._outputs.open(
+            rank["rank"], rank["is_subject"] and self.is_heard, self._closing
+        )
         memory = self._new_memory()
         ours, theirs = socket.socketpair()
         self._closing.enter_context(ours)
+        variables = environment.of_rank(launch.request, rank["rank"], rank["ranks"], launch.folder)
         task = {
             "welcome": self._welcome(rank, streams.is_hidden, is_forked=True),
-            "variables": environment.of_rank(
-                launch.request, rank["rank"], rank["ranks"], launch.folder
-            ),
+            "argv": self._task["argv"],
+            "variables": variables | self._task["variables"],
         }
         try:
             pid = launch.keeper.fork(task, [theirs.fileno(), memory, *streams.of_process])

@@ -18,7 +18,7 @@ from os import _exit  # before a rank replaces it
 from pathlib import Path
 from typing import NoReturn
 
-from .. import messages, processes
+from .. import journal, messages, processes
 from ..library import BadInput
 from ..messages import Message
 
@@ -190,6 +190,7 @@ class _Keeping:
                 if time.monotonic() > deadline:
                     _signal_all(list(alive), signal.SIGKILL)
                 time.sleep(0.005)
+            journal.undo(journal.folder_in(self._folder))
             shutil.rmtree(self._folder, ignore_errors=True)
         os._exit(0)
 

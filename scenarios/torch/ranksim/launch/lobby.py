@@ -8,6 +8,7 @@ import contextlib
 import select
 import socket
 import time
+from collections.abc import Callable
 from typing import NamedTuple
 
 from .. import messages, processes
@@ -66,9 +67,9 @@ class JoinedWorld(World):
 
 
 class Lobby:
-    def __init__(self, launch: Launch):
+    def __init__(self, launch: Launch, prepare: Callable[[World], object] = lambda _: None):
         self.worlds: list[World] = []  # that have started
-        self._launch = launch
+        self._launch, self._prepare = launch, prepare
         self._gathering: dict[str, JoinedWorld] = {}  # by address
         self._still_since, self._cpu_seconds = time.monotonic(), 0.0
         self._listener = socket.socket(socket.AF_UNIX)
@@ -108,6 +109,7 @@ class Lobby:
 
     def _start(self, address: str) -> None:
         self.worlds.append(self._gathering.pop(address))
+        self._prepare(self.worlds[-1])
         self.worlds[-1].start()
 
     def _nobody_can_come(self) -> bool:
@@ -127,3 +129,4 @@ class Lobby:
 
     def close(self) -> None:
         self._listener.close()
+        (self._launch.folder / SOCKET_NAME).unlink(missing_ok=True)

@@ -6,7 +6,6 @@ This process never imports PyTorch. It holds the bus, on which a thread stands i
                        `-- a command --- ...        whose processes join through the lobby
 """
 
-import contextlib
 import ctypes
 import os
 import resource
@@ -38,11 +37,13 @@ def _prepare_keeper(request: Request, source: bytes | None) -> Start | None:
     return script.prepare(request.argv, source)
 
 
-def _play(launch: Launch, lobby: Lobby, outputs: Outputs | None) -> int:
-    core = library.load(launch.request.library)
+def _run_once(launch: Launch, outputs: Outputs | None) -> int:
+    request, core = launch.request, library.load(launch.request.library)
+    lobby = Lobby(launch)
     forked = commands = None
-    if outputs and launch.request.forks_ranks:
-        forked = ForkedWorld(launch, outputs)
+    if outputs and request.forks_ranks:
+        task = {"argv": request.argv, "variables": {}}
+        forked = ForkedWorld(launch, outputs, request.options["ranks"], task)
         forked.start()
     else:
         commands = Commands(launch, outputs)
@@ -67,6 +68,16 @@ def _play(launch: Launch, lobby: Lobby, outputs: Outputs | None) -> int:
     return max([*statuses, commands.conclude(statuses)] if commands else statuses)
 
 
+def _play(launch: Launch, outputs: Outputs | None) -> int:
+    if not launch.request.options["verify"]:
+        return _run_once(launch, outputs)
+    from ..verify.ladder import Ladder  # which needs NumPy
+
+    status = Ladder(launch, outputs).climb()
+    is_interrupted = library.load(launch.request.library).rsi_torch_interrupted()
+    return EXIT_INTERRUPTED if is_interrupted else status
+
+
 def _launch(request: Request) -> int:
     core = library.load(request.library)
     source = read_script(request.script) if request.script else None
@@ -87,8 +98,7 @@ def _launch(request: Request) -> int:
         if not session:
             return status.value
         launch = Launch(request, folder, keeper, session)
-        with contextlib.closing(Lobby(launch)) as lobby:
-            return int(core.rsi_torch_close(session, _play(launch, lobby, outputs)))
+        return int(core.rsi_torch_close(session, _play(launch, outputs)))
     finally:
         keeper.close()
 

@@ -1,10 +1,14 @@
 """What `ranksim torchrun` or `ranksim exec` was asked. The C side has read the options."""
 
+import importlib.util
 import json
 import os
+import shlex
+import sys
 from dataclasses import dataclass
 from typing import Any
 
+from ..findings import Accepted
 from ..library import BadInput
 
 # bridge/request.c writes this many words, and these among them.
@@ -34,6 +38,17 @@ class Request:
         names = (self.options["stub"] or "").replace("-", "_").split(",")
         return [name.strip() for name in names if name.strip()]
 
+    def words_of(self, option: str) -> list[str] | None:
+        """As a shell would split its text."""
+        try:
+            return None if self.options[option] is None else shlex.split(self.options[option])
+        except ValueError as error:
+            raise BadInput(f"--{option}: {error}") from None
+
+    @property
+    def accepted(self) -> Accepted:
+        return Accepted.read(self.options["accept"] or "")
+
     @property
     def forks_ranks(self) -> bool:
         """Otherwise a command starts its own Python processes, which then join."""
@@ -56,13 +71,25 @@ def read_script(path: str) -> bytes:
     return source
 
 
+def _check_verify_options(request: Request) -> None:
+    options = request.options
+    if options["verify"] and options["reference"]:
+        raise BadInput("--verify cannot go with --reference; it makes a reference of its own")
+    for name in ("gradcheck", "reference-args", "accept"):
+        if options[name] not in (None, False) and not options["verify"]:
+            raise BadInput(f"--{name} needs --verify")
+    if options["verify"] and not importlib.util.find_spec("numpy"):
+        raise BadInput(f"--verify needs NumPy, which {sys.executable} lacks")
+    _ = request.words_of("reference-args"), request.accepted
+
+
 def read_request(arguments: list[str]) -> Request:
     """`arguments` are the library, the words, and the rest of the script's own."""
     library, words, rest = arguments[0], arguments[1 : 1 + WORDS], arguments[1 + WORDS :]
     values = json.loads(words[VALUES])
     words[DATABASE] = os.path.abspath(words[DATABASE])
     request = Request(library, words, [words[SCRIPT], *rest], values["exec"], values["options"])
-    for other in ("module", "reference"):
+    for other in ("module", "reference", "verify"):
         if not request.is_exec and not request.forks_ranks and request.options[other]:
             raise BadInput(f"--no-python cannot go with --{other}")
     for name in request.stubs:
@@ -70,4 +97,5 @@ def read_request(arguments: list[str]) -> Request:
             raise BadInput(
                 f'--stub needs the names of other packages, as triton,apex, not "{name}"'
             )
+    _check_verify_options(request)
     return request

@@ -37,9 +37,12 @@ class World(ABC):
         self.launch = launch
         self.ranks = ranks
         self.status = library.EXIT_SYSTEM
+        self.findings: list[Message] = []
+        self.scratch: Path | None = None  # a rerun is stored there, and has no summary
+        self.is_heard = True
         self._closing = contextlib.ExitStack()
         self._stacks: dict[tuple[int, int], Path] = {}  # by variant and rank; written at a crash
-        self._thread = threading.Thread(target=self._run)
+        self._thread = threading.Thread(target=self.run)
 
     def start(self) -> None:
         self._thread.start()
@@ -48,20 +51,23 @@ class World(ABC):
         self._thread.join(seconds)
         return not self._thread.is_alive()
 
-    def _run(self) -> None:
+    def run(self) -> None:
         core = library.load(self.launch.request.library)
 
         def ask(text: bytes, slot: int) -> None:
             core.rsi_torch_answer(slot, json.dumps(self._answer(json.loads(text))).encode())
 
         with self._closing:
-            described = json.dumps(self._describe()).encode()
+            rerun = {"scratch": str(self.scratch), "is_silent": not self.is_heard}
+            described = json.dumps(self._describe() | (rerun if self.scratch else {})).encode()
             self.status = core.rsi_torch_run(self.launch.session, described, library.Ask(ask))
 
     def _answer(self, question: Message) -> Message | bool:
         try:
             if question["ask"] == "ended":
                 return self._have_ended()
+            if question["ask"] == "conclude":
+                return self._conclude(question["findings"])
             return self._start(question) if question["ask"] == "start" else self._lost(question)
         except (OSError, KeeperLost) as error:
             cause = error.strerror if isinstance(error, OSError) else error
@@ -72,6 +78,11 @@ class World(ABC):
 
     @abstractmethod
     def _start(self, rank: Message) -> Message: ...
+
+    def _conclude(self, findings: list[Message]) -> Message:
+        """It may give other "findings" in their place, and a "note"."""
+        self.findings = findings
+        return {}
 
     def _have_ended(self) -> bool:
         return True
@@ -89,7 +100,7 @@ class World(ABC):
         return {
             **{name: rank[name] for name in ("rank", "ranks", "shows_updates", "follows")},
             "check_every": options["check-every"],
-            "max_steps": options["max-steps"],
+            "max_steps": None if self.scratch else options["max-steps"],  # or the probe decides
             "stack_file": path,
             "is_hidden": is_hidden,
             "is_forked": is_forked,

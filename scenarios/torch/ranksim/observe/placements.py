@@ -35,7 +35,7 @@ def partial_term(tensor: DTensor) -> tuple[int, int, str]:
     return term, terms, ops.pop() if ops else "sum"
 
 
-def _held_indices(tensor: DTensor) -> list[Tensor]:
+def held_indices(tensor: DTensor) -> list[Tensor]:
     """For each dimension. Each placement splits the indices just as it would split the values."""
     mesh = tensor.device_mesh
     held = [torch.arange(size, device="cpu") for size in tensor.shape]
@@ -61,7 +61,7 @@ def _stretches(indices: Tensor) -> list[tuple[slice, int]]:
 
 def boxes_of(tensor: DTensor, local: Tensor) -> list[tuple[Message, Tensor]]:
     """The local values as boxes of the global tensor. Only a strided shard makes several."""
-    held = _held_indices(tensor)
+    held = held_indices(tensor)
     if [len(indices) for indices in held] != list(local.shape):
         raise UnknownPlacement
     term, terms, op = partial_term(tensor)

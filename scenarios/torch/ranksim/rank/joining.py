@@ -24,10 +24,11 @@ def prepare(refuse: Callable[[Exception], object]) -> None:
         versions.import_torch()
     except BadInput as error:
         refuse(error)
-    from . import exit_status, setup
+    from . import exit_status, probing, setup
 
     setup.install()
     exit_status.watch()
+    probing.attach_if_asked(setup.on_rank)
     # Its rank is not known yet, but it may well draw its first weights before it joins.
     place = os.environ.get("RANK") or os.environ.get("LOCAL_RANK") or "0"
     name = multiprocessing.current_process().name

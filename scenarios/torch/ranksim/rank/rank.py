@@ -60,6 +60,8 @@ class Rank:
         self.group_numbers = itertools.count()
         self.initialisations = 0  # of the default group
         self.first_timeout = ""
+        self.at_finish: list[Callable[[], None]] = []
+        self.at_delivery: list[Callable[[Work], None]] = []
         self.batch_depth = self.batch_number = 0
         self.gpu_memory = GpuMemory()
         self.has_looked_for_gpus = False
@@ -144,6 +146,8 @@ class Rank:
             message = f"{self.first_timeout} would wait until its timeout, and the script goes on"
             self.remark("warning", "timeout", message)
         self.recorder.finish()
+        for action in self.at_finish:
+            action()
         if not self.initialisations:
             self.note_missing_gpus()
         if peaks := self.gpu_memory.peaks():

@@ -50,7 +50,7 @@ def prepare(argv: list[str], source: bytes | None) -> Start:
     importlib.import_module("ranksim.rank.setup").install()
     gc.freeze()  # or each fork's collector would touch, and so copy, all of their pages
     gc.enable()
-    return functools.partial(_become_rank, argv, source)
+    return functools.partial(_become_rank, source)
 
 
 def _unbuffered(descriptor: int, like: io.TextIOWrapper) -> io.TextIOWrapper:
@@ -88,10 +88,8 @@ def _run(argv: list[str], source: bytes | None) -> None:
     exec(compile(source, path, "exec", dont_inherit=True), vars(main))
 
 
-def _become_rank(
-    argv: list[str], source: bytes | None, task: Message, descriptors: list[int]
-) -> NoReturn:
-    from . import failures, setup, sources
+def _become_rank(source: bytes | None, task: Message, descriptors: list[int]) -> NoReturn:
+    from . import failures, probing, setup, sources
     from .rank import Rank, Welcome
 
     sources.begin_stack_here()
@@ -101,10 +99,11 @@ def _become_rank(
     core = settings.current().library
     rank = Rank(Welcome(**task["welcome"]), socket.socket(fileno=connection), memory, core)
     setup.seed_generators(rank.index)
+    probing.attach_if_asked(setup.on_rank)
 
     failure: BaseException | None = None
     try:
-        _run(argv, source)
+        _run(task["argv"], source)
     except SystemExit as request:
         failure = request if request.code else None
     except BaseException as error:

@@ -36,7 +36,7 @@ def seed_generators(number: int) -> None:
         numpy.random.seed(seed)
 
 
-def _on_rank(request: Callable[[Rank], None]) -> None:
+def on_rank(request: Callable[[Rank], None]) -> None:
     if Rank.current:
         request(Rank.current)
     elif len(_early_requests) < _MOST_EARLY_REQUESTS:
@@ -112,7 +112,7 @@ def _notice_search_for_gpus() -> None:
 
 @functools.cache
 def install() -> None:
-    ranksim._on_rank = _on_rank
+    ranksim._on_rank = on_rank
     groups.install()
     _follow_steps()
     _watch_reads()

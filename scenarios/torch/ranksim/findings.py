@@ -1,0 +1,45 @@
+"""Findings that the Python side makes, and those that the user says are meant."""
+
+import fnmatch
+from typing import NamedTuple
+
+from .library import BadInput
+from .messages import Message, printable
+
+ACCEPTABLE = ("factor", "split", "gradcheck", "number", "drift")
+
+
+class Undecided(Exception):
+    """Its text says why, and on a second line what to do."""
+
+
+def finding(kind: str, message: str, severity: str = "error", **where: object) -> Message:
+    return {"kind": kind, "severity": severity, "message": printable(message), **where}
+
+
+def undecided(why: object) -> Message:
+    return finding("undecided", f"undecided: {why}")
+
+
+class Accepted(NamedTuple):
+    """--accept KIND[:PATTERN],..."""
+
+    patterns: list[tuple[str, str]]
+
+    @classmethod
+    def read(cls, text: str) -> "Accepted":
+        patterns = []
+        for word in filter(str.strip, text.split(",")):
+            kind, _, pattern = word.partition(":")
+            kind = kind.strip().lower().replace("_", "-")
+            if kind not in ACCEPTABLE:
+                raise BadInput(f'--accept takes {", ".join(ACCEPTABLE)}, not "{kind}"')
+            patterns.append((kind, pattern.strip()))
+        return cls(patterns)
+
+    def covers(self, kind: str, *subjects: str) -> bool:
+        """A pattern may fit any part of a subject, such as a tensor's name or a place."""
+        return any(
+            own == kind and (not pattern or fnmatch.filter(subjects, f"*{pattern}*"))
+            for own, pattern in self.patterns
+        )

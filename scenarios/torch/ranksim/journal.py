@@ -1,0 +1,128 @@
+"""Undoing what a run has done to files. Before a rank first changes a path, what is there is kept.
+
+It sees what goes through Python, torch.save and safetensors, and not what another program writes.
+"""
+
+import contextlib
+import fcntl
+import hashlib
+import os
+import shutil
+import sys
+import threading
+from pathlib import Path
+from typing import Any
+
+from .importing import after_import
+
+VARIABLE = "RANKSIM_JOURNAL"
+
+# Audit events, with the positions of each changed path and of the descriptor of its folder.
+_CHANGES: dict[str, list[tuple[int, int | None]]] = {
+    "os.mkdir": [(0, 2)],
+    "os.remove": [(0, 1)],
+    "os.rmdir": [(0, 1)],
+    "os.rename": [(0, 2), (1, 3)],
+    "os.link": [(1, 3)],
+    "os.symlink": [(1, 2)],
+    "os.truncate": [(0, None)],
+}
+_WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
+_CACHES = {"__pycache__", ".cache"}
+
+_busy = threading.local()
+
+
+def folder_in(launch_folder: Path) -> Path:
+    return launch_folder / "journal"
+
+
+def _keep(journal: Path, path: Path, is_new_folder: bool) -> None:
+    is_passing = path.parts[1:2] in [("dev",), ("proc",)] or not _CACHES.isdisjoint(path.parts)
+    if is_passing or path.is_relative_to(journal.parent) or (is_new_folder and path.exists()):
+        return
+    entry = journal / hashlib.sha256(os.fsencode(path)).hexdigest()
+    journal.mkdir(exist_ok=True)
+    with open(journal / "order", "ab") as order:
+        fcntl.flock(order, fcntl.LOCK_EX)  # the other ranks wait until the copy is whole
+        if entry.exists():
+            return
+        entry.mkdir()
+        if path.is_dir() and not path.is_symlink():
+            shutil.copytree(path, entry / "was", symlinks=True)
+        elif path.is_file() or path.is_symlink():
+            shutil.copy2(path, entry / "was", follow_symlinks=False)
+        elif path.exists():
+            return  # a pipe or a socket
+        order.write(os.fsencode(path) + b"\0")
+
+
+def _before_change(journal: Path, name: Any, folder: Any = -1, event: str = "open") -> None:
+    if not isinstance(name, str | bytes | os.PathLike) or getattr(_busy, "now", False):
+        return
+    _busy.now = True
+    try:
+        base = (
+            os.readlink(f"/proc/self/fd/{folder}")
+            if isinstance(folder, int) and folder >= 0
+            else ""
+        )
+        path = Path(base, os.fsdecode(name))
+        is_through_link = event in ("open", "os.truncate")
+        _keep(
+            journal,
+            path.resolve() if is_through_link else path.parent.resolve() / path.name,
+            event == "os.mkdir",
+        )
+    finally:
+        _busy.now = False
+
+
+def _watch_writer(journal: Path, module: str, function: str) -> None:
+    """Its second argument is a path, which compiled code opens."""
+    original = getattr(sys.modules[module], function)
+
+    def write(*args: Any, **kwargs: Any) -> Any:
+        _before_change(
+            journal, args[1] if len(args) > 1 else kwargs.get("f", kwargs.get("filename"))
+        )
+        return original(*args, **kwargs)
+
+    setattr(sys.modules[module], function, write)
+
+
+def start() -> None:
+    journal = Path(os.environ[VARIABLE])
+
+    def audit(event: str, arguments: tuple[Any, ...]) -> None:
+        if event == "open" and arguments[2] & _WRITING:
+            _before_change(journal, arguments[0])
+        for name, folder in _CHANGES.get(event, ()):
+            _before_change(
+                journal, arguments[name], -1 if folder is None else arguments[folder], event
+            )
+
+    sys.addaudithook(audit)
+    _watch_writer(journal, "torch", "save")
+    after_import(
+        "safetensors.torch", lambda: _watch_writer(journal, "safetensors.torch", "save_file")
+    )
+
+
+def undo(journal: Path) -> None:
+    """From the last change to the first."""
+    if not (journal / "order").exists():
+        return
+    for name in reversed((journal / "order").read_bytes().split(b"\0")[:-1]):
+        path, was = Path(os.fsdecode(name)), journal / hashlib.sha256(name).hexdigest() / "was"
+        with contextlib.suppress(OSError):  # it could not be changed either
+            if path.is_file() and not path.is_symlink() and was.is_file() and not was.is_symlink():
+                shutil.copy2(was, path)  # in place, for its other links
+                continue
+            if path.is_dir() and not path.is_symlink():
+                shutil.rmtree(path)
+            path.unlink(missing_ok=True)
+            if os.path.lexists(was):
+                path.parent.mkdir(parents=True, exist_ok=True)
+                shutil.move(was, path)
+    shutil.rmtree(journal)

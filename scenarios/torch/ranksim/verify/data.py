@@ -1,0 +1,175 @@
+"""Feeding one rank what all the ranks were fed, and telling whether that has worked."""
+
+import collections
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from fractions import Fraction
+from typing import Any, TypeVar
+
+import numpy as np
+
+from ..findings import Undecided
+from .logs import Array, Feeds, Log, Plan, Step, digest
+
+Group = TypeVar("Group")
+
+OWN, UNCONFIRMED = "its own data", "the ranks' samples, padded otherwise"
+
+
+def _key(thing: Any) -> Any:
+    if isinstance(thing, list):
+        return tuple(map(_key, thing))
+    return digest(thing) if isinstance(thing, np.ndarray) else thing
+
+
+def _distinct(groups: Iterable[Group]) -> list[Group]:
+    """The ranks of one model-parallel group are fed the same, which counts once."""
+    return list({_key(group): group for group in groups}.values())
+
+
+def _fed(steps: Iterable[Step]) -> list[Array]:
+    return [
+        values
+        for step in steps
+        for calls in step.feeds.values()
+        for call in calls
+        for values in call
+    ]
+
+
+def _rows(steps: Iterable[Step]) -> set[bytes]:
+    return {digest(row.astype(np.float32)) for values in _fed(steps) for row in values}
+
+
+def were_fed_the_same(parallel: list[Log], single: Log, index: int) -> bool:
+    """The same rows, or pieces of them along any dimension."""
+    steps = [log.steps[index] for log in parallel]
+    if _rows(steps) == _rows([single.steps[index]]):
+        return True
+    pieces, whole = _distinct(_fed(steps)), _distinct(_fed([single.steps[index]]))
+    ours, theirs = (
+        np.sort(np.concatenate([[], *(v.ravel() for v in side)])) for side in (pieces, whole)
+    )
+    return np.array_equal(ours, theirs)
+
+
+def _joined(parts: Iterable[Array]) -> Array:
+    try:
+        return np.concatenate(list(parts))
+    except ValueError:
+        raise Undecided(
+            "the ranks' batches have different shapes, and cannot be joined for one rank\n"
+            "Pad them alike, or load them through a DataLoader."
+        ) from None
+
+
+def _pooled_feeds(parallel: list[Log], single: Log) -> list[Feeds]:
+    """Joined, since to replay them as accumulation would share a mean of means."""
+    pooled: list[Feeds] = []
+    for index, step in enumerate(single.steps):
+        pooled.append({})
+        for place, calls in step.feeds.items():
+            groups = [found for log in parallel if (found := log.steps[index].feeds.get(place))]
+            if sum(map(len, _distinct(groups))) % len(calls) == 0:
+                groups = _distinct(groups)
+            pool = [call for turn in zip(*groups, strict=False) for call in turn]
+            if not pool or len(pool) % len(calls):
+                raise Undecided(
+                    f"the ranks' {len(pool)} batches cannot be dealt to one rank's {len(calls)}\n"
+                    "Give one rank the same number of micro-batches with --reference-args."
+                )
+            each = len(pool) // len(calls)
+            dealt = (pool[first : first + each] for first in range(0, len(pool), each))
+            pooled[-1][place] = [
+                [_joined(parts) for parts in zip(*hand, strict=False)] for hand in dealt
+            ]
+    return pooled
+
+
+def replay_of(
+    parallel: list[Log], single: Log, plan: Plan, attempt: Callable[[Plan], Log | None]
+) -> tuple[str, Plan]:
+    """At the sources, confirmed at the model's inputs; and only if that fails, at the inputs."""
+    by_site = {
+        site: _distinct(log.draws[site] for log in parallel if site in log.draws)
+        for site in single.draws
+    }
+    draws = {}
+    for site, groups in by_site.items():
+        try:
+            draws[site] = [_joined(parts) for parts in zip(*groups, strict=False)]
+        except Undecided:
+            continue
+    fetches = zip(*_distinct(log.samples for log in parallel if log.samples), strict=False)
+    samples = (
+        [[sample for batch in fetch for sample in batch] for fetch in fetches]
+        if single.samples
+        else []
+    )
+
+    # A replay could hide a mistake in how the script splits its data.
+    is_own = all(were_fed_the_same(parallel, single, i) for i in range(len(single.steps)))
+    draws_alike = all(len(groups) <= 1 for groups in by_site.values())
+    if is_own and (draws_alike or not draws):
+        return OWN, replace(plan, draws=draws)
+    ways = [("the ranks' samples and random draws", samples, draws)] if samples and draws else []
+    ways += [("the ranks' samples", samples, {})] if samples else []
+    ways += [(OWN if draws_alike else "the ranks' random draws", [], draws)] if draws else []
+    for how, given_samples, given_draws in ways:
+        replaying = replace(plan, samples=given_samples, draws=given_draws)
+        if (log := attempt(replace(replaying, steps=1))) and were_fed_the_same(parallel, log, 0):
+            return how, replaying
+    if samples:
+        return UNCONFIRMED, replace(plan, samples=samples)
+    return "the inputs of the ranks' models", replace(plan, feeds=_pooled_feeds(parallel, single))
+
+
+def nearest(wanted: Array, known: Array) -> Array:
+    """For each that is wanted, the nearest of the known."""
+    known = np.sort(known)
+    above = known.searchsorted(wanted).clip(max=len(known) - 1)
+    low, high = known[(above - 1).clip(min=0)], known[above]
+    return np.asarray(np.where(abs(low - wanted) < abs(high - wanted), low, high))
+
+
+def agreement(parallel: list[Log], single: Log, closeness: float) -> list[tuple[str, bool]]:
+    """For each module of the first step, whether the ranks computed the same vectors. That needs no
+    layout. One rank may have more of them, since a larger batch is padded further."""
+
+    def by_module(logs: list[Log]) -> dict[str, Array]:
+        found = collections.defaultdict(list)
+        for name, marks in (output for log in logs for output in log.steps[0].outputs):
+            found[name].append(marks)
+        return {name: np.concatenate(marks) for name, marks in found.items()}
+
+    def are_among(marks: Array, known: Array) -> bool:
+        return bool(known.size and (abs(nearest(marks, known) - marks) <= closeness * marks).all())
+
+    ours = by_module(parallel)
+    known = np.sort(np.concatenate([[], *ours.values()]))
+    return [
+        (name, are_among(marks, known) or (name in ours and are_among(ours[name], marks)))
+        for name, marks in by_module([single]).items()
+    ]
+
+
+def first_loss(logs: list[Log]) -> float:
+    losses = [sum(log.steps[0].losses) for log in logs if log.steps[0].losses]
+    return float(np.mean(losses)) if losses else float("nan")
+
+
+def simple_fraction(ratio: float, tolerance: float, most: int = 64) -> Fraction | None:
+    if not np.isfinite(ratio) or ratio <= 0:
+        return None
+    small, power = (ratio, 1) if ratio < 1 else (1 / ratio, -1)
+    is_coarse = tolerance > most**-2 / 100  # then some fraction is close by chance
+    fraction = (
+        Fraction(1, round(1 / small)) if is_coarse else Fraction(small).limit_denominator(most)
+    )
+    return fraction**power if fraction and abs(small - fraction) <= tolerance * small else None
+
+
+def have_same_loss(parallel: list[Log], single: Log, closeness: float) -> bool:
+    """Up to a simple factor, since scripts divide by ranks and micro-batches in many places."""
+    reference = first_loss([single])
+    return bool(reference and simple_fraction(first_loss(parallel) / reference, closeness))

@@ -1,0 +1,1 @@
+"""What a rank does to its script, and notes of it, on a rung of the ladder."""

@@ -1,0 +1,32 @@
+"""Between a rank's tensors and NumPy, unseen by the script's modes and streams."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ...internals import cuda
+from ...internals.lifting import unseen
+from ...internals.tensors import arrived, local_part
+from ..logs import Array
+
+
+def _on_host(tensor: Tensor) -> Tensor:
+    local = arrived(local_part(tensor)).data
+    local = local.to_dense() if local.is_sparse else local
+    return cuda.host_twin(local) if local.is_cuda else local
+
+
+def array_of(tensor: Tensor) -> Array:
+    with unseen():
+        host = _on_host(tensor)
+        return np.array((host.double() if host.is_floating_point() else host).numpy())
+
+
+def overwrite(tensor: Tensor, values: Array) -> None:
+    with unseen():
+        _on_host(tensor).copy_(torch.from_numpy(np.array(values)))
+
+
+def tensor_like(tensor: Tensor, values: Array) -> Tensor:
+    with unseen():
+        return torch.from_numpy(np.array(values)).to(tensor.device, tensor.dtype)

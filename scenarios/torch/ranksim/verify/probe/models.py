@@ -1,0 +1,174 @@
+"""Finding the models among all the modules that a script has made."""
+
+import weakref
+import zlib
+from collections.abc import Container
+
+import numpy as np
+from torch import Tensor
+from torch.nn import Module, Parameter
+from torch.nn.parallel import DistributedDataParallel
+from torch.optim import Optimizer
+
+from ...internals import hooks
+from ...internals.tensors import WRAPPED_MODULE_NAMES, is_dtensor, local_part
+from ...observe.placements import UnknownPlacement, held_indices
+from ...rank.sources import call_site
+from ..logs import Array, Log, Plan, State, digest, direction
+from .arrays import array_of, overwrite
+from .deepspeed_adapter import stored
+
+
+def _only_wraps(module: Module, child: str) -> bool:
+    is_alone = sum(1 for _ in module.children()) == 1
+    is_wrapper = is_alone or isinstance(module, DistributedDataParallel)
+    return child in WRAPPED_MODULE_NAMES or (child == "module" and is_wrapper)
+
+
+class Models:
+    def __init__(self, log: Log):
+        self.optimizers: list[Optimizer] = []
+        self.parameters: dict[str, Tensor] = {}
+        self.masters: list[Tensor] = []
+        self.names: dict[int, str] = {}  # of modules, by id
+        self.used: set[int] = set()  # parameters that an optimizer has, or whose module has run
+        self._log = log
+        self._made: list[tuple[weakref.ref[Module], str]] = []
+        self._buffers: dict[str, tuple[Module, str]] = {}
+        self._called: dict[int, Module] = {}  # up to the end of the first step
+
+    def note_module(self, module: Module) -> None:
+        self._made.append((weakref.ref(module), call_site()))
+
+    def find(self, called: Module) -> None:
+        """Those without a parent that hold an optimizer's parameters."""
+        made = [(ref(), site) for ref, site in self._made]
+        alive = [module for module, _ in made if module is not None and "_modules" in vars(module)]
+        sites = {id(module): site for module, site in made}
+        children = {id(child) for module in alive for child in module.children()}
+        roots = [module for module in alive if id(module) not in children]
+        updated = {
+            id(p): p for o in self.optimizers for group in o.param_groups for p in group["params"]
+        }
+        models = [root for root in roots if any(id(p) in updated for p in root.parameters())]
+        if not self.optimizers:
+            models = roots
+        elif not models:  # it has master copies; virtual stages are of one class
+            kinds = [type(root) for root in roots if called in root.modules()]
+            models = [root for root in roots if type(root) in kinds]
+
+        first_names: dict[int, str] = {}
+        found = 0
+        for model in models:
+            if not all(id(p) in first_names for p in model.parameters()):  # no part of an earlier
+                self._name(model, f"model{found}." if found else "", first_names, sites)
+                found += 1
+        self.used |= updated.keys()
+
+    def note_call(self, module: Module) -> None:
+        self.used.update(id(p) for p in module.parameters(recurse=False))
+        self._called[id(module)] = module
+
+    def _note_frozen(self) -> None:
+        """What the forward pass depends on, and one rank is not given."""
+        copied = set(map(id, [*self.parameters.values(), *self._buffer_tensors().values()]))
+        for module in self._called.values():
+            for tensor in (*module.parameters(recurse=False), *module.buffers(recurse=False)):
+                is_gathered = isinstance(tensor, Parameter) and id(module) in self.names
+                if tensor.is_floating_point() and not (
+                    id(tensor) in copied or is_gathered or tensor.is_meta
+                ):
+                    self._log.frozen.add(digest(array_of(tensor)))
+        self._called.clear()
+
+    def _name(
+        self, module: Module, path: str, first_names: dict[int, str], sites: dict[int, str]
+    ) -> None:
+        self.names[id(module)] = path[:-1]
+        self._log.sites[path[:-1]] = sites.get(id(module), "")
+        for name, parameter in module.named_parameters(recurse=False, remove_duplicate=False):
+            first = self._log.aliases[path + name] = first_names.setdefault(
+                id(parameter), path + name
+            )
+            self.parameters[first] = parameter
+            if is_dtensor(parameter):
+                self._declare(path + name, parameter)
+        for name, buffer in hooks.saved_buffers(module).items():
+            if (
+                buffer.is_floating_point()
+                and not buffer.is_meta
+                and not hooks.is_batch_norm(module)
+            ):
+                self._buffers[path + name] = (module, name)
+        for name, child in module.named_children():
+            self._name(
+                child, path if _only_wraps(module, name) else f"{path}{name}.", first_names, sites
+            )
+
+    def _declare(self, name: str, parameter: Tensor) -> None:
+        assert is_dtensor(parameter)
+        try:
+            held = [array_of(indices) for indices in held_indices(parameter)]
+        except UnknownPlacement:
+            return
+        self._log.declared[name] = (tuple(parameter.shape), held)
+
+    def forget_unused(self) -> None:
+        """A pipeline stage may keep the whole model, and run a part of it."""
+        if self.masters:  # then a parent may use a weight that no optimizer has
+            self.used.update(id(p) for p in self.parameters.values() if p.requires_grad)
+        self.parameters = {name: p for name, p in self.parameters.items() if id(p) in self.used}
+        self._note_frozen()
+        log = self._log
+        log.aliases = {
+            name: first for name, first in log.aliases.items() if first in self.parameters
+        }
+        log.first.parameters = {name: log.first.parameters[name] for name in self.parameters}
+
+    def _buffer_tensors(self) -> dict[str, Tensor]:
+        return {name: getattr(module, own) for name, (module, own) in self._buffers.items()}
+
+    def state(self) -> State:
+        return State(
+            {name: array_of(stored(parameter)) for name, parameter in self.parameters.items()},
+            {name: array_of(buffer) for name, buffer in self._buffer_tensors().items()},
+        )
+
+    def count_elements(self) -> int:
+        return sum(local_part(stored(parameter)).numel() for parameter in self.parameters.values())
+
+    def gradients(self, among: Container[int] | None = None) -> dict[str, Array]:
+        return {
+            name: array_of(p.grad)
+            for name, p in self.parameters.items()
+            if p.grad is not None and (among is None or id(p) in among)
+        }
+
+    def note_masters(self, updated: dict[int, Tensor], first_values: list[Array]) -> None:
+        """At an update, since an optimizer may be given them only for that."""
+        known = set(map(id, [*self.parameters.values(), *self.masters]))
+        for master in (tensor for key, tensor in updated.items() if key not in known):
+            for given in first_values[len(self.masters) :][:1]:
+                given = given.reshape(master.shape)
+                overwrite(master, np.where(np.isnan(given), array_of(master), given))
+            self.masters.append(master)
+
+    def set_first_weights(self, plan: Plan, rank: int) -> None:
+        weights = {name: stored(parameter) for name, parameter in self.parameters.items()}
+        for name, tensor in (weights | self._buffer_tensors()).items():
+            if plan.values and name in plan.values[rank]:
+                overwrite(tensor, plan.values[rank][name])
+        for name, tensor in weights.items():
+            if plan.move:
+                seed, distance = plan.move
+                values = array_of(tensor)
+                overwrite(tensor, values + distance * direction(values, seed))
+            elif plan.made_up and name in plan.made_up[rank]:
+                overwrite(tensor, _made_up(*plan.made_up[rank][name], local_part(tensor).shape))
+
+
+def _made_up(seed: str, constant_along: tuple[int, ...], shape: tuple[int, ...]) -> Array:
+    drawn = [1 if dim in constant_along else size for dim, size in enumerate(shape)]
+    return np.broadcast_to(
+        np.random.default_rng(zlib.crc32(seed.encode())).normal(0, 0.3, drawn), shape
+    )
