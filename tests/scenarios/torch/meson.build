@@ -4,6 +4,8 @@ foreach name, topics : {
   'gpu': ['gpu_device', 'gpu_streams', 'gpu_nccl'],
   'checks': ['mistakes', 'groups', 'records', 'verdicts'],
   'processes': ['process', 'endings', 'launch_lines', 'exec', 'command'],
+  'verify': ['verify', 'verify_results', 'verify_layout'],
+  'styles': ['verify_styles'],
   'libraries': ['libraries'],
 }
   modules = []
@@ -16,7 +18,7 @@ foreach name, topics : {
     args: modules,
     env: {'RANKSIM_PROGRAM': ranksim.full_path()},
     depends: [ranksim, ranksim_core],
-    suite: name == 'libraries' ? 'slow' : 'external',
+    suite: name in ['libraries', 'styles', 'verify'] ? 'slow' : 'external',
     priority: 1,
     timeout: 900,
   )

@@ -1,0 +1,159 @@
+"""--verify on scripts that train."""
+
+import sys
+
+from harness import ROOT, SCRIPTS
+from verify_harness import VerifyCase, job
+
+
+class Verdicts(VerifyCase):
+    def test_a_pass_says_what_was_changed_and_is_stored(self):
+        said = self.assert_passes(
+            self.script(job("net[1] = nn.Sequential(nn.Dropout(), nn.BatchNorm1d(6))"))
+        )
+        self.assertIn("in f64, without batch statistics or dropout", said)
+        self.assertIn("18 gradients, 18 updates", said)
+        self.assertEqual(self.query("SELECT verdict, ranks, steps FROM runs"), [("pass", 2, 3)])
+
+    def test_the_readme_example_is_named_with_its_factor_and_line(self):
+        example = ROOT / "scenarios/examples/contrastive.py"
+        said = self.assert_fails("wrong", example)
+        self.assertIn("it is 1/2 times the reference", said)
+        self.assertIn("made at contrastive.py:24", said)
+        fixed = example.read_text().replace("loss.backward()", "(loss * ranks).backward()")
+        self.assert_passes(self.write("fixed.py", fixed))
+
+    def test_a_factor_is_seen_behind_clipping_and_can_be_accepted(self):
+        clip = "nn.utils.clip_grad_norm_(net.parameters(), 1e-3)"
+        script = self.script(job(loss="model(x).square().sum()", before_update=clip))
+        self.assertIn("--accept factor", self.assert_fails("wrong", script))
+        self.assertIn("0.5 times", self.assert_passes("--accept", " Factor,", script))
+
+    def test_a_wrong_norm_is_seen_though_the_script_never_clips(self):
+        clip = "nn.utils.clip_grad_norm_(net.parameters(), 1e3 * ranks)"
+        self.assertIn("step 3", self.assert_fails("wrong", self.script(job(before_update=clip))))
+
+    def test_a_mean_of_means_depends_on_the_split(self):
+        script = self.script(job(loss="model(x)[x[:, 0] > -0.5].square().mean()"))
+        self.assertIn("--accept split", self.assert_fails("split", script))
+        said = self.verify("--accept=split", script)
+        self.assertNotIn("equivalent", said)
+        self.assertIn("no gradient or update was compared", said)
+
+    def test_a_reduction_of_a_copy_is_not_hidden_by_the_lift(self):
+        body = job(
+            "net.bfloat16()",
+            loss="net(x.bfloat16()).square().mean() / ranks",
+            before_update="for p in net.parameters(): dist.all_reduce(p.grad.float())",
+        )
+        self.assert_fails("drift", self.script(body))
+        self.assert_passes(self.script(body.replace(".float()", "")))
+
+    def test_replicas_that_part_only_under_dropout(self):
+        body = job("net[1] = nn.Dropout(); torch.manual_seed(rank)", loss="net(data[0]).sum()")
+        self.assertIn("as written", self.assert_fails("drift", self.script(body)))
+
+    def test_the_gradient_check_finds_a_backward_that_one_rank_shares(self):
+        setup = "net[0].weight.register_hook(lambda gradient: gradient.flip(0))"
+        script = self.script(job(setup))
+        self.assertIn("does not belong", self.assert_fails("gradcheck", "--gradcheck", script))
+        self.assert_passes("--gradcheck", self.script(job()))
+
+
+class Shards(VerifyCase):
+    def check(self, way, **bugs):
+        self.assert_passes(SCRIPTS / "by_hand.py", way)
+        for bug, (kind, text) in bugs.items():
+            with self.subTest(bug):
+                self.assertIn(text, self.assert_fails(kind, SCRIPTS / "by_hand.py", way, bug))
+
+    def test_fused_layers_and_a_padded_vocabulary(self):
+        self.check(
+            "tensor", forward=("wrong", "whatever the layout"), backward=("wrong", "layers.2")
+        )
+
+    def test_uneven_stages_that_count_their_layers_from_0(self):
+        self.check("uneven", halved=("wrong", "layers.0.down.weight.grad"))
+
+    def test_virtual_stages(self):
+        self.check("interleaved")
+
+    def test_flat_master_copies(self):
+        self.check("zero", summed=("wrong", "2 times"))
+
+
+class Limits(VerifyCase):
+    def test_a_script_that_cannot_be_lifted_is_judged_in_its_own_dtype(self):
+        setup = "data = data.view(torch.uint8).clone().view(torch.float32)"
+        said = self.assert_passes(self.script(job(setup)))
+        self.assertIn("Judged in f32", said)
+        self.assert_fails("wrong", self.script(job(setup, loss="model(x).sum()")))
+
+    def test_a_dtype_may_be_asserted(self):
+        said = self.assert_passes(self.script(job("assert data.dtype == torch.float32")))
+        self.assertIn("Judged in f64", said)
+
+    def test_a_fixed_world_size_needs_reference_args(self):
+        script = self.script(job("assert ranks == int(sys.argv[1]), 'too few'"))
+        said = self.assert_fails("undecided", script, 2)
+        self.assertRegex(said, r"(?s)too few.*--reference-args")
+        self.assert_passes("--reference-args", "'1'", script, 2)
+
+    def test_a_script_that_never_updates_or_is_too_large(self):
+        said = self.assert_fails("undecided", self.script(job(update="pass")))
+        self.assertIn("never calls a module and then updates", said)
+        setup = "net.large = nn.ParameterDict({'w': torch.empty(1).expand(10**8)})"
+        body = job(setup).replace("nn.parallel.DistributedDataParallel(net)", "net")
+        self.assertIn("lower its width", self.assert_fails("undecided", self.script(body)))
+
+    def test_noise_that_cannot_be_replayed_is_no_verdict(self):
+        setup = "net[1] = nn.RReLU(); torch.manual_seed(rank)"
+        self.assertIn("cannot be replayed", self.assert_fails("undecided", self.script(job(setup))))
+
+    def test_a_teacher_that_follows_the_ranks_seed_is_no_verdict(self):
+        setup = "torch.manual_seed(ranks); teacher = nn.Linear(4, 2).requires_grad_(False)"
+        body = job(setup, loss="(model(x) - teacher(x)).square().mean()")
+        self.assertIn("frozen model", self.assert_fails("undecided", self.script(body)))
+
+    def test_every_run_starts_from_the_same_files_and_leaves_them(self):
+        self.write("kept.txt", "once")
+        self.write("gone/inner.txt", "inner")
+        setup = """
+        import shutil
+        if rank == 0:
+            assert open("kept.txt").read() == "once" and not os.path.exists("made")
+            open("kept.txt", "a").write(" more")
+            shutil.rmtree("gone")
+            os.makedirs("made/deep")
+            torch.save(net.state_dict(), "made/deep/net.pt")
+        """
+        self.assert_passes(self.script(job(setup)))
+        files = {str(p.relative_to(self.folder)): p for p in self.folder.rglob("*.*")}
+        self.assertEqual(files.keys(), {"job.py", "runs.db", "kept.txt", "gone/inner.txt"})
+        self.assertEqual(files["kept.txt"].read_text(), "once")
+
+    def test_bad_options(self):
+        for options, cause in [
+            (["--gradcheck"], "needs --verify"),
+            (["--verify", "--reference"], "cannot go with"),
+            (["--verify", "--accept=factr"], 'not "factr"'),
+            (["--verify", "--reference-args='"], "quotation"),
+        ]:
+            self.assert_refused(self.simulate(*options, self.script(""), status=2), cause)
+
+
+class UnderExec(VerifyCase):
+    def test_spawned_workers(self):
+        body = "\n".join("    " + line for line in job(loss="model(x).sum()").splitlines())
+        script = self.write(
+            "spawner.py",
+            "import sys, torch, torch.distributed as dist\n"
+            "def work(rank, ranks):\n"
+            "    dist.init_process_group('gloo', 'tcp://localhost:1', rank=rank, world_size=ranks)\n"
+            f"{body}\n"
+            "torch.multiprocessing.start_processes(\n"
+            "    work, (int(sys.argv[1]),), int(sys.argv[1]), start_method='fork')\n",
+        )
+        command = ["--reference-args=1", "--", sys.executable, script, 2]
+        said = self.ranksim("exec", "--verify", *command, status=1).stderr
+        self.assertIn("it is 1/2 times the reference", said)

@@ -1,0 +1,67 @@
+"""Shards that were cut at random are put together again, with nothing to say how they were cut."""
+
+import importlib
+import itertools
+import sys
+import unittest
+
+import numpy as np
+from harness import ROOT
+
+sys.path.insert(0, str(ROOT / "scenarios/torch"))
+guessing, layout, logs = (
+    importlib.import_module(f"ranksim.verify.{name}") for name in ("guessing", "layout", "logs")
+)
+
+
+def log_of(parameters):
+    return logs.Log(logs.State(parameters), aliases={name: name for name in parameters})
+
+
+def shard_of(values, cut, shards, shard):
+    if cut == "flat":
+        padded = np.append(values.ravel(), np.zeros(-values.size % shards))
+        return np.split(padded, shards)[shard]
+    return values if cut is None else np.array_split(values, shards, cut)[shard]
+
+
+class Layouts(unittest.TestCase):
+    def test_random_layouts(self):
+        draw = np.random.default_rng(0)
+        for trial in range(300):
+            stages, replicas, shards = draw.integers(1, 4, 3)
+            depths = draw.integers(1, 4, stages)
+            shapes = {leaf: tuple(draw.integers(4, 8, 2)) for leaf in "abc"}
+            cuts = {
+                leaf: [None, 0, 1, "flat"][draw.integers(4 if stages == 1 else 3)]
+                for leaf in shapes
+            }
+            whole = {
+                f"layers.{layer}.{leaf}": draw.normal(size=shape)
+                for layer in range(depths.sum())
+                for leaf, shape in shapes.items()
+            }
+            order = list(itertools.product(range(stages), range(replicas), range(shards)))
+            if trial % 2:
+                order.sort(key=lambda place: place[1])
+            ranks = [
+                {
+                    f"layers.{own}.{leaf}": shard_of(
+                        whole[f"layers.{depths[:stage].sum() + own}.{leaf}"], cut, shards, shard
+                    )
+                    for own in range(depths[stage])
+                    for leaf, cut in cuts.items()
+                }
+                for stage, _, shard in order
+            ]
+            single = log_of({name: draw.normal(size=v.shape) for name, v in whole.items()})
+            with self.subTest(trial=trial):
+                placed = guessing.guess(list(map(log_of, ranks)), single, {})
+                self.assertEqual(placed.blind, [])
+                np.testing.assert_equal(layout.assemble(placed, ranks), whole)
+
+    def test_replicas_that_differ_are_not_taken_for_padding(self):
+        ranks = [log_of({"w": np.full((4, 2), rank) + np.eye(4, 2)}) for rank in range(4)]
+        placed = guessing.guess(ranks, log_of({"w": np.ones((8, 2))}), {})
+        self.assertEqual([len(part.held[0]) for part in placed.parts.values()], [4] * 4)
+        self.assertEqual(placed.blind, ["w"])

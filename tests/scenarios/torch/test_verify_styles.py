@@ -1,0 +1,17 @@
+"""Correct scripts of many styles pass, and none passes with a wrong gradient."""
+
+import re
+
+from harness import SCRIPTS
+from verify_harness import VerifyCase
+
+STYLES = re.findall(r"@style\ndef (\w+)", (SCRIPTS / "styles.py").read_text())
+
+
+class Styles(VerifyCase):
+    def test_each_style(self):
+        self.assertEqual(len(STYLES), 10)
+        for style in STYLES:
+            with self.subTest(style):
+                self.assert_passes(SCRIPTS / "styles.py", style)
+                self.assert_fails("wrong", SCRIPTS / "styles.py", style, "--spoil")
