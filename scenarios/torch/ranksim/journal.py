@@ -37,9 +37,18 @@ def folder_in(launch_folder: Path) -> Path:
     return launch_folder / "journal"
 
 
-def _keep(journal: Path, path: Path, is_new_folder: bool) -> None:
+def _can_change(path: Path, event: str, is_moved: bool) -> bool:
+    """Calls that cannot are common: tempfile opens its folder, and removedirs tries each parent."""
+    if event in ("os.mkdir", "os.link", "os.symlink"):
+        return not os.path.lexists(path)
+    if is_moved or path.is_symlink() or not path.is_dir():
+        return True
+    return event in ("os.rmdir", "os.rename") and not any(path.iterdir())
+
+
+def _keep(journal: Path, path: Path) -> None:
     is_passing = path.parts[1:2] in [("dev",), ("proc",)] or not _CACHES.isdisjoint(path.parts)
-    if is_passing or path.is_relative_to(journal.parent) or (is_new_folder and path.exists()):
+    if is_passing or path.is_relative_to(journal.parent) or journal.is_relative_to(path):
         return
     entry = journal / hashlib.sha256(os.fsencode(path)).hexdigest()
     journal.mkdir(exist_ok=True)
@@ -57,7 +66,9 @@ def _keep(journal: Path, path: Path, is_new_folder: bool) -> None:
         order.write(os.fsencode(path) + b"\0")
 
 
-def _before_change(journal: Path, name: Any, folder: Any = -1, event: str = "open") -> None:
+def _before_change(
+    journal: Path, name: Any, folder: Any = -1, event: str = "open", is_moved: bool = False
+) -> None:
     if not isinstance(name, str | bytes | os.PathLike) or getattr(_busy, "now", False):
         return
     _busy.now = True
@@ -69,11 +80,9 @@ def _before_change(journal: Path, name: Any, folder: Any = -1, event: str = "ope
         )
         path = Path(base, os.fsdecode(name))
         is_through_link = event in ("open", "os.truncate")
-        _keep(
-            journal,
-            path.resolve() if is_through_link else path.parent.resolve() / path.name,
-            event == "os.mkdir",
-        )
+        path = path.resolve() if is_through_link else path.parent.resolve() / path.name
+        if _can_change(path, event, is_moved):
+            _keep(journal, path)
     finally:
         _busy.now = False
 
@@ -98,9 +107,9 @@ def start() -> None:
         if event == "open" and arguments[2] & _WRITING:
             _before_change(journal, arguments[0])
         for name, folder in _CHANGES.get(event, ()):
-            _before_change(
-                journal, arguments[name], -1 if folder is None else arguments[folder], event
-            )
+            descriptor = -1 if folder is None else arguments[folder]
+            is_moved = event == "os.rename" and name == 0
+            _before_change(journal, arguments[name], descriptor, event, is_moved)
 
     sys.addaudithook(audit)
     _watch_writer(journal, "torch", "save")

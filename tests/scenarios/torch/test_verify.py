@@ -13,7 +13,7 @@ class Verdicts(VerifyCase):
         )
         self.assertIn("in f64, without batch statistics or dropout", said)
         self.assertIn("18 gradients, 18 updates", said)
-        self.assertEqual(self.query("SELECT verdict, ranks, steps FROM runs"), [("pass", 2, 3)])
+        self.assertEqual(self.query("SELECT verdict, steps FROM runs"), [("pass", 3)])
 
     def test_the_readme_example_is_named_with_its_factor_and_line(self):
         example = ROOT / "scenarios/examples/contrastive.py"
@@ -84,7 +84,10 @@ class Shards(VerifyCase):
 
 class Limits(VerifyCase):
     def test_a_script_that_cannot_be_lifted_is_judged_in_its_own_dtype(self):
-        setup = "data = data.view(torch.uint8).clone().view(torch.float32)"
+        setup = (
+            "stored = bytearray(data.numpy().astype('f4').tobytes())\n"
+            "data = torch.frombuffer(stored, dtype=torch.uint8).view(torch.float32).view(3, 8, 4)"
+        )
         said = self.assert_passes(self.script(job(setup)))
         self.assertIn("Judged in f32", said)
         self.assert_fails("wrong", self.script(job(setup, loss="model(x).sum()")))
@@ -132,6 +135,18 @@ class Limits(VerifyCase):
         self.assertEqual(files.keys(), {"job.py", "runs.db", "kept.txt", "gone/inner.txt"})
         self.assertEqual(files["kept.txt"].read_text(), "once")
 
+    def test_a_folder_that_is_only_opened_or_tried_is_left_alone(self):
+        self.write("full/kept.txt", "")
+        before = (self.folder / "full/kept.txt").stat().st_ino
+        setup = """
+        import tempfile
+        tempfile.NamedTemporaryFile(dir="full").close()
+        os.makedirs(f"full/{rank}/empty")
+        os.removedirs(f"full/{rank}/empty")
+        """
+        self.assert_passes(self.script(job(setup)))
+        self.assertEqual([p.stat().st_ino for p in (self.folder / "full").iterdir()], [before])
+
     def test_bad_options(self):
         for options, cause in [
             (["--gradcheck"], "needs --verify"),
@@ -149,7 +164,7 @@ class UnderExec(VerifyCase):
             "spawner.py",
             "import sys, torch, torch.distributed as dist\n"
             "def work(rank, ranks):\n"
-            "    dist.init_process_group('gloo', 'tcp://localhost:1', rank=rank, world_size=ranks)\n"
+            "    dist.init_process_group('gloo', 'tcp://localhost:1', None, ranks, rank)\n"
             f"{body}\n"
             "torch.multiprocessing.start_processes(\n"
             "    work, (int(sys.argv[1]),), int(sys.argv[1]), start_method='fork')\n",

@@ -1,8 +1,11 @@
 """Running --verify, mostly on a small DDP job with a few lines changed."""
 
+import os
 import textwrap
 
 from harness import Case
+
+os.environ["PYTORCH_JIT"] = "0"  # as --verify sets it; the harness imports PyTorch before it does
 
 JOB = """
 from torch import nn
@@ -42,5 +45,6 @@ class VerifyCase(Case):
 
     def assert_fails(self, kind, *arguments):
         said = self.verify(*arguments, status=1)
-        self.assertRegex(said, rf"(?m)^FAIL  \S+: {kind}$")
+        self.assertRegex(said, rf"(?m)^FAIL  \S+: {kind if kind == 'undecided' else 'wrong'}$")
+        self.assertRegex(said, rf"(?m)^{kind}\b")
         return said

@@ -138,7 +138,7 @@ class Ladder:
         return {"findings": findings, "note": self._what_was_changed()}
 
     def _decide(self, reference: Reference, certain: list[Message]) -> None:
-        if certain:
+        if certain and (certain[0]["kind"] != "empty" or not self._results):
             self._findings.insert(0, weighing.weigh(reference, certain[0]))
             return
         self._check_as_written(reference)
@@ -148,12 +148,12 @@ class Ladder:
                 f"If it is local to a rank, pass --accept number:{place.split()[-1]}; or else "
                 "reduce it first."
             )
-        if self._results and not any(self._results.of_ranks):
-            if not any(step.gradients for step in reference.log.steps):
-                raise Undecided(
-                    "the script has no optimizer, and no output, gradient or number of it can be "
-                    "compared\nHave it gather its result and print that, or use ranksim.record."
-                )
+        has_gradients = any(step.gradients for step in reference.log.steps)
+        if certain or (self._results and not any(self._results.of_ranks) and not has_gradients):
+            raise Undecided(
+                "the script has no optimizer, and no output, gradient or number of it can be "
+                "compared\nHave it gather its result and print that, or use ranksim.record."
+            )
 
     def _check_as_written(self, reference: Reference) -> None:
         assert self._run

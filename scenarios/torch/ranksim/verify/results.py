@@ -122,7 +122,10 @@ def _pair_numbers(
             if _flat(log.numbers.get(place, [])).shape == expected.shape
         }
         found = [_flat(numbers) for numbers in reads.values()]
-        if accepted.covers("number", place) or not expected.size:
+        if accepted.covers("number", place):
+            results.doubt = ""
+            continue
+        if not expected.size:
             continue
         if any(
             t.shape != expected.shape or not np.allclose(t, expected, close**0.5) for t in twins

@@ -54,13 +54,21 @@ def _rule_out_frozen(reference: Reference) -> None:
         )
 
 
+def _may_be_padding(reference: Reference, parted: list[tuple[str, bool]]) -> bool:
+    """A padded vocabulary shows only in the head, and so after every other layer with weights."""
+    aliases, padded = reference.alone.aliases, reference.layout.padded
+    others = {name.rpartition(".")[0] for name, first in aliases.items() if first not in padded}
+    is_vocabulary = len({name.rpartition(".")[0] for name in padded}) <= 2
+    return not is_vocabulary or sum(name in others for name in dict(parted)) < 2
+
+
 def _weigh_forward(reference: Reference, finding: Message) -> Message:
     # A shard of an output never agrees, so they part only after the last that does.
     agreeing = [i for i, (_, agrees) in enumerate(reference.agreement) if agrees]
     parted = reference.agreement[max(agreeing, default=-1) + 1 :]
     first = (parted[0][0] or "the model") if parted else "the loss"
     _rule_out_frozen(reference)
-    if padded := reference.layout.padded:
+    if (padded := reference.layout.padded) and _may_be_padding(reference, parted):
         raise Undecided(
             f"{padded[0]} is padded further in parallel, and the padding takes part\n"
             "Give one rank the same size with --reference-args."
