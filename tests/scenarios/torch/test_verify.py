@@ -69,7 +69,7 @@ class Shards(VerifyCase):
 
     def test_fused_layers_and_a_padded_vocabulary(self):
         self.check(
-            "tensor", forward=("wrong", "whatever the layout"), backward=("wrong", "layers.2")
+            "tensor", forward=("drift", "whatever the layout"), backward=("wrong", "layers.2")
         )
 
     def test_uneven_stages_that_count_their_layers_from_0(self):

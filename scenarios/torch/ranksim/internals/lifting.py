@@ -43,7 +43,7 @@ def _wide(thing: Any) -> Any:
     return thing.double() if is_narrow(thing) else _wide_type(thing)
 
 
-class _Mode(TorchDispatchMode):
+class _Mode(TorchDispatchMode):  # type: ignore[no-untyped-call]
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
         return False  # it would import the compiler
