@@ -10,8 +10,8 @@ typedef enum { TRAFFIC, MEMORY, EVENT, STATEMENTS } statement;
 
 static const char *const statements[STATEMENTS] = {
     [TRAFFIC] =
-        "INSERT INTO stored_traffic VALUES (?, ?, ?, ?, ?, ?6, ?7, ?8) ON CONFLICT DO UPDATE"
-        " SET calls = calls + ?6, bytes = bytes + ?7, wire_bytes = wire_bytes + ?8",
+        ("INSERT INTO stored_traffic VALUES (?, ?, ?, ?, ?, ?6, ?7, ?8) ON CONFLICT DO UPDATE"
+         " SET calls = calls + ?6, bytes = bytes + ?7, wire_bytes = wire_bytes + ?8"),
     [MEMORY] = "INSERT INTO stored_memory VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
     [EVENT] = "INSERT INTO stored_event VALUES (?, ?, ?, ?, ?, ?, ?, ?, nullif(?, ''), ?, ?, ?)",
 };

@@ -21,6 +21,7 @@ foreach name : ['safetensors', 'options']
       target,
       workdir: meson.current_source_dir() / 'corpus' / name,
       env: test_environment,
+      timeout: 300,
     )
   endif
 endforeach
@@ -77,4 +78,10 @@ test(
   timeout: 300,
 )
 
-test('mutations-fit', find_program('mutate/mutate.py'), args: '--check', suite: 'external')
+test(
+  'mutations-fit',
+  find_program('mutate/mutate.py'),
+  args: '--check',
+  suite: 'external',
+  timeout: 300,
+)

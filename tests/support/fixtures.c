@@ -23,16 +23,11 @@ static void write_measurements(void *arg, rsi_writer *writer)
 void write_invented_row(rsi_writer *writer, const rsi_run_plan *plan, invented_row row)
 {
     static const rsi_pairs pairs = {1, {{0, 1, true}}};
-    static rsi_named_tensor tensor;
-    static rsi_comparison c;
-    tensor.name = row.name;
+    rsi_named_tensor tensor = {.name = row.name};
+    rsi_comparison c = {.plan = plan, .pairs = &pairs, .step = row.step, .tensor = &tensor};
     tensor.in[0].count = !row.error_only;
     tensor.in[0].recorded = row.scalar ? RS_F64 : RS_F32;
     tensor.in[0].whole = rsi_whole_region((int64_t[]){2}, !row.scalar);
-    c.plan = plan;
-    c.pairs = &pairs;
-    c.step = row.step;
-    c.tensor = &tensor;
     c.of[0] = (rsi_summary){.hash = row.hash, .l2 = 1, .value = row.value};
     c.between[0] =
         (rsi_distance){0, 1, .measured = !row.scalar, .max_abs = 1e-6, .rel_l2 = row.rel_l2};

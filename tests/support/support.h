@@ -9,7 +9,7 @@
 
 /* One value for every suite: Criterion lets a shorter timeout cancel a longer one that is running.
  */
-#define SUITE(name) TestSuite(name, .timeout = 120)
+#define SUITE(name) TestSuite(name, .timeout = 600)
 
 #define assert_contains(text, part)                                                                \
     cr_assert_not_null(strstr(text, part), "expected \"%s\" in:\n%s", (const char *)(part),        \

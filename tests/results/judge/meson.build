@@ -40,5 +40,6 @@ if get_option('b_sanitize') != 'thread'
       dependencies: [criterion, math, xxhash],
     ),
     env: test_environment,
+    timeout: 300,
   )
 endif

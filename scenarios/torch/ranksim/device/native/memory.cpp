@@ -189,7 +189,7 @@ void replace_memory(c10::StorageImpl &storage, c10::Storage host)
 
 c10::Storage new_host_storage(size_t bytes)
 {
-    return {c10::Storage::use_byte_size_t(), bytes, c10::GetCPUAllocator(), true};
+    return {c10::Storage::use_byte_size_t(), int64_t(bytes), c10::GetCPUAllocator(), true};
 }
 
 void record_stream(const c10::DataPtr &data, c10::Stream stream)

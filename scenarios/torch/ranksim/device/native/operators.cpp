@@ -70,7 +70,7 @@ template <class Change> void change_tensors(IValue &value, const Change &change)
             changed.push_back(item.isTensor() && item.toTensor().defined()
                                   ? IValue(change(item.toTensor()))
                                   : item);
-        value = std::move(changed);
+        value = changed;
     }
 }
 

@@ -20,7 +20,7 @@ struct Reporter {
     void (*race)(const char *message);
 };
 
-void set_reporter(Reporter reporter);
+void set_reporter(Reporter given);
 
 // These two take Python's lock, so the caller must not hold the device's.
 Place current_place();
