@@ -43,14 +43,15 @@ fail_calls = executable(
 )
 
 # Failing every call of every command takes hours, so most of these have a number of trials. They
-# look for leaks and bad accesses, which ThreadSanitizer does not see.
+# look for leaks and bad accesses, which AddressSanitizer sees best and ThreadSanitizer not at all.
+sample = sanitized ? 600 : 120
 trials = {
-  'allocation': ['allocation', '3000'],
+  'allocation': ['allocation', (5 * sample).to_string()],
   'every-allocation': ['allocation', 'all', 'run collective'],
-  'exhaustion': ['exhaustion', '600'],
-  'sqlite': ['sqlite', '1200'],
-  'thread': ['thread', '600'],
-  'collective': ['collective', '600'],
+  'exhaustion': ['exhaustion', sample.to_string()],
+  'sqlite': ['sqlite', (2 * sample).to_string()],
+  'thread': ['thread', sample.to_string()],
+  'collective': ['collective', sample.to_string()],
 }
 # A short quarantine still outlasts a trial, and spares the next one fresh pages.
 faults_environment = test_environment + {
