@@ -116,6 +116,15 @@ class Streams(GpuCase):
                     optimizer.zero_grad()
         """)
 
+    def test_ddp_may_be_made_on_a_side_stream(self):
+        self.passes("""
+            net = nn.Linear(4, 4).cuda()
+            cuda.synchronize()
+            with cuda.stream(cuda.Stream()):
+                model = nn.parallel.DistributedDataParallel(net)
+            model(gpu(2, 4)).sum().backward()
+        """)
+
     def test_fsdp_without_its_waits_is_a_race(self):
         kind, _ = self.finding("""
             from torch.distributed.fsdp import fully_shard

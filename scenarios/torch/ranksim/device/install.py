@@ -3,8 +3,13 @@
 import os
 import sys
 from types import CodeType
+from typing import Any
+
+import torch
+from torch.nn.parallel import DistributedDataParallel
 
 from ..internals import cuda, hooks
+from ..internals.patching import Function, replace
 from ..rank import sources
 from . import kernels, native
 
@@ -32,9 +37,18 @@ def _report_race(message: bytes) -> None:
 _CALLBACKS = (native.FileOf(_file_of), native.Race(_report_race))
 
 
+def _finish_first_broadcast(original: Function, /, *args: Any, **kwargs: Any) -> None:
+    """PyTorch advises making DDP on a side stream, and few wait for that. Its copy of the first
+    weights is long done when training begins."""
+    original(*args, **kwargs)
+    if torch.cuda.is_initialized() and torch.cuda.current_stream() != torch.cuda.default_stream():  # type: ignore[no-untyped-call]
+        torch.cuda.current_stream().synchronize()
+
+
 def install() -> None:
     left_out = "".join(f" aten::{name} " for name in kernels.KERNELS)
     native.functions["install"](left_out.encode(), *_CALLBACKS)
     cuda.register_kernels(kernels.KERNELS)
     cuda.mend_storages_and_types()
+    replace("__init__", DistributedDataParallel)(_finish_first_broadcast)
     hooks.backward_on_calling_thread(native.functions["set_in_backward"])
