@@ -6,7 +6,7 @@ from harness import Case
 
 WORKERS = """
 import os, sys, datetime, torch, torch.distributed as dist, ranksim
-from torch.multiprocessing import start_processes
+from torch.multiprocessing.spawn import ProcessException, start_processes
 os.environ.update(MASTER_ADDR="far.example", MASTER_PORT="1")
 
 def join(rank, size=2, **how):
@@ -42,7 +42,7 @@ if __name__ == "__main__":
     for name in sys.argv[2:]:
         try:
             start_processes(globals()[name], nprocs=2, start_method=sys.argv[1])
-        except torch.multiprocessing.ProcessExitedException:
+        except ProcessException:  # of whichever worker ends first
             pass
 """
 

@@ -14,4 +14,6 @@ class Styles(VerifyCase):
         for style in STYLES:
             with self.subTest(style):
                 self.assert_passes(SCRIPTS / "styles.py", style)
-                self.assert_fails("wrong", SCRIPTS / "styles.py", style, "--spoil")
+                # There the spoilt gradient moves the weights before the step's second forward pass.
+                verdict = "undecided" if style == "sharpness_aware" else "wrong"
+                self.assert_fails(verdict, SCRIPTS / "styles.py", style, "--spoil")

@@ -24,7 +24,7 @@ def mlp(inputs, outputs):
 
 def parallel(model, **options):
     if arguments.spoil and dist.get_world_size() > 1:
-        last = [p for p in model.parameters() if p.requires_grad][-1]
+        last = [p for p in model.parameters() if p.requires_grad and p.ndim > 1][-1]
         last.register_hook(lambda gradient: 2 * gradient)
     return DistributedDataParallel(model, **options)
 
