@@ -171,7 +171,9 @@ void rsi_print_summary(rsi_db *db, rsi_screen screen, int64_t run, bool whole)
     if (!facts)
         return;
     print_headline(screen, facts);
-    if (strcmp(rsi_text_in(facts, "verdict"), "incomplete") != 0)
+    /* A restart's note says what was compared. */
+    if (strcmp(rsi_text_in(facts, "verdict"), "incomplete") != 0 &&
+        !rsi_integer_in(json_object_get(facts, "options"), "restart-at"))
         rsi_print_coverage(db, screen.out, run);
     if (whole)
         print_origin(screen.out, facts);

@@ -36,7 +36,8 @@ typedef struct {
     const char *fuzz;                                        /* ends at a space */
     char letter;                                             /* of the short form, if any */
     bool (*accepts)(const char *text, rsi_problem *problem); /* a further rule for a text, if any */
-    bool in_gib; /* a real that may be written with a unit, as 512M */
+    bool in_gib;          /* a real that may be written with a unit, as 512M */
+    bool holds_arguments; /* a text for another program, which may well begin with -- */
 
     bool unset, given;
     int64_t integer; /* also a switch's state and a choice's position */

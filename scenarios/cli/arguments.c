@@ -120,7 +120,7 @@ static bool take_value(rsi_options *options, int code, const char *word, int arg
         value = "off";
     else if (!value)
         value = optind < argc && is_value_for(option, argv[optind]) ? argv[optind++] : "on";
-    else if (!strchr(word, '=') && strncmp(value, "--", 2) == 0)
+    else if (!strchr(word, '=') && strncmp(value, "--", 2) == 0 && !option->holds_arguments)
         return rsi_reject(problem, "--%s needs a value", option->name);
 
     option->given = true;

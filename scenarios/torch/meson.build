@@ -3,7 +3,7 @@ ranksim_core = shared_library(
   'ranksim-core',
   files(
     'bridge/bridge.c', 'bridge/bus_requests.c', 'bridge/conclusion.c',
-    'bridge/fields.c', 'bridge/link.c',
+    'bridge/fields.c', 'bridge/link.c', 'bridge/prints.c',
     'bridge/output.c', 'bridge/record_requests.c', 'bridge/remarks.c', 'bridge/script_rank.c',
     'bridge/script_run.c', 'bridge/store_requests.c',
   ),

@@ -14,14 +14,20 @@ static const rsi_option SHARED_OPTIONS[] = {
     {"verify", "say whether the script, unedited, computes what one rank would", RSI_SWITCH,
      RSI_OF_EVERY_RUN},
     {"reference-args", "with --verify, the script's arguments on one rank", RSI_TEXT,
-     RSI_OF_EVERY_RUN},
+     RSI_OF_EVERY_RUN, .holds_arguments = true},
     {"gradcheck", "with --verify, also check the gradient against finite differences", RSI_SWITCH,
      RSI_OF_EVERY_RUN},
+    {"restart-at", "kill the job before this update, start it again, compare with an unbroken run",
+     RSI_INT, RSI_OF_EVERY_RUN, .least = 2, .most = 10000, .unset = true},
+    {"restart-args", "with --restart-at, more arguments for the second start", RSI_TEXT,
+     RSI_OF_EVERY_RUN, .holds_arguments = true},
     {"accept", "findings that are meant, and become notes, as KIND[:PATTERN],...", RSI_TEXT,
      RSI_OF_EVERY_RUN},
 };
 
 static const rsi_option SCRIPT_OPTIONS[] = {
+    {"restart-ranks", "with --restart-at, the world size of the second start", RSI_INT,
+     RSI_OF_EVERY_RUN, .least = 1, .most = RS_MAX_RANKS, .unset = true},
     {"print-ranks", "the ranks whose output passes through, as 0,3 or all [0]", RSI_TEXT,
      RSI_OF_COMMAND},
     {"private", "ignored: each rank has its own copy of every package", RSI_TEXT, RSI_OF_COMMAND},

@@ -24,11 +24,6 @@ bool rsi_torch_interrupted(void)
     return rsi_interrupted();
 }
 
-uint64_t rsi_torch_checksum(const void *bytes, int64_t count)
-{
-    return XXH3_64bits(bytes, (size_t)count);
-}
-
 rsi_session *rsi_torch_open(char **words, int *status)
 {
     rsi_problem problem = {0};

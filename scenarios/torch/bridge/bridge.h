@@ -30,6 +30,15 @@ RS_API void rsi_torch_answer(void *slot, const char *answer);
  * Several may run at once. */
 RS_API int rsi_torch_run(rsi_session *session, const char *world, rsi_ask_fn *ask);
 
+/* ---- prints.c ---- */
+
 RS_API uint64_t rsi_torch_checksum(const void *bytes, int64_t count);
+
+/* A hash that is never 0, and whose lowest bit says that an element is a NaN or an infinity.
+ * `exponents` has the exponent bits of eight bytes of elements, or is 0 for no such test. */
+RS_API uint64_t rsi_torch_print(const void *bytes, int64_t count, uint64_t exponents);
+
+/* Hashes each row into its print, along with what that held. */
+RS_API void rsi_torch_print_rows(const char *bytes, int64_t rows, int64_t width, uint64_t *prints);
 
 #endif

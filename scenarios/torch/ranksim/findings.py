@@ -6,7 +6,12 @@ from typing import NamedTuple
 from .library import BadInput
 from .messages import Message, printable
 
-ACCEPTABLE = ("factor", "split", "gradcheck", "number", "drift")
+_OF_THE_BUS = ("call-site", "order", "timeout", "dropped-nan")
+ACCEPTABLE = (
+    *("drift", "nan", "same-data", "same-order", "padding", "same-noise", "zero-rate", "file-race"),
+    *("placement", "skipped-batch", "restart", "factor", "split", "gradcheck", "number"),
+    *_OF_THE_BUS,
+)
 
 
 class Undecided(Exception):
@@ -36,6 +41,15 @@ class Accepted(NamedTuple):
                 raise BadInput(f'--accept takes {", ".join(ACCEPTABLE)}, not "{kind}"')
             patterns.append((kind, pattern.strip()))
         return cls(patterns)
+
+    def applied_to(self, found: Message) -> Message:
+        """For a warning that the core library has made."""
+        kind = found["kind"]
+        if found["severity"] != "warning" or kind not in _OF_THE_BUS:
+            return found
+        if self.covers(kind, found["message"]):
+            return found | {"severity": "note"}
+        return found | {"message": f"{found['message']}\nIf it is meant, pass --accept {kind}."}
 
     def covers(self, kind: str, *subjects: str) -> bool:
         """A pattern may fit any part of a subject, such as a tensor's name or a place."""

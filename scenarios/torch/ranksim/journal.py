@@ -13,7 +13,7 @@ import threading
 from pathlib import Path
 from typing import Any
 
-from .importing import after_import
+from .writers import before_compiled_use
 
 VARIABLE = "RANKSIM_JOURNAL"
 
@@ -87,19 +87,6 @@ def _before_change(
         _busy.now = False
 
 
-def _watch_writer(journal: Path, module: str, function: str) -> None:
-    """Its second argument is a path, which compiled code opens."""
-    original = getattr(sys.modules[module], function)
-
-    def write(*args: Any, **kwargs: Any) -> Any:
-        _before_change(
-            journal, args[1] if len(args) > 1 else kwargs.get("f", kwargs.get("filename"))
-        )
-        return original(*args, **kwargs)
-
-    setattr(sys.modules[module], function, write)
-
-
 def start() -> None:
     journal = Path(os.environ[VARIABLE])
 
@@ -112,10 +99,7 @@ def start() -> None:
             _before_change(journal, arguments[name], descriptor, event, is_moved)
 
     sys.addaudithook(audit)
-    _watch_writer(journal, "torch", "save")
-    after_import(
-        "safetensors.torch", lambda: _watch_writer(journal, "safetensors.torch", "save_file")
-    )
+    before_compiled_use(lambda name, writes: _before_change(journal, name) if writes else None)
 
 
 def undo(journal: Path) -> None:

@@ -17,6 +17,8 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "rsi_torch_answer": (None, c_void_p, c_char_p),
     "rsi_torch_run": (c_int, c_void_p, c_char_p, Ask),
     "rsi_torch_checksum": (c_uint64, c_void_p, c_int64),
+    "rsi_torch_print": (c_uint64, c_void_p, c_int64, c_uint64),
+    "rsi_torch_print_rows": (None, c_void_p, c_int64, c_int64, c_void_p),
 }
 
 MOST_RANKS = 16384

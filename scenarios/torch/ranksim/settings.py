@@ -14,6 +14,7 @@ class Settings(NamedTuple):
     has_gpus: bool
     gpus: int | None  # of a node, unless a launcher's variables say it
     stubs: list[str]
+    observes: bool  # for the everyday checks
 
     def publish(self) -> None:
         os.environ[_VARIABLE] = json.dumps(self)

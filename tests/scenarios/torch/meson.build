@@ -5,6 +5,8 @@ foreach name, topics : {
   'checks': ['mistakes', 'groups', 'records', 'verdicts'],
   'processes': ['process', 'endings', 'launch_lines', 'exec', 'command'],
   'verify': ['verify', 'verify_results', 'verify_layout'],
+  'everyday': ['everyday'],
+  'restart': ['restart'],
   'styles': ['verify_styles'],
   'libraries': ['libraries'],
 }
@@ -18,7 +20,7 @@ foreach name, topics : {
     args: modules,
     env: {'RANKSIM_PROGRAM': ranksim.full_path()},
     depends: [ranksim, ranksim_core],
-    suite: name in ['libraries', 'styles', 'verify'] ? 'slow' : 'external',
+    suite: name in ['libraries', 'restart', 'styles', 'verify'] ? 'slow' : 'external',
     priority: 1,
     timeout: 900,
   )

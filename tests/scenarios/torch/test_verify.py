@@ -51,7 +51,17 @@ class Verdicts(VerifyCase):
 
     def test_replicas_that_part_only_under_dropout(self):
         body = job("net[1] = nn.Dropout(); torch.manual_seed(rank)", loss="net(data[0]).sum()")
-        self.assertIn("as written", self.assert_fails("drift", self.script(body)))
+        undeclared = body.replace("nn.parallel.DistributedDataParallel(net)", "net")
+        self.assertIn("as written", self.assert_fails("drift", self.script(undeclared)))
+
+    def test_an_update_with_a_closure_after_accumulation(self):
+        closure = "optimizer.step(lambda: model(2 * x).square().mean().backward())"
+        body = job(loss="net(x).square().mean()", update=closure)
+        self.assertIn("steps 1-3: 12 gradients", self.assert_passes(self.script(body)))
+
+    def test_a_script_that_raises_is_not_called_wrong(self):
+        said = self.verify(self.script("import absent"), status=1)
+        self.assertRegex(said, r"(?s)FAIL  job.py\n.*ModuleNotFoundError")
 
     def test_the_gradient_check_finds_a_backward_that_one_rank_shares(self):
         setup = "net[0].weight.register_hook(lambda gradient: gradient.flip(0))"

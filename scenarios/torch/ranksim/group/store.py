@@ -49,9 +49,14 @@ class BusStore(StoreBase):
         if "keys" in fields:
             fields["keys"] = [self._prefix + printable(key) for key in fields["keys"]]
         what = printable(f"{what[:200]} at {call_site()}")
-        return self._rank.until(
-            {"do": "store", "operation": operation, "what": what, **fields}, timeout
-        )
+        observer, keys = self._rank.observer, fields.get("keys") or [fields.get("key", "")]
+        if observer:
+            observer.traffic.note_store(operation, keys, is_answered=False)
+        request = {"do": "store", "operation": operation, "what": what, **fields}
+        answer = self._rank.until(request, timeout)
+        if observer:
+            observer.traffic.note_store(operation, keys, is_answered=True)
+        return answer
 
     def exchange(self, own: str, count: int, what: str) -> list[str]:
         """Waits until so many have given a line, and returns them all."""

@@ -139,6 +139,8 @@ class Work(WorkBase):
             request["unordered"] = True
         self._dtype = None
         self.group.collectives += kind not in ("send", "recv")
+        if rank.observer:
+            rank.observer.note_call(self, kind, fields)
         if self.is_async:
             rank.link.ask(request)
             self._numbers.append(number)

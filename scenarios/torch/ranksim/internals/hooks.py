@@ -8,6 +8,8 @@ import torch
 
 from .patching import Function, replace
 
+Arguments = tuple[tuple[Any, ...], dict[str, Any]]
+
 
 def on_every_forward(before: Function) -> None:
     torch.nn.modules.module.register_module_forward_pre_hook(before)
@@ -17,6 +19,25 @@ def on_every_update(before: Function, after: Function) -> None:
     optimizers = importlib.import_module("torch.optim.optimizer")
     optimizers.register_optimizer_step_pre_hook(before)
     optimizers.register_optimizer_step_post_hook(after)
+
+
+def when_gradients_are_ready(
+    args: tuple[Any, ...], kwargs: dict[str, Any], then: Callable[[], object]
+) -> Arguments | None:
+    """For a hook before an update to return. That is at once, or after each call of a closure."""
+    closure = kwargs.get("closure", args[1] if len(args) > 1 else None)
+    if not callable(closure):
+        then()
+        return None
+
+    def evaluate() -> Any:
+        loss = closure()
+        then()
+        return loss
+
+    if "closure" in kwargs:
+        return args, {**kwargs, "closure": evaluate}
+    return (args[0], evaluate, *args[2:]), kwargs
 
 
 def on_new_optimizer(made: Callable[[torch.optim.Optimizer], object]) -> None:
@@ -91,6 +112,10 @@ def on_question_about_gpus(asked: Callable[[], object]) -> None:
 def around_module_calls(call: Function, made: Callable[[torch.nn.Module], object]) -> None:
     """`call` gets the real call and the module, before any hook has run."""
     replace("__call__", torch.nn.Module)(call)
+    on_new_module(made)
+
+
+def on_new_module(made: Callable[[torch.nn.Module], object]) -> None:
     for name in ("__init__", "__setstate__"):  # the second for deepcopy
 
         @replace(name, torch.nn.Module)
@@ -114,6 +139,49 @@ def before_collating(change: Callable[[Any], Any]) -> None:
         collate = iterator._collate_fn
         if iterator._auto_collation:
             iterator._collate_fn = lambda samples: collate(change(samples))
+
+
+def on_every_pass(begun: Function, indexed: Function, fetched: Function) -> None:
+    """Over a DataLoader. Each gets its iterator; and then the loader, a batch's indices, or whether
+    the pass has ended."""
+    kind = importlib.import_module("torch.utils.data.dataloader")._BaseDataLoaderIter
+    for name in ("__init__", "_reset"):
+
+        @replace(name, kind)
+        def begin(original: Function, iterator: Any, loader: Any, /, *args: Any, **kw: Any) -> None:
+            original(iterator, loader, *args, **kw)
+            begun(iterator, loader)
+
+    @replace("_next_index", kind)
+    def next_index(original: Function, iterator: Any) -> Any:
+        indexed(iterator, indices := original(iterator))
+        return indices
+
+    @replace("__next__", kind)
+    def fetch(original: Function, iterator: Any) -> Any:
+        try:
+            batch = original(iterator)
+        except StopIteration:
+            fetched(iterator, True)
+            raise
+        fetched(iterator, False)
+        return batch
+
+
+def after_every_draw(drawn: Callable[[str, object], object]) -> None:
+    """TorchScript and `with torch.device` know these functions by identity, and must go on to."""
+    importlib.import_module("torch.utils._device")._device_constructors()
+    builtins = importlib.import_module("torch.jit._builtins")
+    builtins._get_builtin_table()
+
+    def draw(original: Function, /, *args: Any, **kwargs: Any) -> Any:
+        drawn(original.__name__, result := original(*args, **kwargs))
+        return result
+
+    replace("normal_", torch.Tensor)(draw)
+    for name in ("rand", "randn", "randint", "rand_like", "randn_like", "randint_like", "normal"):
+        replace(name, torch)(draw)
+        builtins._register_builtin(getattr(torch, name), f"aten::{name}")
 
 
 def is_batch_norm(module: torch.nn.Module) -> bool:

@@ -31,3 +31,10 @@ def replace(name: str, owner: object) -> Callable[[Function], None]:
             replace_in_torch(original, replaced)
 
     return decorate
+
+
+def replace_for_a_time(name: str, owner: type, replacement: Function) -> Callable[[], None]:
+    """It returns what puts the original back."""
+    own = vars(owner).get(name)
+    replace(name, owner)(replacement)
+    return lambda: delattr(owner, name) if own is None else setattr(owner, name, own)

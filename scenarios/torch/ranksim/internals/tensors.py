@@ -44,6 +44,11 @@ def has_memory(tensor: Tensor) -> bool:
     return is_ordinary(tensor) and tensor.layout == torch.strided and torch._C._has_storage(tensor)
 
 
+def unwatched_list(tensor: Tensor) -> list[Any]:
+    """Past our own hook on `tolist`."""
+    return torch._C.TensorBase.tolist(tensor)
+
+
 def storage_lifetime(tensor: Tensor) -> Any:
     """Its `expired()` says whether the tensor's memory has been freed."""
     return StorageWeakRef(tensor.untyped_storage())  # type: ignore[no-untyped-call]

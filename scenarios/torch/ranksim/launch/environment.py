@@ -23,7 +23,10 @@ def prepare(request: Request, folder: Path) -> None:
         os.environ["PYTORCH_JIT"] = "0"  # TorchScript cannot compile calls of wrapped functions
     os.environ["TORCHDYNAMO_DISABLE"] = "1"  # each rank would compile for itself, for minutes
     gpus = request.options["ranks"] if request.is_exec else None
-    Settings(str(folder), request.library, request.has_gpus, gpus, request.stubs).publish()
+    observes = "RANKSIM_BENCH_WITHOUT_CHECKS" not in os.environ
+    Settings(
+        str(folder), request.library, request.has_gpus, gpus, request.stubs, observes
+    ).publish()
     os.environ["PYTHONPATH"] = os.pathsep.join(
         filter(None, [_HOOK_FOLDER, os.environ.get("PYTHONPATH")])
     )
@@ -55,7 +58,8 @@ def _master(request: Request) -> tuple[str, str]:
 
 def of_rank(request: Request, rank: int, ranks: int, folder: Path) -> dict[str, str]:
     options = request.options
-    on_node = min(options["nproc-per-node"], ranks)
+    is_one_node = options["nproc-per-node"] >= options["ranks"]
+    on_node = ranks if is_one_node else min(options["nproc-per-node"], ranks)
     address, port = _master(request)
     variables = {
         "RANK": rank,
@@ -65,7 +69,7 @@ def of_rank(request: Request, rank: int, ranks: int, folder: Path) -> dict[str, 
         "WORLD_SIZE": ranks,
         "ROLE_WORLD_SIZE": ranks,
         "LOCAL_WORLD_SIZE": on_node,
-        "GROUP_WORLD_SIZE": ranks // on_node,
+        "GROUP_WORLD_SIZE": -(-ranks // on_node),
         "ROLE_NAME": options["role"],
         "MASTER_ADDR": address,
         "MASTER_PORT": port,

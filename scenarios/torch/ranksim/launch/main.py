@@ -16,6 +16,7 @@ from pathlib import Path
 
 from .. import library
 from ..library import EXIT_INTERRUPTED, EXIT_SYSTEM, EXIT_USAGE, BadInput
+from ..restart.trial import Trial
 from . import environment
 from .commands import Commands
 from .forked_world import ForkedWorld
@@ -41,12 +42,6 @@ def _run_once(launch: Launch, outputs: Outputs | None) -> int:
     request, core = launch.request, library.load(launch.request.library)
     lobby = Lobby(launch)
     forked = commands = None
-    if outputs and request.forks_ranks:
-        task = {"argv": request.argv, "variables": {}}
-        forked = ForkedWorld(launch, outputs, request.options["ranks"], task)
-        forked.start()
-    else:
-        commands = Commands(launch, outputs)
 
     def is_over() -> bool:
         if forked:
@@ -54,6 +49,12 @@ def _run_once(launch: Launch, outputs: Outputs | None) -> int:
         return bool(commands and commands.have_ended() and not lobby.is_gathering)
 
     try:
+        if outputs and request.forks_ranks:
+            task = {"argv": request.argv, "variables": {}}
+            forked = ForkedWorld(launch, outputs, request.options["ranks"], task)
+            forked.start()
+        else:
+            commands = Commands(launch, outputs)
         while not is_over() and not core.rsi_torch_interrupted():
             lobby.serve(0 if forked else _LOOK_SECONDS)
     finally:
@@ -69,11 +70,14 @@ def _run_once(launch: Launch, outputs: Outputs | None) -> int:
 
 
 def _play(launch: Launch, outputs: Outputs | None) -> int:
-    if not launch.request.options["verify"]:
-        return _run_once(launch, outputs)
-    from ..verify.ladder import Ladder  # which needs NumPy
+    if launch.request.options["verify"]:
+        from ..verify.ladder import Ladder  # which needs NumPy
 
-    status = Ladder(launch, outputs).climb()
+        status = Ladder(launch, outputs).climb()
+    elif launch.request.options["restart-at"]:
+        status = Trial(launch, outputs).run()
+    else:
+        return _run_once(launch, outputs)
     is_interrupted = library.load(launch.request.library).rsi_torch_interrupted()
     return EXIT_INTERRUPTED if is_interrupted else status
 

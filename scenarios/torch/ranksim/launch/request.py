@@ -1,6 +1,7 @@
 """What `ranksim torchrun` or `ranksim exec` was asked. The C side has read the options."""
 
 import importlib.util
+import itertools
 import json
 import os
 import shlex
@@ -14,6 +15,13 @@ from ..library import BadInput
 # bridge/request.c writes this many words, and these among them.
 WORDS = 7
 VALUES, PROGRAM, SCRIPT, DATABASE = range(4)
+
+_NEEDS = {
+    "gradcheck": "verify",
+    "reference-args": "verify",
+    "restart-args": "restart-at",
+    "restart-ranks": "restart-at",
+}
 
 
 @dataclass
@@ -71,16 +79,21 @@ def read_script(path: str) -> bytes:
     return source
 
 
-def _check_verify_options(request: Request) -> None:
+def _check_combinations(request: Request) -> None:
     options = request.options
-    if options["verify"] and options["reference"]:
-        raise BadInput("--verify cannot go with --reference; it makes a reference of its own")
-    for name in ("gradcheck", "reference-args", "accept"):
-        if options[name] not in (None, False) and not options["verify"]:
-            raise BadInput(f"--{name} needs --verify")
-    if options["verify"] and not importlib.util.find_spec("numpy"):
-        raise BadInput(f"--verify needs NumPy, which {sys.executable} lacks")
-    _ = request.words_of("reference-args"), request.accepted
+    given = {name for name, value in options.items() if value not in (None, False)}
+    for one, other in itertools.combinations(("verify", "restart-at", "reference"), 2):
+        if {one, other} <= given:
+            raise BadInput(f"--{one} cannot go with --{other}; it makes a reference of its own")
+    for name, needed in _NEEDS.items():
+        if name in given and needed not in given:
+            raise BadInput(f"--{name} needs --{needed}")
+    for name in ("verify", "restart-ranks"):
+        if name in given and not importlib.util.find_spec("numpy"):
+            raise BadInput(f"--{name} needs NumPy, which {sys.executable} lacks")
+    if {"restart-at", "max-steps"} <= given and options["max-steps"] < options["restart-at"]:
+        raise BadInput("--max-steps ends the job before it comes to --restart-at")
+    _ = request.words_of("reference-args"), request.words_of("restart-args"), request.accepted
 
 
 def read_request(arguments: list[str]) -> Request:
@@ -89,7 +102,7 @@ def read_request(arguments: list[str]) -> Request:
     values = json.loads(words[VALUES])
     words[DATABASE] = os.path.abspath(words[DATABASE])
     request = Request(library, words, [words[SCRIPT], *rest], values["exec"], values["options"])
-    for other in ("module", "reference", "verify"):
+    for other in ("module", "reference", "verify", "restart-at"):
         if not request.is_exec and not request.forks_ranks and request.options[other]:
             raise BadInput(f"--no-python cannot go with --{other}")
     for name in request.stubs:
@@ -97,5 +110,5 @@ def read_request(arguments: list[str]) -> Request:
             raise BadInput(
                 f'--stub needs the names of other packages, as triton,apex, not "{name}"'
             )
-    _check_verify_options(request)
+    _check_combinations(request)
     return request

@@ -102,8 +102,11 @@ class Reruns:
             yield folder, {FOLDER_VARIABLE: str(folder), journal.VARIABLE: str(changes)}
         finally:
             if not keeps_files:
-                journal.undo(changes)
+                self.undo_changes()
             shutil.rmtree(folder)
+
+    def undo_changes(self) -> None:
+        journal.undo(journal.folder_in(self._launch.folder))
 
     def _as_rerun(self, world: World) -> None:
         world.is_heard = self._count == 1

@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import re
+import shutil
 import signal
 import socket
 import tempfile
@@ -12,7 +13,9 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from pathlib import Path
 
-from .. import library, processes
+from .. import library, processes, settings
+from ..checks.record import Record
+from ..checks.review import coverage, review
 from ..messages import Message, printable
 from .keeper import Keeper, KeeperLost
 from .request import Request
@@ -41,6 +44,8 @@ class World(ABC):
         self.scratch: Path | None = None  # a rerun is stored there, and has no summary
         self.is_heard = True
         self._closing = contextlib.ExitStack()
+        self._activity_folder: Path | None = None
+        self._lock = threading.Lock()  # each rank's thread asks for itself
         self._stacks: dict[tuple[int, int], Path] = {}  # by variant and rank; written at a crash
         self._thread = threading.Thread(target=self.run)
 
@@ -81,8 +86,25 @@ class World(ABC):
 
     def _conclude(self, findings: list[Message]) -> Message:
         """It may give other "findings" in their place, and a "note"."""
-        self.findings = findings
-        return {}
+        self.findings, note = findings, ""
+        if self._activity_folder and not self._is_interrupted():
+            record = Record(self._activity_folder, self.ranks)
+            self.findings = review(record, self.launch.request.accepted, findings)
+            note = coverage(record)
+        return {"findings": self.findings, "note": note}
+
+    def _is_interrupted(self) -> bool:
+        return bool(library.load(self.launch.request.library).rsi_torch_interrupted())
+
+    def _folder_for_activity(self, rank: Message) -> str | None:
+        if not (rank["is_subject"] and self.is_heard and settings.current().observes):
+            return None
+        with self._lock:
+            if not self._activity_folder:
+                folder = tempfile.mkdtemp(prefix="activity-", dir=self.launch.folder)
+                self._closing.callback(shutil.rmtree, folder, ignore_errors=True)
+                self._activity_folder = Path(folder)
+        return str(self._activity_folder)
 
     def _have_ended(self) -> bool:
         return True
@@ -102,6 +124,7 @@ class World(ABC):
             "check_every": options["check-every"],
             "max_steps": None if self.scratch else options["max-steps"],  # or the probe decides
             "stack_file": path,
+            "activity_folder": self._folder_for_activity(rank),
             "is_hidden": is_hidden,
             "is_forked": is_forked,
         }

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from types import FrameType
 from typing import TYPE_CHECKING, Any
@@ -14,6 +13,8 @@ from torch.nn import Module
 from torch.nn.parallel import DistributedDataParallel
 from torch.optim import Optimizer
 
+from ..internals.frames import is_making_state, stepping_frame
+from ..internals.hooks import Arguments, when_gradients_are_ready
 from ..internals.tensors import WRAPPED_MODULE_NAMES
 from ..rank.sources import callers
 from .records import Kind, Origin
@@ -22,8 +23,6 @@ if TYPE_CHECKING:
     from ..rank.rank import Rank
 
 _DEEPEST_WRAPPING = 4
-
-Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 
 
 def named_parameters(model: Module, prefix: str) -> dict[str, Tensor]:
@@ -138,25 +137,20 @@ class Watcher:
     def before_update(
         self, optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Arguments | None:
-        if self._is_updating():
+        if self._is_updating() or is_making_state(stepping_frame()):
             return None
         self._recorder.before_update(optimizer)
         if optimizer not in self._watched:
             return None
-        update = self._update = Update(_stepping_frame(), self._watched[optimizer])
-        if callable(kwargs.get("closure")):
-            return args, {**kwargs, "closure": self._taking_gradients(kwargs["closure"], update)}
-        if len(args) > 1 and callable(args[1]):
-            return (args[0], self._taking_gradients(args[1], update), *args[2:]), kwargs
-        self._take_gradients(update)
-        return None
+        update = self._update = Update(stepping_frame(), self._watched[optimizer])
+        return when_gradients_are_ready(args, kwargs, lambda: self._take_gradients(update))
 
     def after_update(self, optimizer: Optimizer, *_: object) -> None:
         update = self._update
-        if update and update.frame is _stepping_frame():
+        if update and update.frame is stepping_frame():
             self._update = None
             self._take_weights(update)
-        if not self._is_updating():
+        if not self._is_updating() and not is_making_state(stepping_frame()):
             self._recorder.after_update(optimizer)
             self._rank.gpu_memory.after_update(optimizer)
 
@@ -167,14 +161,6 @@ class Watcher:
         return self._update is not None
 
     # ---- An update ----
-
-    def _taking_gradients(self, closure: Callable[[], Any], update: Update) -> Callable[[], Any]:
-        def evaluate() -> Any:
-            loss = closure()
-            self._take_gradients(update)
-            return loss
-
-        return evaluate
 
     def _take_gradients(self, update: Update) -> None:
         update.evaluations += 1
@@ -214,11 +200,3 @@ class Watcher:
             elif name in update.names and update.evaluations == 1:
                 self._recorder.add(update.names[name], parameter, Kind.UPDATE, Origin.AT_UPDATE)
             self._recorder.add(name, parameter, Kind.PARAMETER, Origin.AUTOMATIC_PARAMETER)
-
-
-def _stepping_frame() -> FrameType:
-    """That of PyTorch's wrapper around `step`, which calls the hooks."""
-    frame = sys._getframe()
-    while frame.f_back and frame.f_globals["__name__"].startswith("ranksim."):
-        frame = frame.f_back
-    return frame

@@ -12,6 +12,7 @@ import threading
 from typing import NoReturn
 
 _real_exit = os._exit
+_is_killed = False
 _ARCHIVES = {"GzipFile", "BZ2File", "LZMAFile", "ZstdFile", "ZipFile"}
 
 
@@ -19,8 +20,15 @@ def join_threads() -> None:
     threading._shutdown()  # type: ignore[attr-defined]
 
 
+def forgo_tidying() -> None:
+    """A process that is killed runs no exit handler, and loses what its files have buffered."""
+    global _is_killed
+    _is_killed = True
+
+
 def run_exit_handlers() -> None:
-    atexit._run_exitfuncs()
+    if not _is_killed:
+        atexit._run_exitfuncs()
 
 
 def finalize_globals() -> None:
@@ -55,5 +63,6 @@ def flush_files() -> None:
 
 
 def exit_now(status: int) -> NoReturn:
-    flush_files()
+    if not _is_killed:
+        flush_files()
     _real_exit(status)

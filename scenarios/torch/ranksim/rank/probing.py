@@ -31,7 +31,7 @@ def rank_index() -> int:
 
 
 def stop() -> NoReturn:
-    """On one rank, a script may never make a group."""
+    """On one rank, a script may never make a group, and then reports in an exit handler."""
     if Rank.current:
         Rank.current.cut_short()
     exiting.run_exit_handlers()

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from .. import library
+from ..activity.observer import Observer
 from ..group.races import RaceDetector
 from ..messages import Message, printable
 from ..observe.memory import GpuMemory
@@ -36,6 +37,7 @@ class Welcome:
     check_every: int
     max_steps: int | None
     stack_file: str  # where a crash leaves the Python stack
+    activity_folder: str | None  # where it notes what it does, for the checks
     is_hidden: bool  # nobody sees its standard output
     is_forked: bool  # by the keeper; otherwise it has joined, and leaves with its default group
 
@@ -55,6 +57,8 @@ class Rank:
         self.races = RaceDetector(self)
         self.recorder = Recorder(self)
         self.watcher = Watcher(self)
+        folder = welcome.activity_folder
+        self.observer = Observer(folder, self.index) if folder else None
 
         self.unwaited: dict[Work, None] = {}  # in order
         self.group_numbers = itertools.count()
@@ -62,6 +66,8 @@ class Rank:
         self.first_timeout = ""
         self.at_finish: list[Callable[[], None]] = []
         self.at_delivery: list[Callable[[Work], None]] = []
+        if self.observer:
+            self.at_delivery.append(self.observer.note_delivery)
         self.batch_depth = self.batch_number = 0
         self.gpu_memory = GpuMemory()
         self.has_looked_for_gpus = False
@@ -127,6 +133,8 @@ class Rank:
         self, status: str, message: str, details: str = "", unexplained: bool = False
     ) -> NoReturn:
         """It raises when the run is over, so that no launcher kills the others too early."""
+        if self.observer:
+            self.observer.finish()
         said = {"message": printable(message), "details": printable(details)}
         self.link.ask({"do": "fail", "status": status, "unexplained": unexplained, **said})
         raise Stopped
@@ -146,6 +154,8 @@ class Rank:
             message = f"{self.first_timeout} would wait until its timeout, and the script goes on"
             self.remark("warning", "timeout", message)
         self.recorder.finish()
+        if self.observer:
+            self.observer.finish()
         for action in self.at_finish:
             action()
         if not self.initialisations:

@@ -13,6 +13,8 @@ import torch
 
 import ranksim
 
+from .. import settings
+from ..activity import install as activity
 from ..device import node
 from ..device.native import has_gpus
 from ..group import install as groups
@@ -115,6 +117,8 @@ def install() -> None:
     ranksim._on_rank = on_rank
     groups.install()
     _follow_steps()
+    if settings.current().observes:
+        activity.install(on_rank)
     _watch_reads()
     _watch_ends()
     if not has_gpus():

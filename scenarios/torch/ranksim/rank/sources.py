@@ -10,7 +10,7 @@ from types import FrameType
 
 import torch
 
-from ..internals.frames import is_c10d_entry, is_standing_in
+from ..internals.frames import called_module, is_c10d_entry, is_standing_in
 from ..messages import printable
 
 TORCH_FOLDER = os.path.dirname(torch.__file__) + os.sep
@@ -50,7 +50,9 @@ def is_users_frame(frame: FrameType) -> bool:
 @functools.lru_cache(maxsize=4096)
 def place(path: str, line: int) -> str:
     """Without the folder, since the bus keeps only 95 bytes of a call site."""
-    return printable(f"{os.path.basename(path)}:{line}")
+    folder, name = os.path.split(path)
+    package = f"{os.path.basename(folder)}/" if name == "__init__.py" else ""
+    return printable(f"{package}{name}:{line}")
 
 
 def callers() -> Iterator[FrameType]:
@@ -88,3 +90,9 @@ def called_by_torch() -> bool:
 def is_called_by_user() -> bool:
     frames = (frame for frame in callers() if not frame.f_code.co_filename.startswith(OWN_FOLDER))
     return any(map(is_users_frame, itertools.islice(frames, 1)))
+
+
+def is_in_model() -> bool:
+    """Whether the forward pass of a module with parameters is running."""
+    modules = (called_module(frame) for frame in callers())
+    return any(module is not None and any(True for _ in module.parameters()) for module in modules)

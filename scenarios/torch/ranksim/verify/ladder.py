@@ -49,7 +49,8 @@ class Ladder:
         except Undecided as why:
             self._findings.append(undecided(why))
         self._reruns.show("")
-        world = PlayedWorld(self._launch, self._reruns.ranks, script, self._conclude)
+        has_run = all(each["kind"] != "check" for each in self._findings)
+        world = PlayedWorld(self._launch, self._reruns.ranks, script, self._conclude, has_run)
         world.run()
         return world.status
 

@@ -1,19 +1,16 @@
 """Finished runs, played to the judge by threads that stand in for their ranks."""
 
-import contextlib
 import ctypes
 import itertools
-import os
-import socket
-import threading
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from ..launch.world import Launch, World
+from ..launch.stand_ins import StandInWorld
+from ..launch.world import Launch
 from ..messages import Message, printable
-from ..rank.link import Link, Stopped
+from ..rank.link import Link
 from ..rank.memory import SharedMemory
 from .layout import Layout, Part, all_of, assemble, flattened, gradients_of, places_of_masters
 from .lifted import Parallel
@@ -102,8 +99,8 @@ def _stretches(indices: Array) -> list[slice]:
 
 
 class _StandIn:
-    def __init__(self, connection: socket.socket, memory: int, script: Script):
-        self._link = Link(connection)
+    def __init__(self, link: Link, memory: int, script: Script):
+        self._link = link
         self._memory = SharedMemory(memory, self._link)
         self._script = script
 
@@ -149,13 +146,7 @@ class _StandIn:
             values = np.where(unplaced, 0, values)
         self._record(part, ".grad", "gradient", values, has_holes=not is_own)
 
-    def play(self, player: Player | None) -> None:
-        with contextlib.suppress(Stopped):
-            if player:
-                self._play(*player)
-            self._link.ask({"do": "end"})
-
-    def _play(
+    def play(
         self, log: Log, parts: dict[str, Part], results: dict[str, Array], places: list[Array]
     ) -> None:
         script = self._script
@@ -182,8 +173,8 @@ class _StandIn:
                 self._send(name, "other", values, {"shape": values.shape})
 
 
-class PlayedWorld(World):
-    """The run that is stored. Without a script it has no records, and only gets its findings."""
+class PlayedWorld(StandInWorld):
+    """Without a script it has no records."""
 
     def __init__(
         self,
@@ -191,34 +182,22 @@ class PlayedWorld(World):
         ranks: int,
         script: Script | None,
         conclude: Callable[[list[Message]], Message],
+        has_run: bool,
     ):
-        super().__init__(launch, ranks)
+        super().__init__(launch, ranks, conclude)
+        self._has_run = has_run
         self._script = script or Script([], [], {}, [], [], [], "f64", False)
-        self._give_verdict = conclude
-        self._threads: list[threading.Thread] = []
 
     def _describe(self) -> Message:
-        """A run that was played without a reference cannot claim to be equivalent to one."""
+        """A run that was played without a reference cannot claim to be equivalent to one, and a
+        script that raises is not thereby wrong."""
         is_compared = bool(self._script.references)
-        claims = is_compared or not self._script.parallel
+        claims = is_compared or (self._has_run and not self._script.parallel)
         return {"ranks": self.ranks, "reference": is_compared, "verify": claims}
 
-    def _conclude(self, findings: list[Message]) -> Message:
-        return self._give_verdict(findings)
-
-    def _start(self, rank: Message) -> Message:
-        script = self._script
-        players = script.parallel[rank["rank"] :]
+    def _play(self, rank: Message, link: Link, memory: int) -> None:
+        players = self._script.parallel[rank["rank"] :]
         if not rank["is_subject"]:
-            players = script.references[max(rank["variant"] - _SUBJECT, 0) :]
-        ours, theirs = map(self._closing.enter_context, socket.socketpair())
-        memory = self._new_memory()
-        stand_in = _StandIn(theirs, memory, script)
-        self._threads.append(threading.Thread(target=stand_in.play, args=players[:1] or [None]))
-        self._threads[-1].start()
-        return self._link(ours, memory, os.getpid())
-
-    def _have_ended(self) -> bool:
-        for thread in self._threads:
-            thread.join()
-        return True
+            players = self._script.references[max(rank["variant"] - _SUBJECT, 0) :]
+        if players:
+            _StandIn(link, memory, self._script).play(*players[0])

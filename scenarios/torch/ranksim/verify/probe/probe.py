@@ -1,6 +1,7 @@
 """Following a script's steps. One begins at a training forward pass, and ends at the next after an
 update: only then have the weights been gathered from their master copies."""
 
+import functools
 from types import FrameType
 from typing import Any
 
@@ -68,7 +69,7 @@ class Probe:
             noise.switch_dropout_off(log.switched_off.add)
         hooks.around_module_calls(self._call, self._models.note_module)
         hooks.on_new_optimizer(self._models.optimizers.append)
-        hooks.on_every_update(self._before_update, lambda *_: None)
+        hooks.on_every_update(self._before_update, self._after_update)
         hooks.around_backward(self._backward)
         sources_of_data.watch_samples(plan, log)
         self._draws.install()
@@ -149,10 +150,17 @@ class Probe:
             self._log.first = self._models.state()
         self._step = self._step or Step()
 
-    def _before_update(self, optimizer: Optimizer, *_: object) -> None:
+    def _before_update(self, optimizer: Optimizer, args: Any, kwargs: Any) -> Any:
+        """A closure may begin the step, and be called again and again."""
+        once = functools.cache(lambda: self._note_update(optimizer))
+        return hooks.when_gradients_are_ready(args, kwargs, once)
+
+    def _after_update(self, *_: object) -> None:
+        self._has_updated |= bool(self._step and self._step.rates)
+
+    def _note_update(self, optimizer: Optimizer) -> None:
         if not (step := self._step):
             return
-        self._has_updated = True
         given = self._plan.rates[len(self._log.steps)] if self._plan.rates else []
         for group in optimizer.param_groups:
             if len(step.rates) < len(given):

@@ -1,0 +1,56 @@
+"""The modules and loss scalers that a process has made, which may be before it is a rank."""
+
+import weakref
+from collections.abc import Iterator
+from typing import Any
+
+from torch.nn import Module
+from torch.nn.parallel import DistributedDataParallel
+
+from ..internals.tensors import WRAPPED_MODULE_NAMES
+from ..rank.sources import call_site
+
+_modules: dict[int, tuple[weakref.ref[Module], str]] = {}  # by id, in the order of their making
+_scalers: list[weakref.ref[Any]] = []
+
+
+def note_module(module: Module) -> None:
+    key, known = id(module), _modules
+    known[key] = (weakref.ref(module, lambda _: known.pop(key, None)), call_site())
+
+
+def note_scaler(scaler: object) -> None:
+    _scalers[:] = [ref for ref in _scalers if ref()] + [weakref.ref(scaler)]
+
+
+def scalers() -> list[Any]:
+    return [scaler for ref in _scalers if (scaler := ref()) and scaler.is_enabled()]
+
+
+def site_of(module: Module) -> str:
+    return _modules.get(id(module), (None, ""))[1]
+
+
+def roots() -> list[Module]:
+    """The modules that are no other's child: DDP's wrappers first, and then the oldest."""
+    alive = [ref() for ref, _ in list(_modules.values())]
+    whole = [module for module in alive if module is not None and "_modules" in vars(module)]
+    children = {id(child) for module in whole for child in module.children()}
+    found = [module for module in whole if id(module) not in children]
+    return sorted(found, key=lambda module: not isinstance(module, DistributedDataParallel))
+
+
+def walk(root: Module) -> Iterator[tuple[str, Module, DistributedDataParallel | None]]:
+    """Each module once, with its prefix as it is without wrappers, and the DDP that it is in."""
+    seen: set[int] = set()
+    stack: list[tuple[str, Module, DistributedDataParallel | None]] = [("", root, None)]
+    while stack:
+        prefix, module, wrapper = stack.pop()
+        if id(module) in seen:
+            continue
+        seen.add(id(module))
+        yield prefix, module, wrapper
+        is_ddp = isinstance(module, DistributedDataParallel)
+        for name, child in reversed(list(module.named_children())):
+            inner = prefix if is_ddp or name in WRAPPED_MODULE_NAMES else f"{prefix}{name}."
+            stack.append((inner, child, module if is_ddp else wrapper))  # type: ignore[arg-type]
