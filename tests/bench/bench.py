@@ -232,8 +232,13 @@ def main(build: Path, only: str) -> None:
     for script in scripts.SCRIPTS if with_peer else []:
         if only in script.name:
             report_script(build, script)
-    if with_peer and only in "script memory":
-        scripts.report_memory(build)
+    for name, measure in {
+        "script checks": scripts.report_checks,
+        "script gpu": scripts.report_gpu,
+        "script memory": scripts.report_memory,
+    }.items():
+        if with_peer and only in name:
+            measure(build)
     if only in "scaling":
         report_scaling(build)
 

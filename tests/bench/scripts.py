@@ -87,6 +87,34 @@ def best_seconds(build: Path, script: Script) -> tuple[float, float]:
     return min(ours for ours, _ in tries), min(theirs for _, theirs in tries)
 
 
+def report_checks(build: Path) -> None:
+    without = ["env", "RANKSIM_BENCH_WITHOUT_CHECKS=1", *simulated(build)]
+    for size, steps, target in ("small", 500, 15), ("heavy", 6, 5):
+        script = Script(size, 4, [JOB, size, str(steps)], 0)
+        tries = [
+            (seconds(simulated(build), script), seconds(without, script)) for _ in range(TRIES)
+        ]
+        watched, bare = map(min, zip(*tries, strict=True))
+        print(
+            f"The everyday checks add {watched / bare - 1:.0%} to a {size} DDP step of",
+            f"{1000 * bare:.3g} ms on 4 ranks (target: {target}%)",
+            flush=True,
+        )
+
+
+def report_gpu(build: Path) -> None:
+    def both(script: Script) -> list[float]:
+        launchers = [[*simulated(build), f"--device={device}"] for device in ("cuda", "cpu")]
+        tries = [[seconds(launcher, script) for launcher in launchers] for _ in range(TRIES)]
+        return list(map(min, zip(*tries, strict=True)))
+
+    gpu, cpu = both(Script("mlp", 1, [JOB, "mlp", "2000"], 0))
+    print(f"A small MLP's step on a virtual GPU takes {gpu / cpu:.2f} times the CPU's", end=" ")
+    print(f"{1000 * cpu:.2g} ms (target: 1.3)")
+    gpu, cpu = both(Script("start", 4, [JOB, "mlp", "0"], 0))
+    print(f"--device cuda adds {gpu - cpu:.2f} s to a run on 4 ranks (target: 1)", flush=True)
+
+
 def proportional_bytes(pid: int) -> int:
     """PSS, which counts a shared page once, of a process and all its descendants."""
     listing = subprocess.check_output(["ps", "-eo", "pid=,ppid="], text=True)
