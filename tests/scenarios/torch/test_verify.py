@@ -59,6 +59,9 @@ class Verdicts(VerifyCase):
         body = job(loss="net(x).square().mean()", update=closure)
         self.assertIn("steps 1-3: 12 gradients", self.assert_passes(self.script(body)))
 
+    def test_a_module_whose_attribute_hides_a_method(self):
+        self.assert_passes(self.script(job("net[1].buffers = []")))
+
     def test_a_script_that_raises_is_not_called_wrong(self):
         said = self.verify(self.script("import absent"), status=1)
         self.assertRegex(said, r"(?s)FAIL  job.py\n.*ModuleNotFoundError")

@@ -189,7 +189,7 @@ class States:
         return [
             self._model_of(root, set())
             for root in called
-            if (has_masters if has_parameters(root) else any(True for _ in root.buffers()))
+            if (has_masters if has_parameters(root) else any(root.named_buffers()))
         ]
 
     # ---- Updates ----

@@ -73,7 +73,9 @@ class Models:
         """What the forward pass depends on, and one rank is not given."""
         copied = set(map(id, [*self.parameters.values(), *self._buffer_tensors().values()]))
         for module in self._called.values():
-            for tensor in (*module.parameters(recurse=False), *module.buffers(recurse=False)):
+            # A wrapper may have put something else under the name `buffers`.
+            own = (*module.named_parameters(recurse=False), *module.named_buffers(recurse=False))
+            for _, tensor in own:
                 is_gathered = isinstance(tensor, Parameter) and id(module) in self.names
                 if tensor.is_floating_point() and not (
                     id(tensor) in copied or is_gathered or tensor.is_meta
