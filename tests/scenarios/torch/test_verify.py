@@ -1,5 +1,6 @@
 """--verify on scripts that train."""
 
+import struct
 import sys
 
 from harness import ROOT, SCRIPTS
@@ -58,6 +59,20 @@ class Verdicts(VerifyCase):
         closure = "optimizer.step(lambda: model(2 * x).square().mean().backward())"
         body = job(loss="net(x).square().mean()", update=closure)
         self.assertIn("steps 1-3: 12 gradients", self.assert_passes(self.script(body)))
+
+    def test_weights_from_a_mapped_file_are_lifted(self):
+        (self.folder / "bias").write_bytes(struct.pack("6f", *range(6)))
+        setup = """
+        mapped = torch.UntypedStorage.from_file("bias", False, 24)
+        net[0].bias.data.copy_(torch.asarray(mapped, dtype=torch.uint8).view(torch.float32) / 9)
+        """
+        self.assertIn("Judged in f64", self.assert_passes(self.script(job(setup))))
+
+    def test_a_loss_that_is_freed_before_its_backward(self):
+        body = job().replace(
+            "loss.backward()", "loss.data = torch.tensor(os.getpid() / 7); loss.backward()"
+        )
+        self.assertIn("Judged in f64", self.assert_passes(self.script(body)))
 
     def test_a_module_whose_attribute_hides_a_method(self):
         self.assert_passes(self.script(job("net[1].buffers = []")))

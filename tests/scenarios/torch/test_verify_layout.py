@@ -60,6 +60,21 @@ class Layouts(unittest.TestCase):
                 self.assertEqual(placed.blind, [])
                 np.testing.assert_equal(layout.assemble(placed, ranks), whole)
 
+    def test_a_constant_that_is_whole_goes_with_its_stage(self):
+        weights = np.random.default_rng(0).normal(size=(2, 4, 3))
+        ranks = [
+            log_of({"layers.0.norm": np.ones(3), "layers.0.w": shard})
+            for stage in weights
+            for shard in 2 * np.split(stage, 2)
+        ]
+        whole = {
+            f"layers.{i}.{n}": v for i in "01" for n, v in [("norm", np.ones(3)), ("w", weights[0])]
+        }
+        placed = guessing.guess(ranks, log_of(whole), {})
+        self.assertEqual(placed.blind, [])
+        norms = [placed.parts[rank, "layers.0.norm"].whole for rank in range(8)]
+        self.assertEqual(norms, 4 * ["layers.0.norm"] + 4 * ["layers.1.norm"])
+
     def test_replicas_that_differ_are_not_taken_for_padding(self):
         ranks = [log_of({"w": np.full((4, 2), rank) + np.eye(4, 2)}) for rank in range(4)]
         placed = guessing.guess(ranks, log_of({"w": np.ones((8, 2))}), {})

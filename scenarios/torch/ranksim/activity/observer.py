@@ -19,7 +19,7 @@ from .dtensors import DTensors
 from .events import FIRST_STEPS, FileUse, Join, Reduction
 from .loaders import Loaders
 from .log import Writer
-from .states import States, has_parameters
+from .states import States
 from .steps import Steps
 from .traffic import Traffic
 
@@ -40,6 +40,7 @@ class Observer:
         self._steps = Steps(self._log, rank)
         self._dtensors = DTensors()
         self._is_root: dict[int, bool] = {}  # of the modules that have run, and those inside them
+        self._has_parameters: dict[int, bool] = {}  # of the roots
         self._has_optimizer = self._has_modules = False
         self._reduced: set[int] | None = None  # the groups that have, since the last backward began
         self._update_site, self._roles_from = "", 0
@@ -52,6 +53,8 @@ class Observer:
             if id(module) not in self._is_root:
                 weakref.finalize(module, self._is_root.pop, id(module), None)
             self._is_root[id(module)] = module is root
+        self._has_parameters[id(root)] = any(root.named_parameters())
+        weakref.finalize(root, self._has_parameters.pop, id(root), None)
         self._states.note_new_root(root)
 
     def before_forward(self, module: Module, arguments: tuple[Any, ...]) -> None:
@@ -66,9 +69,10 @@ class Observer:
 
     def _before_root(self, root: Module, arguments: tuple[Any, ...]) -> None:
         is_training = torch.is_grad_enabled() and root.training
+        has_parameters = self._has_parameters[id(root)]
         if is_training:
-            self._states.note_training(root)
-        if not has_parameters(root):
+            self._states.note_training(root, has_parameters)
+        if not has_parameters:
             return
         self._has_modules = True
         if not torch.is_grad_enabled() or not (is_training or self._has_optimizer):

@@ -32,11 +32,13 @@ def readable(tensor: Tensor | None) -> Tensor | None:
     """The rank's own elements, in order; or None where there are none to read."""
     if tensor is None:
         return None
-    if type(tensor) is not Parameter:
-        tensor = local_part(tensor)
-    if not has_memory(tensor) or tensor.is_nested or not tensor.untyped_storage().nbytes():
+    if type(tensor) is not Parameter and not has_memory(tensor := local_part(tensor)):
         return None
-    if tensor.is_meta or not tensor.numel():
+    if tensor.layout is not torch.strided or tensor.is_nested or not tensor.data_ptr():
+        return None
+    if (
+        tensor.is_meta or not tensor.untyped_storage().nbytes()
+    ):  # FSDP frees a storage under its views
         return None
     if tensor.is_contiguous():
         return tensor

@@ -118,7 +118,8 @@ class States:
         self._of_optimizers: dict[int, tuple[weakref.ref[Optimizer], Updated]] = {}
         self._names: collections.Counter[str] = collections.Counter()
         self._starts: dict[int, dict[str, Entry]] = {}
-        self._called: dict[int, weakref.ref[Module]] = {}  # in training, since the last update
+        # In training, since the last update; each with whether it has parameters.
+        self._called: dict[int, tuple[weakref.ref[Module], bool]] = {}
         self._updating: list[Model] = []
 
     def note_new_root(self, root: Module) -> None:
@@ -128,9 +129,9 @@ class States:
                 if self._starts.setdefault(id(module), start) is start:
                     weakref.finalize(module, self._starts.pop, id(module), None)
 
-    def note_training(self, root: Module) -> None:
+    def note_training(self, root: Module, has_parameters: bool) -> None:
         if len(self._called) < MOST_STREAMS:
-            self._called[id(root)] = weakref.ref(root)
+            self._called[id(root)] = (weakref.ref(root), has_parameters)
 
     def settle_buffers(self) -> None:
         while self.unsettled:
@@ -184,12 +185,12 @@ class States:
 
     def _others_that_change(self, has_masters: bool) -> list[Model]:
         """Those that master copies stand for, and those that have only buffers."""
-        called = [root for ref in self._called.values() if (root := ref()) is not None]
+        called = [(ref(), has_parameters) for ref, has_parameters in self._called.values()]
         self._called.clear()
         return [
             self._model_of(root, set())
-            for root in called
-            if (has_masters if has_parameters(root) else any(root.named_buffers()))
+            for root, has_parameters in called
+            if root is not None and (has_masters if has_parameters else any(root.named_buffers()))
         ]
 
     # ---- Updates ----
@@ -222,7 +223,3 @@ class States:
         for model in self._models:
             model.write()
         self._models.clear()
-
-
-def has_parameters(module: Module) -> bool:
-    return next(module.parameters(), None) is not None

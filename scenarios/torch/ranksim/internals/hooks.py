@@ -57,6 +57,16 @@ def on_read_past_dispatcher(read: Callable[[torch.Tensor, str], object]) -> None
             return original(tensor, *args, **kwargs)
 
 
+def before_data_is_replaced(note: Callable[[torch.Tensor], object]) -> None:
+    data: Any = torch._C.TensorBase.data
+
+    def assign(tensor: torch.Tensor, values: torch.Tensor) -> None:
+        note(tensor)
+        data.__set__(tensor, values)
+
+    torch.Tensor.data = property(data.__get__, assign)  # type: ignore[assignment]
+
+
 def after_backward(ended: Callable[[], object]) -> None:
     """Autograd has by then undone what its hooks did to the dispatch modes."""
 

@@ -2,6 +2,7 @@
 
 import sys
 import types
+import weakref
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
@@ -53,6 +54,12 @@ class _Widening(_Mode):  # type: ignore[no-untyped-call]
     def __init__(self, missed: Callable[[str], object]):
         super().__init__()  # type: ignore[no-untyped-call]
         self._missed = missed
+        self._files: weakref.WeakSet[torch.UntypedStorage] = weakref.WeakSet()
+
+        @replace("from_file", torch.UntypedStorage)
+        def map_file(original: Function, /, *args: Any, **kwargs: Any) -> Any:
+            self._files.add(storage := original(*args, **kwargs))
+            return storage
 
     def __torch_dispatch__(
         self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
@@ -70,8 +77,13 @@ class _Widening(_Mode):  # type: ignore[no-untyped-call]
         cuts_up = name == "view" and args[0].dtype == torch.float64 and result.itemsize in (2, 4)
         is_made = not func.is_view or (name == "view" and args[0].dtype not in NARROW)
         if cuts_up or (is_narrow(result) and is_made and "empty" not in name):
-            self._missed(name)
+            if not (func.is_view and self._is_in_a_file(args[0])):
+                self._missed(name)
         return result
+
+    def _is_in_a_file(self, tensor: Tensor) -> bool:
+        """Those bytes really are of the type that they are read as."""
+        return any(0 <= tensor.data_ptr() - file.data_ptr() < file.nbytes() for file in self._files)
 
 
 def after_operators(see: Callable[[list[Tensor], list[Tensor]], None]) -> None:

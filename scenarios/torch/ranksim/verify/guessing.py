@@ -193,12 +193,19 @@ class _Guesser:
         for name in self._shapes:
             wholes[kin_of(name)].append(name)
 
-        known = [
-            groups
+        tilings = [
+            (groups, stages)
             for name, kin in kins.items()
             if not all(_is_constant(held.values) for row in kin.values() for held in row)
-            and _stages(kin, groups := _by_value(kin), [self._shapes[n] for n in wholes[name]])
+            if (
+                stages := _stages(
+                    kin, groups := _by_value(kin), [self._shapes[n] for n in wholes[name]]
+                )
+            )
         ]
+        known = [groups for groups, _ in tilings]
+        # A constant that is whole, such as a norm's weight, is the same throughout a stage.
+        known += [[sum(stage, []) for stage in stages] for _, stages in tilings]
         for name in sorted(kins, key=lambda name: not wholes[name]):
             if wholes[name]:
                 self._tile(name, kins[name], wholes[name], known)

@@ -22,6 +22,7 @@ from .arrays import array_of, tensor_like
 from .models import Models
 from .reads import Reads
 
+_FREED_VALUE = "_ranksim_value"
 _LOSSES = (
     *("cross_entropy", "nll_loss", "mse_loss", "l1_loss", "smooth_l1_loss"),
     *("binary_cross_entropy", "binary_cross_entropy_with_logits", "kl_div"),
@@ -71,6 +72,7 @@ class Probe:
         hooks.on_new_optimizer(self._models.optimizers.append)
         hooks.on_every_update(self._before_update, self._after_update)
         hooks.around_backward(self._backward)
+        hooks.before_data_is_replaced(self._keep_loss)
         sources_of_data.watch_samples(plan, log)
         self._draws.install()
         for name in _LOSSES:
@@ -259,12 +261,19 @@ class Probe:
         finally:
             self._depth -= 1
 
+    def _keep_loss(self, tensor: Tensor) -> None:
+        """A pipeline may free an output before its backward, by giving it other data."""
+        if tensor.grad_fn and tensor.numel() == 1:
+            vars(tensor).setdefault(_FREED_VALUE, array_of(tensor))
+
     def _backward(self, run: Function, roots: list[Any], gradients: list[Tensor]) -> Any:
         """A root is a loss if it is one number, and its gradient is 1."""
         for i, root in enumerate(roots if self._step and not self._depth else ()):
             if isinstance(root, Tensor) and root.numel() == 1 and gradients[i].numel() == 1:
                 if array_of(gradients[i]).sum() == 1 and self._step:
-                    self._step.losses.append(float(array_of(root).sum()))
+                    self._step.losses.append(
+                        float(vars(root).get(_FREED_VALUE, array_of(root)).sum())
+                    )
                     scales = self._plan.scales
                     gradients[i] = gradients[i] * (scales[len(self._log.steps)] if scales else 1)
         self._has_gradients = True
