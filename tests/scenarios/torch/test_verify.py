@@ -74,6 +74,14 @@ class Verdicts(VerifyCase):
         )
         self.assertIn("Judged in f64", self.assert_passes(self.script(body)))
 
+    def test_a_replaced_layer_is_not_taken_for_a_model(self):
+        setup = """
+        old = nn.Linear(4, 6)
+        net = nn.Sequential(old if ranks == 1 else nn.Linear(4, 6), nn.Linear(6, 2))
+        net[0].weight, net[0].bias = old.weight, old.bias
+        """
+        self.assert_passes(self.script(job(setup)))
+
     def test_a_module_whose_attribute_hides_a_method(self):
         self.assert_passes(self.script(job("net[1].buffers = []")))
 

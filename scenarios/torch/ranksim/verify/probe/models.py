@@ -57,6 +57,10 @@ class Models:
             kinds = [type(root) for root in roots if called in root.modules()]
             models = [root for root in roots if type(root) in kinds]
 
+        # A layer that has been replaced may still be at hand, with the new one's parameters.
+        held = [set(map(id, model.parameters())) for model in models]
+        models = [m for m, own in zip(models, held, strict=True) if not any(own < o for o in held)]
+
         first_names: dict[int, str] = {}
         found = 0
         for model in models:
