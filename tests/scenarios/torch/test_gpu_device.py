@@ -28,6 +28,13 @@ class Device(GpuCase):
             assert (torch.tensor(2.0) * gpu(2)[torch.tensor([0])]).device.index == rank
         """)
 
+    def test_a_gradient_that_autograd_knows_to_be_zero(self):
+        self.passes("""
+            x = gpu(3).requires_grad_()
+            (x.sgn() + 2 * x).sum().backward()
+            assert x.grad.tolist() == [2, 2, 2]
+        """)
+
     def test_views_resizes_and_storages_share_memory_as_on_the_host(self):
         self.passes("""
             import copy, io

@@ -70,7 +70,7 @@ class Verdicts(VerifyCase):
 
     def test_a_loss_that_is_freed_before_its_backward(self):
         body = job().replace(
-            "loss.backward()", "loss.data = torch.tensor(os.getpid() / 7); loss.backward()"
+            "loss.backward()", "loss.data = torch.tensor(os.getpid() / 7); (1 * loss).backward()"
         )
         self.assertIn("Judged in f64", self.assert_passes(self.script(body)))
 

@@ -176,6 +176,12 @@ def _has_library_kernel(*_: object) -> bool:
     return False
 
 
+@_kernel("_efficientzerotensor")
+def _zeros(size: Sequence[int], **options: Any) -> Tensor:
+    """The CPU's has no memory that could be moved to a GPU."""
+    return torch.zeros(size, **options)
+
+
 @_kernel("_fused_dropout")
 def _dropout(
     x: Tensor, kept: float, generator: torch.Generator | None = None

@@ -267,7 +267,8 @@ def mend_storages_and_types() -> None:
     storage, cuda, tensor = owners
     storage.__new__, storage.resize_ = _new_storage, _resize_storage
     cuda._device_count_nvml = lambda: -1  # never ask a real driver
-    vars(importlib.import_module("torch.backends.cudnn"))["m"].is_acceptable = lambda tensor: False
+    cudnn = vars(importlib.import_module("torch.backends.cudnn"))["m"]
+    cudnn.is_acceptable, cudnn.version = lambda tensor: False, lambda: None
     for kind in "Float Double Half BFloat16 Long Int Short Char Byte Bool".split():
         on_host = getattr(torch, kind + "Tensor")
         fields = {

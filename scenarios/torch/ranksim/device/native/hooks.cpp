@@ -1,6 +1,7 @@
 // What tells PyTorch that it has CUDA. PyTorch asks once, as it is imported, so this library must
 // be loaded before. The priority puts these above those of a CUDA build.
 #include <ATen/detail/CUDAHooksInterface.h>
+#include <ATen/native/transformers/attention.h>
 #include <torch/csrc/distributed/c10d/reducer_timer.hpp>
 
 #include "memory.h"
@@ -105,6 +106,8 @@ struct NoTimer final : c10d::Timer {
 };
 
 const bool registered = [] {
+    // A CUDA build would ask the hardware which attention kernel suits it.
+    at::native::_fused_sdp_choice_stub.set_cuda_dispatch_ptr(nullptr);
     at::CUDAHooksRegistry()->Register(
         "CUDAHooks", [](at::CUDAHooksArgs arguments) { return std::make_unique<Hooks>(arguments); },
         c10::REGISTRY_PREFERRED);

@@ -23,8 +23,7 @@ using c10::OperatorHandle;
 using torch::jit::Stack;
 
 // Lists of operators' names, between spaces.
-constexpr const char *USE_NO_VALUES =
-    " empty empty_strided resize_ set_ is_set_to _efficientzerotensor ";
+constexpr const char *USE_NO_VALUES = " empty empty_strided resize_ set_ is_set_to ";
 constexpr const char *INDEX_FROM_HOST = " index _index_put_impl_ _ctc_loss _ctc_loss_backward ";
 constexpr const char *WORK_ON_ANY_DEVICE =
     " native_dropout _unsafe_view unsafe_split unsafe_split_with_sizes resize_as_ is_pinned "

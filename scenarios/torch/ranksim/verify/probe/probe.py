@@ -22,7 +22,7 @@ from .arrays import array_of, tensor_like
 from .models import Models
 from .reads import Reads
 
-_FREED_VALUE = "_ranksim_value"
+_FREED_VALUE = "ranksim.value"  # in the metadata of an output's node
 _LOSSES = (
     *("cross_entropy", "nll_loss", "mse_loss", "l1_loss", "smooth_l1_loss"),
     *("binary_cross_entropy", "binary_cross_entropy_with_logits", "kl_div"),
@@ -38,6 +38,14 @@ def _first_output(result: object) -> Tensor | None:
     return next(
         (t for t in tensors if t.ndim > 1 and t.is_floating_point() and not t.is_meta), None
     )
+
+
+def _value_of_loss(loss: Tensor) -> float:
+    """It may have been freed, and then multiplied by a loss scale."""
+    node: Any = loss.grad_fn
+    nodes = [node, *(earlier for earlier, _ in node.next_functions if earlier)] if node else []
+    freed = (each.metadata[_FREED_VALUE] for each in nodes if _FREED_VALUE in each.metadata)
+    return float(next(freed, array_of(loss)).sum())
 
 
 def _may_see_alias(frame: FrameType) -> bool:
@@ -264,16 +272,14 @@ class Probe:
     def _keep_loss(self, tensor: Tensor) -> None:
         """A pipeline may free an output before its backward, by giving it other data."""
         if tensor.grad_fn and tensor.numel() == 1:
-            vars(tensor).setdefault(_FREED_VALUE, array_of(tensor))
+            tensor.grad_fn.metadata.setdefault(_FREED_VALUE, array_of(tensor))
 
     def _backward(self, run: Function, roots: list[Any], gradients: list[Tensor]) -> Any:
         """A root is a loss if it is one number, and its gradient is 1."""
         for i, root in enumerate(roots if self._step and not self._depth else ()):
             if isinstance(root, Tensor) and root.numel() == 1 and gradients[i].numel() == 1:
                 if array_of(gradients[i]).sum() == 1 and self._step:
-                    self._step.losses.append(
-                        float(vars(root).get(_FREED_VALUE, array_of(root)).sum())
-                    )
+                    self._step.losses.append(_value_of_loss(root))
                     scales = self._plan.scales
                     gradients[i] = gradients[i] * (scales[len(self._log.steps)] if scales else 1)
         self._has_gradients = True
