@@ -6,7 +6,7 @@ from typing import NamedTuple
 from .library import BadInput
 from .messages import Message, printable
 
-_OF_THE_BUS = ("call-site", "order", "timeout", "dropped-nan")
+_OF_THE_BUS = ("call-site", "order", "timeout", "dropped-nan", "unwatched")
 ACCEPTABLE = (
     *("drift", "nan", "same-data", "same-order", "padding", "same-noise", "zero-rate", "file-race"),
     *("placement", "skipped-batch", "restart", "factor", "split", "gradcheck", "number"),
@@ -24,6 +24,13 @@ def finding(kind: str, message: str, severity: str = "error", **where: object) -
 
 def undecided(why: object) -> Message:
     return finding("undecided", f"undecided: {why}")
+
+
+def unwatched(error: Exception, site: str = "") -> str:
+    cause = f"{type(error).__name__}: {error}".partition("\n")[0]
+    return (
+        f"the everyday checks were not made, since ranksim met {cause}{' at ' * bool(site)}{site}"
+    )
 
 
 class Accepted(NamedTuple):

@@ -324,6 +324,22 @@ class Verdicts(Everyday):
             [("same-order", "warning"), ("same-order", "note")],
         )
 
+    def test_a_model_that_cannot_be_watched_still_runs_and_that_is_said(self):
+        body = job("net[0].named_buffers = lambda **_: 1 / 0", end="print('done')", **BY_HAND)
+        self.assert_finds("unwatched", r"ZeroDivisionError.*job\.py", body)
+        self.assertIn("done", self.simulate("--ranks=2", "job.py").stdout)
+
+    def test_a_subclass_of_ddp_that_wraps_its_children(self):
+        subclass = """
+            class Each(DDP):
+                def __init__(self, net):
+                    nn.Module.__init__(self)
+                    self.module = nn.Sequential(DDP(net[0]), DDP(net[2]))
+                def forward(self, x):
+                    return self.module(x)
+        """
+        self.assert_silent(job(subclass, model="Each(net)"))
+
     def test_the_checks_run_under_exec(self):
         command = ["torchrun", "--nproc-per-node=2", self.script(job(each_epoch=""))]
         said = self.ranksim("exec", "--json", "--strict", "--", *command, status=1).stdout

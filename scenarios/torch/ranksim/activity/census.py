@@ -50,7 +50,8 @@ def walk(root: Module) -> Iterator[tuple[str, Module, DistributedDataParallel | 
             continue
         seen.add(id(module))
         yield prefix, module, wrapper
-        is_ddp = isinstance(module, DistributedDataParallel)
+        # A subclass may skip DDP's constructor, and wrap its children one by one.
+        is_ddp = isinstance(module, DistributedDataParallel) and "process_group" in vars(module)
         for name, child in reversed(list(module.named_children())):
             inner = prefix if is_ddp or name in WRAPPED_MODULE_NAMES else f"{prefix}{name}."
             stack.append((inner, child, module if is_ddp else wrapper))  # type: ignore[arg-type]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import weakref
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -11,6 +12,7 @@ from torch import Tensor
 from torch.nn import Module
 from torch.optim import Optimizer
 
+from ..findings import unwatched
 from ..internals import frames
 from ..messages import Message
 from ..rank.sources import call_site, callers
@@ -30,8 +32,24 @@ _STEPS_THAT_SHOW_ROLES = 2
 _MOST_CALLS_FOR_ROLES = 2000
 
 
+def _guarded(method: Callable[..., None]) -> Callable[..., None]:
+    """What we fail to understand is no fault of the script's, which must go on."""
+
+    def guarded(observer: Observer, *arguments: object) -> None:
+        try:
+            if observer.give_up:
+                method(observer, *arguments)
+        except Exception as error:
+            give_up, observer.give_up = observer.give_up, None
+            if give_up:
+                give_up(unwatched(error, call_site()))
+
+    return guarded
+
+
 class Observer:
-    def __init__(self, folder: str, rank: int):
+    def __init__(self, folder: str, rank: int, give_up: Callable[[str], object]):
+        self.give_up: Callable[[str], object] | None = give_up  # until it has
         self._log = Writer(folder, rank)
         self._clock = Clock()
         self.loaders = Loaders(self._log, self._clock)
@@ -57,6 +75,7 @@ class Observer:
         weakref.finalize(root, self._has_parameters.pop, id(root), None)
         self._states.note_new_root(root)
 
+    @_guarded
     def before_forward(self, module: Module, arguments: tuple[Any, ...]) -> None:
         if self._states.unsettled:
             self._states.settle_buffers()
@@ -84,6 +103,7 @@ class Observer:
             rows = self._steps.note_inputs(root, given, self._clock.step)
             self._steps.current.epoch = self.loaders.note_training(rows)
 
+    @_guarded
     def before_backward(self, roots: list[Any]) -> None:
         self._clock.note_work()
         if not self._has_modules:
@@ -94,11 +114,13 @@ class Observer:
         if self.loaders.pooling:  # a model in evaluation mode may be trained
             self.loaders.note_training(b"")
 
+    @_guarded
     def note_draw(self, function: str, drawn: object) -> None:
         if self._has_optimizer and self._clock.step <= FIRST_STEPS and isinstance(drawn, Tensor):
             if frames.is_scripts_draw(callers()):
                 self._steps.note_draw(function, drawn)
 
+    @_guarded
     def note_dtensor(self, tensor: Tensor, local: Tensor) -> None:
         if found := self._dtensors.contradiction(tensor, local, self._clock.updates + 1):
             self._log.write(found)
@@ -109,11 +131,13 @@ class Observer:
         self._has_optimizer = True
         self._roles_from, self._calls = self._clock.updates, itertools.count()  # a new phase
 
+    @_guarded
     def before_update(self, optimizer: Optimizer, *_: object) -> None:
         if self._clock.begin_update(optimizer):
             self._has_optimizer, self._update_site = True, call_site()
             self._states.begin_update(optimizer, self._clock.updates, self._update_site)
 
+    @_guarded
     def after_update(self, optimizer: Optimizer, *_: object) -> None:
         if self._clock.end_update():
             self._reduced = None
@@ -122,6 +146,7 @@ class Observer:
 
     # ---- Communication and files ----
 
+    @_guarded
     def note_call(self, work: Work, kind: str, fields: Message) -> None:
         group = work.group
         self.traffic.note_call(work, kind, fields)
@@ -137,18 +162,22 @@ class Observer:
                 reduction = (group.collectives, self._clock.step, work.site, *self.loaders.feeding)
                 self._log.write(Reduction(*reduction), group.identity)
 
+    @_guarded
     def note_delivery(self, work: Work) -> None:
         self.traffic.note_delivery(work)
         if self.loaders.pooling:
             self.loaders.pooling.note_delivery(work)
 
+    @_guarded
     def note_join(self) -> None:
         self._reduced = None
         self._log.write(Join(next(self._joins), self._clock.updates))
 
+    @_guarded
     def note_file(self, use: FileUse) -> None:
         self._log.write(use._replace(step=self._clock.updates))
 
+    @_guarded
     def finish(self) -> None:
         self._states.finish()
         self._steps.finish()

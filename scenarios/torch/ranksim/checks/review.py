@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterator
 
 from ..activity.events import State, Step
-from ..findings import Accepted, finding
+from ..findings import Accepted, finding, unwatched
 from ..messages import Message
 from . import (
     batch_pairing,
@@ -50,18 +50,22 @@ def _gravest(all_found: Iterator[Found], accepted: Accepted) -> list[Message]:
     return sorted(worded, key=lambda each: _SEVERITIES.index(each["severity"]))[:1]
 
 
-def review(record: Record, accepted: Accepted, earlier: list[Message]) -> list[Message]:
-    """All of a run's findings, given those of the bus and the judge."""
+def review(record: Record, accepted: Accepted, earlier: list[Message]) -> tuple[list[Message], str]:
+    """All of a run's findings, given those of the bus and the judge; and a line for its summary."""
     known = {each["kind"] for each in earlier if each["severity"] == "error"}
-    new = [each for check in _CHECKS for each in _gravest(check.check(record), accepted)]
-    return [
-        *map(accepted.applied_to, earlier),
-        *(each for each in new if each["kind"] not in known),
-    ]
+    new: list[Message] = []
+    note = ""
+    if all(each["kind"] != "unwatched" for each in earlier):
+        try:
+            new = [each for check in _CHECKS for each in _gravest(check.check(record), accepted)]
+            note = _coverage(record)
+        except Exception as error:  # the other findings must not be lost with it
+            earlier = [*earlier, finding("unwatched", unwatched(error), "warning")]
+    new = [each for each in new if each["kind"] not in known]
+    return [*map(accepted.applied_to, earlier), *new], note
 
 
-def coverage(record: Record) -> str:
-    """For the summary of a run that trains."""
+def _coverage(record: Record) -> str:
     steps = record.of_ranks(Step)
     if not steps or not any(record.streams(State)):
         return ""

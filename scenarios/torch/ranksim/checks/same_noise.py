@@ -60,9 +60,9 @@ def _check_replicas(all_steps: list[dict[int, Step]]) -> Iterator[Found]:
     first = {rank: step for rank, step in all_steps[0].items() if step.has_dropout}
     for same in alike(first, lambda rank: first[rank].random_state):
         if len({first[rank].rows for rank in same}) > 1:
-            step = first[same[0]]
-            what = f"{ranks_text(same)} share their dropout masks{at(step.site)}"
-            yield Found("same-noise", "note", what, f"That is common and mild. {_FIX}", step.number)
+            own = first[same[0]]
+            what = f"{ranks_text(same)} share their dropout masks{at(own.site)}"
+            yield Found("same-noise", "note", what, f"That is common and mild. {_FIX}", own.number)
 
 
 def check(record: Record) -> Iterator[Found]:

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from .. import library, processes, settings
 from ..checks.record import Record
-from ..checks.review import coverage, review
+from ..checks.review import review
 from ..messages import Message, printable
 from .keeper import Keeper, KeeperLost
 from .request import Request
@@ -89,8 +89,7 @@ class World(ABC):
         self.findings, note = findings, ""
         if self._activity_folder and not self._is_interrupted():
             record = Record(self._activity_folder, self.ranks)
-            self.findings = review(record, self.launch.request.accepted, findings)
-            note = coverage(record)
+            self.findings, note = review(record, self.launch.request.accepted, findings)
         return {"findings": self.findings, "note": note}
 
     def _is_interrupted(self) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import faulthandler
+import functools
 import itertools
 import os
 import socket
@@ -58,7 +59,8 @@ class Rank:
         self.recorder = Recorder(self)
         self.watcher = Watcher(self)
         folder = welcome.activity_folder
-        self.observer = Observer(folder, self.index) if folder else None
+        give_up = functools.partial(self.remark, "warning", "unwatched")
+        self.observer = Observer(folder, self.index, give_up) if folder else None
 
         self.unwaited: dict[Work, None] = {}  # in order
         self.group_numbers = itertools.count()

@@ -271,8 +271,9 @@ class Probe:
 
     def _keep_loss(self, tensor: Tensor) -> None:
         """A pipeline may free an output before its backward, by giving it other data."""
-        if tensor.grad_fn and tensor.numel() == 1:
-            tensor.grad_fn.metadata.setdefault(_FREED_VALUE, array_of(tensor))
+        node: Any = tensor.grad_fn
+        if node and tensor.numel() == 1:
+            node.metadata.setdefault(_FREED_VALUE, array_of(tensor))
 
     def _backward(self, run: Function, roots: list[Any], gradients: list[Tensor]) -> Any:
         """A root is a loss if it is one number, and its gradient is 1."""
