@@ -44,16 +44,21 @@ endif
 
 threads = dependency('threads')
 math = cc.find_library('m')
-openblas = dependency('openblas', include_type: 'system')
-sqlite = dependency('sqlite3', version: '>= 3.37')
-jansson = dependency('jansson')
-xxhash = dependency('libxxhash')
+for_wheel = get_option('wheel') != 'none'
+linking = get_option('wheel') == 'static' ? {'static': true} : {}
+openblas = for_wheel ? disabler() : dependency('openblas', include_type: 'system')
+sqlite = dependency('sqlite3', version: '>= 3.37', kwargs: linking)
+jansson = dependency('jansson', kwargs: linking)
+xxhash = dependency('libxxhash', kwargs: linking)
 cc.has_header('Random123/threefry.h', required: true)
 
 subdir('sim')
 subdir('ops')
 subdir('results')
 subdir('scenarios')
+if for_wheel
+  subdir_done()
+endif
 
 parts = [cli, host, api, run, ops, results, judge, sim]
 all_dependencies = [core_dependencies, openblas]

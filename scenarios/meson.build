@@ -20,39 +20,46 @@ run = static_library(
   kwargs: library_settings,
 )
 
+subdir('cli/history')
+subdir('cli/scripts')
+
+# The part of the command line that needs no BLAS, and that Python has too.
+host = static_library(
+  'host',
+  files(
+    'api/declare.c', 'api/forms.c', 'api/options.c', 'api/run_options.c',
+    'cli/arguments.c', 'cli/common.c', 'cli/dispatch.c', 'cli/help.c', 'cli/host.c',
+    'cli/progress.c', 'cli/signals.c', 'cli/storing.c', 'torch/bridge/request.c',
+  ),
+  history_sources,
+  script_sources,
+  c_args: torchrun_arguments,
+  include_directories: cli_headers,
+  kwargs: library_settings,
+)
+
+subdir('torch')
+if for_wheel
+  subdir_done()
+endif
+
 api = static_library(
   'api',
   files(
-    'api/checkpoint_file.c', 'api/declare.c', 'api/forms.c', 'api/loading.c', 'api/options.c',
-    'api/persist.c', 'api/record.c', 'api/routes.c', 'api/run_files.c', 'api/run_options.c',
-    'api/save.c', 'api/scenario_rank.c', 'api/scenario_run.c', 'api/side_logs.c',
-    'api/watch_updates.c',
+    'api/checkpoint_file.c', 'api/loading.c', 'api/persist.c', 'api/record.c', 'api/routes.c',
+    'api/run_files.c', 'api/save.c', 'api/scenario_rank.c', 'api/scenario_run.c',
+    'api/side_logs.c', 'api/watch_updates.c',
   ),
   include_directories: api_headers,
   kwargs: library_settings,
 )
 
-# The part of the command line that a script's Python process needs too.
-host = static_library(
-  'host',
-  files('cli/host.c', 'cli/progress.c', 'cli/signals.c', 'torch/bridge/request.c'),
-  include_directories: run_headers,
-  kwargs: library_settings,
-)
-
-subdir('torch')
 subdir('cli/batch')
-subdir('cli/history')
 
 cli = static_library(
   'cli',
-  files(
-    'cli/arguments.c', 'cli/common.c', 'cli/help.c', 'cli/main.c', 'cli/run.c', 'cli/storing.c',
-    'cli/scripts/commands.c', 'cli/scripts/hand_over.c', 'cli/scripts/torchrun_options.c',
-  ),
+  files('cli/main.c', 'cli/run.c'),
   batch_sources,
-  history_sources,
-  c_args: torchrun_arguments,
   include_directories: cli_headers,
   kwargs: library_settings,
 )

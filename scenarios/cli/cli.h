@@ -16,10 +16,19 @@ typedef struct {
     int (*run)(rsi_cli *cli);
 } rsi_command;
 
+typedef rsi_run_result rsi_cli_run_fn(rsi_host *host, const rs_scenario *scenario, rsi_mode mode,
+                                      bool shows_steps, rsi_db *db);
+
 struct rsi_cli {
-    rsi_host host;
+    /* What the program has. The core library has no scenarios, and is in Python already. */
+    const rsi_command *const *groups; /* ended by NULL */
     const rs_scenario_entry *const *entries;
     int entry_count;
+    const char *blas;
+    rsi_cli_run_fn *run_scenario;
+    void (*hand_over)(const char *words, int64_t size); /* if not, the process becomes Python */
+
+    rsi_host host;
     const rsi_command *command;
     int argc; /* from the command's name on */
     char **argv;
@@ -32,6 +41,12 @@ struct rsi_cli {
     rsi_options own;       /* the options of a command that takes none */
     rsi_options *options;  /* the scenario's, or else `own` */
 };
+
+/* dispatch.c: runs the command that `argv` names, given what the program has. Its exit status. */
+int rsi_dispatch(rsi_cli *cli, int argc, char **argv);
+
+/* run.c: runs a scenario under the --tag, --strict and --save among its options, if it has them. */
+rsi_cli_run_fn rsi_cli_run;
 
 /* ---- common.c. Each is false if the command should end: after a problem, or help. ---- */
 
@@ -58,10 +73,6 @@ bool rsi_open_to_write(rsi_cli *cli);
 
 /* The run that the word at `index` names, or the latest if there is no such word. */
 int64_t rsi_run_named(rsi_cli *cli, int index);
-
-/* Runs a scenario under the --tag, --strict and --save among its options, if it has them. */
-rsi_run_result rsi_cli_run(rsi_host *host, const rs_scenario *scenario, rsi_mode mode,
-                           bool shows_steps, rsi_db *db);
 
 /* As --csv and --json ask. */
 rsi_table_format rsi_format_asked(rsi_cli *cli);

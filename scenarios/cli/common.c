@@ -141,27 +141,6 @@ int64_t rsi_run_named(rsi_cli *cli, int index)
                            index < arguments->word_count ? arguments->words[index] : "last");
 }
 
-rsi_run_result rsi_cli_run(rsi_host *host, const rs_scenario *scenario, rsi_mode mode,
-                           bool shows_steps, rsi_db *db)
-{
-    if (!rsi_host_prepare_to_run(host, db->problem))
-        return (rsi_run_result){.verdict = RSI_ERROR};
-    rsi_progress progress = rsi_progress_begin(shows_steps && host->interactive);
-    rsi_scenario_request request = {
-        .mode = mode,
-        .strict = rsi_integer_of(&scenario->options, "strict"),
-        .program = host->stored_as,
-        .tag = rsi_text_of(&scenario->options, "tag"),
-        .save = rsi_text_of(&scenario->options, "save"),
-        .checkpoint =
-            scenario->model_options ? rsi_text_of(&scenario->options, "checkpoint") : NULL,
-        .machine = &host->machine,
-        .monitor = rsi_host_monitor(&progress)};
-    rsi_run_result result = rsi_run_scenario(scenario, &request, db);
-    rsi_progress_clear(&progress);
-    return result;
-}
-
 rsi_table_format rsi_format_asked(rsi_cli *cli)
 {
     bool csv = rsi_integer_of(cli->options, "csv"), json = rsi_integer_of(cli->options, "json");

@@ -1,35 +1,47 @@
+core_sources = files(
+  'bridge/bridge.c', 'bridge/bus_requests.c', 'bridge/command_line.c', 'bridge/conclusion.c',
+  'bridge/fields.c', 'bridge/link.c', 'bridge/prints.c',
+  'bridge/output.c', 'bridge/record_requests.c', 'bridge/remarks.c', 'bridge/script_rank.c',
+  'bridge/script_run.c', 'bridge/store_requests.c',
+)
+core_link_arguments = []
+core_folder = get_option('libdir')
+
+if for_wheel
+  python_folder = import('python').find_installation().get_install_dir(pure: true)
+  core_folder = python_folder / 'ranksim'
+  install_data('../examples/contrastive.py', install_dir: python_folder / 'ranksim_examples')
+endif
+
+if get_option('wheel') == 'static'
+  # Hidden, so that Python's own SQLite and ours never meet.
+  core_link_arguments = cc.get_supported_link_arguments(
+    '-Wl,--exclude-libs,libsqlite3.a:libjansson.a:libxxhash.a',
+  )
+  if cc.has_link_argument('-Wl,--wrap=stdin')
+    core_link_arguments += '-Wl,--wrap=stdin'
+    core_sources += files('bridge/no_stdin.c')
+  endif
+  # Their licences ask for this of a binary copy.
+  foreach name, package : {'jansson': 'libjansson-dev', 'xxhash': 'libxxhash-dev', 'random123': 'librandom123-dev'}
+    notice = '/usr/share/doc' / package / 'copyright'
+    if fs.is_file(notice)
+      install_data(notice, rename: name + '.txt', install_dir: core_folder / 'notices')
+    endif
+  endforeach
+endif
+
 # The bus, the judge and the database without BLAS, which PyTorch brings itself.
 ranksim_core = shared_library(
   'ranksim-core',
-  files(
-    'bridge/bridge.c', 'bridge/bus_requests.c', 'bridge/conclusion.c',
-    'bridge/fields.c', 'bridge/link.c', 'bridge/prints.c',
-    'bridge/output.c', 'bridge/record_requests.c', 'bridge/remarks.c', 'bridge/script_rank.c',
-    'bridge/script_run.c', 'bridge/store_requests.c',
-  ),
+  core_sources,
   link_whole: [host, run, results, judge, sim],
-  include_directories: [run_headers, include_directories('../cli')],
+  link_args: core_link_arguments,
+  include_directories: cli_headers,
   dependencies: core_dependencies,
   gnu_symbol_visibility: 'hidden',
   install: true,
+  install_dir: core_folder,
 )
 
-python_folder = get_option('datadir') / 'ranksim' / 'python'
 install_subdir('ranksim', install_dir: python_folder, exclude_directories: '__pycache__')
-
-up_to_prefix = []
-foreach part : get_option('bindir').split('/')
-  up_to_prefix += '..'
-endforeach
-
-# Where `ranksim torchrun` looks for the library and the package.
-torchrun_arguments = []
-foreach name, path : {
-  'SOURCE_PACKAGES': meson.current_source_dir(),
-  'PREFIX': get_option('prefix'),
-  'PREFIX_FROM_PROGRAM': '/'.join(up_to_prefix),
-  'INSTALLED_LIBRARIES': get_option('libdir'),
-  'INSTALLED_PACKAGES': python_folder,
-}
-  torchrun_arguments += '-DRSI_@0@="@1@"'.format(name, path)
-endforeach

@@ -128,7 +128,7 @@ int rsi_replay_command(rsi_cli *cli)
         (target == &scratch ? rsi_db_open_scratch(target, &cli->problem)
                             : rsi_open_to_write(cli))) {
         rsi_mode mode = strcmp(rsi_text_in(stored, "mode"), "verify") == 0 ? RSI_VERIFY : RSI_RUN;
-        rsi_run_result result = rsi_cli_run(&cli->host, cli->scenario, mode, true, target);
+        rsi_run_result result = cli->run_scenario(&cli->host, cli->scenario, mode, true, target);
         status = result.verdict == RSI_INTERRUPTED ? RSI_EXIT_INTERRUPTED
                                                    : judge_repeat(cli, target, stored, result.run);
     }

@@ -40,6 +40,7 @@ static void add_shared_options(rsi_cli *cli)
     for (int i = 0; i < RSI_COUNT(SHARED_OPTIONS); i++)
         rsi_option_add(cli->options, SHARED_OPTIONS[i], &cli->problem);
     rsi_add_storing_options(cli->options, &cli->problem);
+    rsi_add_option(cli, (rsi_option){"junit", "also write the results as JUnit XML", RSI_FILE});
     cli->arguments.stop_at_word = true;
 }
 

@@ -9,7 +9,8 @@
 #include "run_options.h"
 #include "scripts.h"
 
-/* The current folder leaves the search path, as it would for a script. */
+/* The current folder leaves the search path, as it would for a script. The package's folder is on
+ * it only for the import, since it may be all of site-packages. */
 static const char BOOTSTRAP[] =
     "import sys\n"
     "sys.path[:] = [sys.argv.pop(1)] + [p for p in sys.path if p]\n"
@@ -17,6 +18,8 @@ static const char BOOTSTRAP[] =
     "    sys.stderr.write('ranksim: PyTorch programs need Python 3.10 or "
     "later, not %d.%d\\n' % sys.version_info[:2])\n"
     "    sys.exit(2)\n"
+    "import ranksim\n"
+    "del sys.path[0]\n"
     "from ranksim.launch.main import main\n"
     "sys.exit(main())";
 
@@ -186,14 +189,19 @@ static void become_python(char *words, size_t size, rsi_problem *problem)
 
 void rsi_hand_over_to_python(rsi_cli *cli, const rsi_options *defaults)
 {
-    python_side side;
-    if (!find_python_side(&side, &cli->problem))
+    const char *junit = rsi_text_of(cli->options, "junit");
+    if (junit && !rsi_output_check(junit, rsi_text_of(cli->options, "db"), &cli->problem))
+        return;
+    python_side side = {"", ""};
+    if (!cli->hand_over && !find_python_side(&side, &cli->problem))
         return;
     size_t size;
     char *words = python_words(cli, defaults, &side, &size);
-    if (words)
-        become_python(words, size, &cli->problem);
-    else
+    if (!words)
         rsi_out_of_memory(&cli->problem);
+    else if (cli->hand_over)
+        cli->hand_over(words, (int64_t)size);
+    else
+        become_python(words, size, &cli->problem);
     free(words);
 }

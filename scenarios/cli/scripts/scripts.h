@@ -12,7 +12,7 @@ void rsi_add_torchrun_options(rsi_cli *cli);
  * --nproc-per-node numbers that agree. */
 bool rsi_settle_torchrun_options(rsi_cli *cli);
 
-/* hand_over.c. Returns only after a problem. */
+/* hand_over.c. In a program, it returns only after a problem. */
 void rsi_hand_over_to_python(rsi_cli *cli, const rsi_options *defaults);
 
 #endif

@@ -12,6 +12,7 @@
 #include "request.h"
 #include "run.h"
 #include "script_rank.h"
+#include "summary.h"
 
 struct rsi_session {
     rsi_script_request request;
@@ -134,10 +135,46 @@ static rsi_run_result run(const rsi_session *session, json_t *world, rsi_ask_fn 
     return result;
 }
 
+static json_t *summary_text(rsi_db *db, int64_t run)
+{
+    char *text = NULL;
+    size_t size;
+    FILE *out = open_memstream(&text, &size);
+    if (out)
+        rsi_print_summary(db, (rsi_screen){out}, run, false);
+    json_t *summary = out && fclose(out) == 0 ? rsi_json_text(text) : NULL;
+    free(text);
+    return summary;
+}
+
+/* `run` is 0 if there is none to speak of. */
+static void report(rsi_db *db, int64_t run, rsi_ask_fn *ask)
+{
+    static const char LOSSES[] = "SELECT ifnull(loss, 'NaN') AS loss FROM losses JOIN variants"
+                                 " USING (run, variant) WHERE run = ? AND under_test ORDER BY step";
+    json_t *told = json_pack("{ss}", "ask", "report"), *answer = NULL;
+    if (db->problem->status) {
+        json_object_set_new(told, "problem", rsi_json_text(db->problem->text));
+    } else if (run) {
+        rsi_json_put(db, told, "summary", rsi_summary_json(db, run));
+        rsi_json_put(db, told, "text", summary_text(db, run));
+        rsi_json_put(db, told, "losses",
+                     rsi_json_rows(db, rsi_db_query(db, LOSSES, "i", run), false));
+    }
+    char *text = told ? rsi_json_dump(told, JSON_COMPACT) : NULL;
+    if (text)
+        ask(text, (void *)&answer);
+    else
+        rsi_out_of_memory(db->problem);
+    free(text);
+    json_decref(answer);
+    json_decref(told);
+}
+
 int rsi_torch_run(rsi_session *session, const char *world_text, rsi_ask_fn *ask)
 {
     rsi_problem problem = {0};
-    rsi_db db = {0};
+    rsi_db db = {.problem = &problem};
     rsi_run_result result = {0};
     json_t *world = json_loads(world_text, 0, NULL);
     const char *scratch = json_string_value(json_object_get(world, "scratch"));
@@ -147,14 +184,16 @@ int rsi_torch_run(rsi_session *session, const char *world_text, rsi_ask_fn *ask)
         result = run(session, world, ask, &db);
 
     pthread_mutex_lock(&session->printing);
-    if (!scratch)
+    if (!scratch && !json_is_true(json_object_get(world, "is_unprinted")))
         rsi_print_run(&session->host, &db, result.run, session->request.as_json, false);
-    rsi_db_close(&db);
     /* Its launcher has been given the finding. */
     if (problem.status == RS_ERR_INVALID && json_is_true(json_object_get(world, "is_silent"))) {
         problem = (rsi_problem){0};
         result.verdict = RSI_FAIL;
     }
+    if (json_is_true(json_object_get(world, "is_reported")))
+        report(&db, result.run, ask);
+    rsi_db_close(&db);
     json_decref(world);
     int status = rsi_host_conclude(&session->host, &problem, rsi_exit_status(result.verdict));
     pthread_mutex_unlock(&session->printing);

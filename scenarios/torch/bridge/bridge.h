@@ -5,6 +5,12 @@
 
 #include <ranksim/base.h>
 
+/* command_line.c: as the program's main. Where that would become Python, this calls `hand_over`
+ * with Python's arguments, each ended by a NUL. Those that name the package's folder and this
+ * library are empty. */
+typedef void rsi_hand_over_fn(const char *words, int64_t size);
+RS_API int rsi_torch_main(int argc, char **argv, rsi_hand_over_fn *hand_over);
+
 /* A command's database, signals and exit status. */
 typedef struct rsi_session rsi_session;
 
@@ -21,13 +27,14 @@ RS_API bool rsi_torch_interrupted(void);
  *   start   Start or find a rank's process, and give its descriptors.
  *   lost    It has gone without a word. Give the `fail` request that it would have made.
  *   conclude  These are the findings. Give others in their place, if any, and a note.
- *   ended   The ranks have been told to stop. Have their processes ended? */
+ *   ended   The ranks have been told to stop. Have their processes ended?
+ *   report  If the world "is_reported": its summary, as JSON and as text, or its problem. */
 typedef void rsi_ask_fn(const char *question, void *slot);
 RS_API void rsi_torch_answer(void *slot, const char *answer);
 
 /* Runs, stores and prints one world, and returns its exit status. `world` gives its ranks, and
- * those whose output is merged; with a "scratch" database, it is stored there and not printed.
- * Several may run at once. */
+ * those whose output is merged; with a "scratch" database, it is stored there and not printed,
+ * nor is it if it "is_unprinted". Several may run at once. */
 RS_API int rsi_torch_run(rsi_session *session, const char *world, rsi_ask_fn *ask);
 
 /* ---- prints.c ---- */

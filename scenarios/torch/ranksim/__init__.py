@@ -1,4 +1,8 @@
-"""What a PyTorch script can tell ranksim. Under any other launcher it does nothing."""
+"""`run` starts virtual ranks. `record` and `watch` are what their code can tell ranksim, and under
+any other launcher they do nothing.
+
+PYTEST_DONT_REWRITE, or pytest would warn on a rank, which has imported this before it.
+"""
 
 from __future__ import annotations
 
@@ -8,12 +12,22 @@ from typing import TYPE_CHECKING, Literal
 if TYPE_CHECKING:
     import torch
 
+    from .embedded.running import Result, run
     from .rank.rank import Rank
 
-__all__ = ["record", "watch"]
+__all__ = ["Result", "record", "run", "watch"]
 
 # Under ranksim, this has a request carried out as soon as the process is a rank.
 _on_rank: Callable[[Callable[[Rank], None]], None] | None = None
+
+
+def __getattr__(name: str) -> object:
+    """Every Python process under ranksim imports this module, and few need these."""
+    if name not in ("Result", "run"):
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from .embedded import running
+
+    return getattr(running, name)
 
 
 def record(

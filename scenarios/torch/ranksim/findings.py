@@ -33,6 +33,14 @@ def unwatched(error: Exception, site: str = "") -> str:
     )
 
 
+def headline(stored: list[Message]) -> str:
+    """One line for the findings of a run's JSON, whose worst comes first."""
+    if not stored:
+        return ""
+    kind, line = stored[0]["class"], str(stored[0]["message"]).partition("\n")[0]
+    return line if line.startswith(kind) else f"{kind}: {line}"
+
+
 class Accepted(NamedTuple):
     """--accept KIND[:PATTERN],..."""
 

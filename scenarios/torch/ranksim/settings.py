@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -24,12 +25,21 @@ def is_in_launch() -> bool:
     return _VARIABLE in os.environ and launch_folder().exists()
 
 
+def without_launch(environment: Mapping[str, str]) -> dict[str, str]:
+    return {name: value for name, value in environment.items() if name != _VARIABLE}
+
+
 def current() -> Settings:
     return Settings(*json.loads(os.environ[_VARIABLE]))
 
 
 def launch_folder() -> Path:
     return Path(current().folder)
+
+
+def value_file(rank: int | str) -> Path:
+    """For what a function has returned on that rank."""
+    return launch_folder() / f"value-{rank}"
 
 
 def refusal_file() -> Path:

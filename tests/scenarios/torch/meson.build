@@ -6,6 +6,8 @@ foreach name, topics : {
   'processes': ['process', 'endings', 'launch_lines', 'exec', 'command'],
   'verify': ['verify', 'verify_results', 'verify_layout'],
   'everyday': ['everyday'],
+  'run': ['run', 'junit'],
+  'embedded': ['run_options', 'pytest_plugin'],
   'restart': ['restart'],
   'styles': ['verify_styles'],
   'libraries': ['libraries'],
@@ -20,7 +22,7 @@ foreach name, topics : {
     args: modules,
     env: {'RANKSIM_PROGRAM': ranksim.full_path()},
     depends: [ranksim, ranksim_core],
-    suite: name in ['libraries', 'restart', 'styles', 'verify'] ? 'slow' : 'external',
+    suite: name in ['embedded', 'libraries', 'restart', 'styles', 'verify'] ? 'slow' : 'external',
     priority: 1,
     timeout: 900,
   )

@@ -58,4 +58,6 @@ class Commands:
         return EXIT_FINDING if status else EXIT_PASSED
 
     def _say(self, text: str) -> None:
+        if self._launch.reports:
+            self._launch.reports.remarks.append(text)
         print(f"{self._launch.request.program}: {text}", file=sys.stderr)

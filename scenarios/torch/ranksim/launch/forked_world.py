@@ -39,6 +39,7 @@ class ForkedWorld(World):
         task = {
             "welcome": self._welcome(rank, streams.is_hidden, is_forked=True),
             "argv": self._task["argv"],
+            "is_subject": rank["is_subject"] and self.is_heard,
             "variables": variables | self._task["variables"],
         }
         try:

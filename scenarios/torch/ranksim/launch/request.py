@@ -14,7 +14,7 @@ from ..library import BadInput
 
 # bridge/request.c writes this many words, and these among them.
 WORDS = 7
-VALUES, PROGRAM, SCRIPT, DATABASE = range(4)
+VALUES, PROGRAM, SCRIPT, DATABASE, TAG, COMMAND = range(6)
 
 _NEEDS = {
     "gradcheck": "verify",
@@ -93,6 +93,8 @@ def _check_combinations(request: Request) -> None:
             raise BadInput(f"--{name} needs NumPy, which {sys.executable} lacks")
     if {"restart-at", "max-steps"} <= given and options["max-steps"] < options["restart-at"]:
         raise BadInput("--max-steps ends the job before it comes to --restart-at")
+    if (junit := options["junit"]) and os.path.realpath(junit) == os.path.realpath(request.argv[0]):
+        raise BadInput(f"--junit would write over {junit}, which is to be run")
     _ = request.words_of("reference-args"), request.words_of("restart-args"), request.accepted
 
 

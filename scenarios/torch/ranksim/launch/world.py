@@ -10,7 +10,7 @@ import socket
 import tempfile
 import threading
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from .. import library, processes, settings
@@ -26,6 +26,17 @@ _FRAMES_IN_A_FINDING = 4
 
 
 @dataclass
+class Reports:
+    """What a launch has come to, for --junit or for a caller in Python."""
+
+    are_printed: bool = True
+    runs: list[Message] = field(default_factory=list)  # each has a "summary", and that as "text"
+    losses: list[float] = field(default_factory=list)
+    remarks: list[str] = field(default_factory=list)  # what was said beside those
+    values: dict[int, bytes] = field(default_factory=dict)  # a function's, by rank
+
+
+@dataclass
 class Launch:
     """What the worlds of one command share."""
 
@@ -33,6 +44,7 @@ class Launch:
     folder: Path  # private to this user, and removed at the end
     keeper: Keeper
     session: int
+    reports: Reports | None
 
 
 class World(ABC):
@@ -64,11 +76,27 @@ class World(ABC):
 
         with self._closing:
             rerun = {"scratch": str(self.scratch), "is_silent": not self.is_heard}
-            described = json.dumps(self._describe() | (rerun if self.scratch else {})).encode()
+            world = self._describe() | (rerun if self.scratch else {})
+            if reports := self.launch.reports:
+                world |= {"is_reported": True, "is_unprinted": not reports.are_printed}
+            described = json.dumps(world).encode()
             self.status = core.rsi_torch_run(self.launch.session, described, library.Ask(ask))
+
+    def _take_report(self, report: Message) -> bool:
+        reports = self.launch.reports
+        assert reports
+        if "problem" in report:
+            reports.remarks.append(report["problem"])
+        if "summary" in report and not self.scratch:
+            reports.runs.append(report)
+        if self.is_heard and not reports.losses:  # a verdict's run follows the one as written
+            reports.losses = [float(row["loss"]) for row in report.get("losses", ())]
+        return True
 
     def _answer(self, question: Message) -> Message | bool:
         try:
+            if question["ask"] == "report":
+                return self._take_report(question)
             if question["ask"] == "ended":
                 return self._have_ended()
             if question["ask"] == "conclude":

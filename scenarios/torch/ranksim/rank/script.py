@@ -12,6 +12,7 @@ import runpy
 import socket
 import sys
 import types
+from collections.abc import Callable
 from typing import NoReturn
 
 from .. import settings
@@ -39,18 +40,26 @@ def _raise(error: Exception) -> None:
     raise error
 
 
-def prepare(argv: list[str], source: bytes | None) -> Start:
-    """In the keeper. `source` is None if argv[0] names a module."""
-    sys.argv = list(argv)
+def import_for_ranks(with_compiler: bool) -> None:
     gc.disable()  # the imports make millions of objects and no garbage
     start.prepare_imports(_raise)
     versions.import_torch()
-    if _may_reach_compiler(source):
+    if with_compiler:
         versions.import_compiler()
     importlib.import_module("ranksim.rank.setup").install()
     gc.freeze()  # or each fork's collector would touch, and so copy, all of their pages
     gc.enable()
-    return functools.partial(_become_rank, source)
+
+
+def prepare(argv: list[str], source: bytes | None) -> Start:
+    """In the keeper. `source` is None if argv[0] names a module."""
+    sys.argv = list(argv)
+    import_for_ranks(_may_reach_compiler(source))
+    return start_of(lambda task: _run(task["argv"], source))
+
+
+def start_of(body: Callable[[Message], None]) -> Start:
+    return functools.partial(_become_rank, body)
 
 
 def _unbuffered(descriptor: int, like: io.TextIOWrapper) -> io.TextIOWrapper:
@@ -88,7 +97,9 @@ def _run(argv: list[str], source: bytes | None) -> None:
     exec(compile(source, path, "exec", dont_inherit=True), vars(main))
 
 
-def _become_rank(source: bytes | None, task: Message, descriptors: list[int]) -> NoReturn:
+def _become_rank(
+    body: Callable[[Message], None], task: Message, descriptors: list[int]
+) -> NoReturn:
     from . import failures, probing, setup, sources
     from .rank import Rank, Welcome
 
@@ -103,7 +114,7 @@ def _become_rank(source: bytes | None, task: Message, descriptors: list[int]) ->
 
     failure: BaseException | None = None
     try:
-        _run(task["argv"], source)
+        body(task)
     except SystemExit as request:
         failure = request if request.code else None
     except BaseException as error:

@@ -20,8 +20,16 @@ def _run_the_one_that_this_hides() -> None:
         sys.modules.setdefault(__name__, this)
 
 
-sys.path[:] = [_PACKAGES, *(path for path in sys.path if os.path.abspath(path) != _HERE)]
+def _import_package() -> None:
+    """Its folder does not stay on the path, since it may be another Python's site-packages."""
+    sys.path.insert(0, _PACKAGES)
+    importlib.import_module("ranksim")
+    del sys.path[0]
+
+
+sys.path[:] = [path for path in sys.path if os.path.abspath(path) != _HERE]
 # Not a Python before 3.10, which has no orig_argv, and not ranksim's own launcher.
 if "ranksim.launch.main" not in " ".join(getattr(sys, "orig_argv", ["ranksim.launch.main"])):
+    _import_package()
     importlib.import_module("ranksim.rank.start").prepare_to_join()
 _run_the_one_that_this_hides()
