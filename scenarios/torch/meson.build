@@ -1,6 +1,6 @@
 core_sources = files(
   'bridge/bridge.c', 'bridge/bus_requests.c', 'bridge/command_line.c', 'bridge/conclusion.c',
-  'bridge/fields.c', 'bridge/link.c', 'bridge/prints.c',
+  'bridge/fields.c', 'bridge/link.c', 'bridge/no_stdin.c', 'bridge/prints.c',
   'bridge/output.c', 'bridge/record_requests.c', 'bridge/remarks.c', 'bridge/script_rank.c',
   'bridge/script_run.c', 'bridge/store_requests.c',
 )
@@ -17,11 +17,8 @@ if get_option('wheel') == 'static'
   # Hidden, so that Python's own SQLite and ours never meet.
   core_link_arguments = cc.get_supported_link_arguments(
     '-Wl,--exclude-libs,libsqlite3.a:libjansson.a:libxxhash.a',
+    '-Wl,--wrap=stdin',  # no_stdin.c says why
   )
-  if cc.has_link_argument('-Wl,--wrap=stdin')
-    core_link_arguments += '-Wl,--wrap=stdin'
-    core_sources += files('bridge/no_stdin.c')
-  endif
   # Their licences ask for this of a binary copy.
   foreach name, package : {'jansson': 'libjansson-dev', 'xxhash': 'libxxhash-dev', 'random123': 'librandom123-dev'}
     notice = '/usr/share/doc' / package / 'copyright'

@@ -235,6 +235,7 @@ def main(build: Path, only: str) -> None:
     for name, measure in {
         "script checks": scripts.report_checks,
         "script gpu": scripts.report_gpu,
+        "script pytest": scripts.report_pytest,
         "script memory": scripts.report_memory,
     }.items():
         if with_peer and only in name:

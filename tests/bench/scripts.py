@@ -2,6 +2,7 @@
 
 import os
 import socket
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -10,6 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
+from xml.etree import ElementTree
 
 ROOT = Path(__file__).resolve().parents[2]
 JOB = str(Path(__file__).with_name("ddp_job.py"))
@@ -113,6 +115,33 @@ def report_gpu(build: Path) -> None:
     print(f"{1000 * cpu:.2g} ms (target: 1.3)")
     gpu, cpu = both(Script("start", 4, [JOB, "mlp", "0"], 0))
     print(f"--device cuda adds {gpu - cpu:.2f} s to a run on 4 ranks (target: 1)", flush=True)
+
+
+PYTEST_FILE = """\
+import pytest, torch, torch.distributed as dist
+
+@pytest.mark.ranks(4)
+@pytest.mark.parametrize("index", range(21))
+def test_sum(index):
+    x = torch.ones(8)
+    dist.all_reduce(x)
+    assert x.sum() == 32
+"""
+
+
+def report_pytest(build: Path) -> None:
+    library = next(filter(Path.is_file, build.glob("scenarios/torch/libranksim-core.*")))
+    variables = {"RANKSIM_LIBRARY": str(library.resolve()), "PYTHONPATH": f"{ROOT}/scenarios/torch"}
+    command = [sys.executable, "-m", "pytest", "-p", "ranksim.pytest_plugin", "--junitxml=out.xml"]
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "test_small.py").write_text(PYTEST_FILE)
+        subprocess.check_output(command, cwd=folder, env=os.environ | variables)
+        cases = ElementTree.parse(Path(folder, "out.xml")).iter("testcase")
+        first, *later = (float(case.attrib["time"]) for case in cases)
+    print(f"A small test on 4 ranks takes {first:.1f} s at first, and then", end=" ")
+    print(
+        f"{statistics.median(later):.2f} s, or {max(later):.2f} at most (target: 0.5)", flush=True
+    )
 
 
 def proportional_bytes(pid: int) -> int:

@@ -50,7 +50,7 @@ expect 1 'The module 2 is made at contrastive.py:24' \
 expect 0 '1/4 times the reference' python3 -m ranksim show
 expect 0 contrastive ranksim runs
 expect 0 'Wrote report.html' ranksim report
-expect 0 equal ranksim compare 1 last
+expect 0 EQUAL ranksim compare 1 last
 expect 2 'is for C scenarios' ranksim run gpt
 expect 0 'nothing was checked' ranksim exec -- python3 -c 'import ranksim'
 

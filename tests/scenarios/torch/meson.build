@@ -7,7 +7,7 @@ foreach name, topics : {
   'verify': ['verify', 'verify_results', 'verify_layout'],
   'everyday': ['everyday'],
   'run': ['run', 'junit'],
-  'embedded': ['run_options', 'pytest_plugin'],
+  'embedded': ['run_options', 'pytest_plugin', 'ci_recipe'],
   'restart': ['restart'],
   'styles': ['verify_styles'],
   'libraries': ['libraries'],
