@@ -6,7 +6,8 @@ sim_private = [sim_driver, include_directories('world', 'bus', 'diagnose')]
 sim = static_library(
   'sim',
   files(
-    'base/allowance.c', 'base/dtype.c', 'base/problem.c', 'base/region.c', 'base/text.c',
+    'base/allowance.c', 'base/dtype.c', 'base/platform.c', 'base/problem.c', 'base/region.c',
+    'base/text.c',
     'world/handles.c', 'world/helpers.c', 'world/idle.c', 'world/pool.c', 'world/rank.c',
     'world/scheduler.c', 'world/world.c',
     'bus/agreement.c', 'bus/blocks.c', 'bus/bus_state.c', 'bus/call.c', 'bus/collectives.c',

@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #include "files.h"
+#include "one_machine.h"
 
 enum { PAUSE_MILLISECONDS = 5, QUIET_MILLISECONDS = 1000, BUSY_MILLISECONDS = 60000 };
 
@@ -162,7 +163,7 @@ static bool connect_to(rsi_db *db, int flags, const char *parameters)
     if (result != SQLITE_OK)
         return rsi_db_failed(db);
     sqlite3_busy_handler(db->handle, wait_for_lock, db);
-    return true;
+    return rsi_require_one_machine(db, false);
 }
 
 /* 0 for a database with nothing in it yet. One statement, so that it sees one state of a database
@@ -300,7 +301,7 @@ static bool open_to_write(rsi_db *db, const char *path, rsi_problem *problem)
         return rsi_file_problem(problem, "write", path);
     connect_to(db, SQLITE_OPEN_READWRITE, "");
     checked_version(db);
-    return !problem->status;
+    return rsi_require_one_machine(db, true);
 }
 
 bool rsi_db_open(rsi_db *db, bool to_write)
@@ -329,12 +330,11 @@ bool rsi_db_open_scratch(rsi_db *db, rsi_problem *problem)
 void rsi_db_close(rsi_db *db)
 {
     sqlite3_close(db->handle);
+    rsi_remove_machine_mark(db);
     db->handle = NULL;
 }
 
-/* A log lets people query the database while runs write it. Its index is shared memory, which a
- * network file system does not share: hence a database for each machine, and `merge`.
- * The switch ignores the busy handler. */
+/* A log lets people query the database while runs write it. The switch ignores the busy handler. */
 static void use_log(rsi_db *db)
 {
     int result;
@@ -354,7 +354,7 @@ bool rsi_db_begin(rsi_db *db)
     db->waited = 0;
     if (!db->written)
         use_log(db);
-    if (rsi_db_run(db, "BEGIN IMMEDIATE", "") && !db->written)
+    if (rsi_db_run(db, "BEGIN IMMEDIATE", "") && !db->written && rsi_require_one_machine(db, true))
         migrate(db, checked_version(db));
     db->written = !db->problem->status;
     return db->written;

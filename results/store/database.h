@@ -15,6 +15,8 @@ typedef struct rsi_db {
     const char *path;
     rsi_problem *problem;
     bool written;
+    bool is_marked; /* as this machine's, by a lock on the descriptor `marked_log` */
+    int marked_log;
 
     /* If set, is called often once a wait for another process's lock has lasted a second. It ends
      * the wait by setting the problem. */

@@ -2,6 +2,8 @@
 #ifndef RSI_CLI_H
 #define RSI_CLI_H
 
+#include <limits.h>
+
 #include "arguments.h"
 #include "arithmetic.h"
 #include "host.h"
@@ -40,6 +42,9 @@ struct rsi_cli {
     rs_scenario *scenario; /* the command's, if it takes one */
     rsi_options own;       /* the options of a command that takes none */
     rsi_options *options;  /* the scenario's, or else `own` */
+    struct {
+        char db[PATH_MAX], junit[PATH_MAX];
+    } shard_files; /* those options' values, with a shard's number put in */
 };
 
 /* dispatch.c: runs the command that `argv` names, given what the program has. Its exit status. */

@@ -5,22 +5,18 @@
 #include <string.h>
 
 #include "coverage.h"
+#include "figures.h"
 
 static const char CASES[] =
     "CREATE TABLE cases (position INTEGER PRIMARY KEY, name TEXT, scenario TEXT, options TEXT,"
     " command TEXT, verdict TEXT, finding TEXT, message TEXT, run INTEGER, seconds REAL,"
     " digest TEXT, loss, worst_rel_l2 REAL, smallest TEXT, smallest_run INTEGER,"
-    " compared TEXT)";
+    " compared TEXT, memory_bytes INTEGER, sent_bytes INTEGER)";
 
-/* The loss is the last one of the variant under test: the last that has the run's dtype. */
 static const char STORED_RUN[] =
     "SELECT verdict, finding, seconds, digest,"
-    " (SELECT message FROM findings WHERE run = ?1 ORDER BY severity, position),"
-    " (SELECT ifnull(loss, 'NaN') FROM losses WHERE run = ?1 AND step = r.steps AND variant ="
-    "  (SELECT variant FROM variants WHERE run = ?1 ORDER BY"
-    "   dtype = (SELECT json_extract(options, '$.dtype') FROM runs WHERE id = ?1) DESC,"
-    "   position DESC)),"
-    " (SELECT max(rel_l2) FROM worst_errors WHERE run = ?1)"
+    " (SELECT message FROM findings WHERE run = ?1 ORDER BY severity, position), " RSI_LAST_LOSS ","
+    " (SELECT max(rel_l2) FROM worst_errors WHERE run = ?1), " RSI_PEAK_MEMORY ", " RSI_MOST_SENT
     " FROM runs r WHERE id = ?1";
 
 void rsi_add_batch_options(rsi_cli *cli)
@@ -28,6 +24,8 @@ void rsi_add_batch_options(rsi_cli *cli)
     rsi_add_storing_options(cli->options, &cli->problem);
     rsi_add_switch(cli, "csv", "print CSV");
     rsi_add_option(cli, (rsi_option){"junit", "also write the results as JUnit XML", RSI_FILE});
+    rsi_add_shard_option(cli);
+    rsi_add_switch(cli, "resume", "do not repeat cases that the database has finished");
 }
 
 void rsi_add_mode_option(rsi_cli *cli)
@@ -92,6 +90,9 @@ void rsi_batch_begin(rsi_batch *batch)
     rsi_cli *cli = batch->cli;
     if (batch->mode == RSI_VERIFY)
         require_a_reference(cli);
+    bool resumes = rsi_integer_of(cli->options, "resume");
+    if (resumes && cli->pipes)
+        rsi_reject(&cli->problem, "--resume knows an input by its name, so it cannot be a pipe");
     const char *junit = rsi_text_of(cli->options, "junit");
     if (junit)
         rsi_host_outlive_reader(&cli->host); /* the file must have every case */
@@ -101,8 +102,9 @@ void rsi_batch_begin(rsi_batch *batch)
     if (rsi_open_to_write(cli) &&
         (!junit || rsi_output_check(junit, cli->db.path, &cli->problem)) &&
         rsi_open_in_memory(&batch->results, &cli->problem) &&
-        rsi_db_run(&batch->results, CASES, ""))
-        rsi_host_prepare_to_run(&cli->host, &cli->problem);
+        rsi_db_run(&batch->results, CASES, "") &&
+        rsi_host_prepare_to_run(&cli->host, &cli->problem) && resumes)
+        rsi_index_finished_runs(batch);
 }
 
 bool rsi_batch_goes_on(rsi_batch *batch)
@@ -133,11 +135,12 @@ static void copy_stored_run(rsi_batch *batch, int64_t run)
 {
     rsi_db *db = &batch->cli->db;
     for (sqlite3_stmt *row = rsi_db_query(db, STORED_RUN, "i", run); rsi_db_next(db, row);) {
-        sqlite3_stmt *update =
-            rsi_db_query(&batch->results,
-                         "UPDATE cases SET (verdict, finding, seconds, digest, message, loss,"
-                         " worst_rel_l2) = (?2, ?3, ?4, ?5, ?6, ?7, ?8) WHERE position = ?1",
-                         "i", batch->done);
+        sqlite3_stmt *update = rsi_db_query(
+            &batch->results,
+            "UPDATE cases SET (verdict, finding, seconds, digest, message, loss,"
+            " worst_rel_l2, memory_bytes, sent_bytes) = (?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10)"
+            " WHERE position = ?1",
+            "i", batch->done);
         for (int i = 0; update && i < sqlite3_column_count(row); i++)
             if (sqlite3_bind_value(update, i + 2, sqlite3_column_value(row, i)) != SQLITE_OK)
                 rsi_out_of_memory(db->problem);
@@ -220,10 +223,21 @@ static void note_error(rsi_batch *batch, const rsi_case *c, const rsi_problem *e
         rsi_complain(&batch->error, error->status, "%.200s: %s", c->name, error->text);
 }
 
+static bool reuse(rsi_batch *batch, rsi_case *c)
+{
+    c->run = rsi_finished_run(batch, c->scenario);
+    if (!c->run)
+        return false;
+    add_row(batch, c);
+    copy_stored_run(batch, c->run);
+    announce(batch, c, ", stored earlier");
+    return true;
+}
+
 void rsi_batch_run(rsi_batch *batch, rsi_case *c)
 {
     rsi_cli *cli = batch->cli;
-    if (cli->problem.status)
+    if (reuse(batch, c) || cli->problem.status)
         return;
     c->run = rsi_cli_run(&cli->host, c->scenario, batch->mode, batch->shows_steps, &cli->db).run;
     /* One case that is too large or is refused says nothing of the next. A failing database does,
@@ -238,14 +252,6 @@ void rsi_batch_run(rsi_batch *batch, rsi_case *c)
     if (error.status)
         note_error(batch, c, &error);
     announce(batch, c, "");
-}
-
-void rsi_batch_reuse(rsi_batch *batch, rsi_case *c, int64_t run)
-{
-    c->run = run;
-    add_row(batch, c);
-    copy_stored_run(batch, run);
-    announce(batch, c, ", stored earlier");
 }
 
 void rsi_batch_refuse(rsi_batch *batch, rsi_case *c, const rsi_problem *reason)

@@ -5,6 +5,7 @@
 
 #include "cli.h"
 #include "files.h"
+#include "shard.h"
 
 typedef struct {
     /* Asked */
@@ -21,6 +22,7 @@ typedef struct {
     rsi_screen log; /* for the lines; standard error when standard output carries data */
     rsi_progress progress;
     int64_t done, passed, failed, skipped;
+    bool resumes;      /* the database's finished runs have been indexed */
     bool found;        /* a finding */
     rsi_problem error; /* the gravest that ended a case */
 } rsi_batch;
@@ -36,7 +38,7 @@ typedef struct {
 
 /* ---- batch.c. Problems are the command line's. ---- */
 
-/* --db, --tag, --strict, --json, --csv and --junit. */
+/* --db, --tag, --strict, --json, --csv, --junit, --shard and --resume. */
 void rsi_add_batch_options(rsi_cli *cli);
 
 /* Adds --verify, and reads it. */
@@ -57,14 +59,20 @@ void rsi_batch_begin(rsi_batch *batch);
 /* False after the last case, a problem or Ctrl-C. */
 bool rsi_batch_goes_on(rsi_batch *batch);
 
-/* The ways in which a case ends: it runs, an earlier run stands for it, or its options do not
- * pass their check, which skips it if they are illegal. */
+/* The ways in which a case ends: it runs, unless an earlier run stands for it, or its options do
+ * not pass their check, which skips it if they are illegal. */
 void rsi_batch_run(rsi_batch *batch, rsi_case *c);
-void rsi_batch_reuse(rsi_batch *batch, rsi_case *c, int64_t run);
 void rsi_batch_refuse(rsi_batch *batch, rsi_case *c, const rsi_problem *reason);
 
 /* Returns the exit status. */
 int rsi_batch_end(rsi_batch *batch);
+
+/* ---- resume.c ---- */
+
+void rsi_index_finished_runs(rsi_batch *batch);
+
+/* 0 if there is none, or without --resume. */
+int64_t rsi_finished_run(rsi_batch *batch, const rs_scenario *scenario);
 
 /* ---- closing.c ---- */
 

@@ -4,6 +4,8 @@
 #include "batch.h"
 #include "coverage.h"
 
+#define COSTS ", memory_bytes, sent_bytes"
+
 static sqlite3_stmt *query_cases(rsi_batch *batch, const char *first, const char *rest)
 {
     char *sql = sqlite3_mprintf("SELECT %s, verdict, finding, run, seconds, loss, worst_rel_l2%s"
@@ -32,7 +34,7 @@ static void print_json(rsi_batch *batch)
                                       "siiii", verdict, batch->passed, batch->failed,
                                       batch->skipped, unfinished(batch)));
     sqlite3_stmt *rows = query_cases(batch, "name, scenario, options",
-                                     ", digest, message, command, smallest, smallest_run");
+                                     ", digest, message, command, smallest, smallest_run" COSTS);
     json_t *cases = rsi_json_rows(db, rows, false), *each;
     size_t i;
     json_array_foreach (cases, i, each)
@@ -45,7 +47,7 @@ static void print_tables(rsi_batch *batch)
 {
     rsi_db *db = &batch->results;
     if (batch->columns)
-        rsi_print_table(db, batch->log, query_cases(batch, batch->columns, ""), RSI_AS_TEXT,
+        rsi_print_table(db, batch->log, query_cases(batch, batch->columns, COSTS), RSI_AS_TEXT,
                         "Results");
     else if (!rsi_db_integer(db, "SELECT count(smallest) FROM cases", ""))
         rsi_print_table(db, batch->log,
@@ -77,7 +79,7 @@ void rsi_print_closing(rsi_batch *batch)
     else if (batch->format == RSI_AS_CSV)
         rsi_print_table(&batch->results, batch->cli->host.screen,
                         query_cases(batch, batch->columns ? batch->columns : "name",
-                                    ", digest, message, command, smallest, compared"),
+                                    ", digest, message, command, smallest, compared" COSTS),
                         RSI_AS_CSV, NULL);
     else
         print_tables(batch);

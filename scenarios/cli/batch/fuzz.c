@@ -39,11 +39,11 @@ static bool draw(rsi_cli *cli, const rsi_domains *domains, int64_t number, rs_sc
            rsi_draw_case(s, domains, rsi_integer_of(cli->options, "seed"), number, &cli->problem);
 }
 
-static void try_case(rsi_batch *batch, const rsi_domains *domains)
+static void try_case(rsi_batch *batch, const rsi_domains *domains, int64_t number)
 {
     rsi_cli *cli = batch->cli;
     rs_scenario s;
-    if (!draw(cli, domains, batch->done, &s))
+    if (!draw(cli, domains, number, &s))
         return;
     char *command = rsi_command_for(&s, RSI_VERIFY, cli->host.typed_as);
     if (!command) {
@@ -81,21 +81,23 @@ static bool read_options(rsi_cli *cli)
                       ranks->integer, most->integer);
 }
 
-static int try_cases(rsi_cli *cli, const rsi_domains *domains)
+static int try_cases(rsi_cli *cli, const rsi_domains *domains, rsi_shard shard)
 {
     /* A loaded file that does not fit what was drawn is the user's to mend. */
-    rsi_batch batch = {cli, RSI_VERIFY, rsi_integer_of(cli->options, "cases"),
+    rsi_batch batch = {cli, RSI_VERIFY,
+                       rsi_shard_size(shard, rsi_integer_of(cli->options, "cases")),
                        .errors_are_faults = !rsi_text_of(cli->options, "load")};
     rsi_batch_begin(&batch);
     while (rsi_batch_goes_on(&batch))
-        try_case(&batch, domains);
+        try_case(&batch, domains, rsi_shard_case(shard, batch.done));
     return rsi_batch_end(&batch);
 }
 
-static int list_cases(rsi_cli *cli, const rsi_domains *domains)
+static int list_cases(rsi_cli *cli, const rsi_domains *domains, rsi_shard shard)
 {
     rs_scenario s;
-    for (int64_t i = 0; i < rsi_integer_of(cli->options, "cases") && draw(cli, domains, i, &s); i++)
+    int64_t size = rsi_shard_size(shard, rsi_integer_of(cli->options, "cases"));
+    for (int64_t i = 0; i < size && draw(cli, domains, rsi_shard_case(shard, i), &s); i++)
         rsi_list_case(cli, &s, RSI_VERIFY);
     return RSI_EXIT_PASSED;
 }
@@ -106,7 +108,8 @@ int rsi_fuzz(rsi_cli *cli)
         return RSI_EXIT_PASSED;
     rsi_domains *domains =
         rsi_read_domains(cli->scenario, rsi_option_find(cli->options, "max-ranks"), &cli->problem);
-    int status = rsi_list_asked(cli) ? list_cases(cli, domains) : try_cases(cli, domains);
+    rsi_shard shard = rsi_read_shard(cli);
+    int status = (rsi_list_asked(cli) ? list_cases : try_cases)(cli, domains, shard);
     free(domains);
     return status;
 }

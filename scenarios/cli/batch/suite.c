@@ -108,12 +108,13 @@ static rs_scenario *scenario_of(rsi_cli *cli, const rsi_suite_case *row, row_wor
     return NULL;
 }
 
-/* Runs the chosen rows, or without a batch lists them. */
-static void visit_rows(rsi_cli *cli, rsi_batch *batch)
+/* Runs the shard's part of the chosen rows, or without a batch lists it. */
+static void visit_rows(rsi_cli *cli, rsi_shard shard, rsi_batch *batch)
 {
-    for (int i = 0; i < rsi_suite_case_count; i++) {
+    for (int i = 0, chosen = 0; i < rsi_suite_case_count; i++) {
         const rsi_suite_case *row = &rsi_suite_cases[i];
-        if (cli->problem.status || !is_chosen(cli, row) || (batch && !rsi_batch_goes_on(batch)))
+        bool is_own = is_chosen(cli, row) && chosen++ % shard.count == shard.index;
+        if (cli->problem.status || !is_own || (batch && !rsi_batch_goes_on(batch)))
             continue;
         row_words line;
         rs_scenario *s = scenario_of(cli, row, &line);
@@ -134,12 +135,14 @@ int rsi_suite(rsi_cli *cli)
     rsi_add_batch_options(cli);
     if (!rsi_read_arguments(cli, 0, 1))
         return RSI_EXIT_PASSED;
-    rsi_batch batch = {cli, rsi_mode_asked(cli), count_chosen(cli), .shows_steps = true};
+    rsi_shard shard = rsi_read_shard(cli);
+    rsi_batch batch = {cli, rsi_mode_asked(cli), rsi_shard_size(shard, count_chosen(cli)),
+                       .shows_steps = true};
     if (rsi_list_asked(cli)) {
-        visit_rows(cli, NULL);
+        visit_rows(cli, shard, NULL);
         return RSI_EXIT_PASSED;
     }
     rsi_batch_begin(&batch);
-    visit_rows(cli, &batch);
+    visit_rows(cli, shard, &batch);
     return rsi_batch_end(&batch);
 }

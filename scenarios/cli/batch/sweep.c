@@ -20,7 +20,8 @@ typedef struct {
 typedef struct {
     axis axes[RSI_MAX_OPTIONS];
     int axis_count;
-    int64_t combinations, shard, shards;
+    int64_t combinations;
+    rsi_shard shard;
 } grid;
 
 /* Up to the next comma, but for those in a shape such as [2, 3]. */
@@ -75,31 +76,6 @@ static bool read_axes(grid *g, rsi_cli *cli)
                               MOST_COMBINATIONS);
     }
     return true;
-}
-
-static void read_shard(grid *g, const char *text, rsi_problem *problem)
-{
-    static const char digits[] = "0123456789";
-    enum { LONGEST = 9 };
-    g->shards = 1;
-    if (!text)
-        return;
-    size_t first = strspn(text, digits);
-    const char *rest = text + first + (text[first] == '/');
-    size_t second = strspn(rest, digits);
-    if (first == 0 || first > LONGEST || second == 0 || second > LONGEST ||
-        rest[second + strspn(rest + second, " \r")] || strtoll(rest, NULL, 10) == 0) {
-        rsi_reject(problem, "--shard needs I/N with I from 0 to N-1, such as 0/4, not \"%.80s\"",
-                   text);
-        return;
-    }
-    g->shard = strtoll(text, NULL, 10);
-    g->shards = strtoll(rest, NULL, 10);
-    if (g->shard >= g->shards)
-        rsi_reject(problem,
-                   "--shard %s does not exist: shards count from 0, so the last is %" PRId64
-                   "/%" PRId64,
-                   text, g->shards - 1, g->shards);
 }
 
 static void set_combination(rs_scenario *s, const grid *g, int64_t number)
@@ -164,52 +140,15 @@ static void require_a_legal_combination(const grid *g, rsi_cli *cli)
     rsi_reject(&cli->problem, "no combination is legal; the first: %s", first.text);
 }
 
-/* ---- --resume ---- */
-
-/* The runs that can stand for a case, by their options but --jobs, which depends on the machine.
- * Another build may have another verdict, as may a run with a warning under --strict. */
-static void index_finished_runs(rsi_batch *batch)
+static void try_combination(rsi_batch *batch, const grid *g)
 {
     rsi_cli *cli = batch->cli;
-    rsi_db *db = &cli->db;
-    if (!db->handle || !rsi_db_begin(db) || !rsi_db_commit(db)) /* which brings it up to date */
-        return;
-    rsi_db_run(db, "CREATE TEMP TABLE finished (options TEXT PRIMARY KEY, run INTEGER)", "");
-    rsi_db_run(db,
-               "INSERT INTO finished SELECT json_remove(options, '$.jobs'), max(id) FROM runs r"
-               " WHERE scenario = ?1 AND mode = ?2 AND tag IS ?3 AND build = ?4"
-               " AND verdict IN ('pass', 'fail') AND (verdict = 'fail') = EXISTS (SELECT 1 FROM"
-               "  findings WHERE run = r.id AND (severity != 'warning' OR ?5)) GROUP BY 1",
-               "ssssi", cli->scenario->name, batch->mode == RSI_VERIFY ? "verify" : "run",
-               rsi_text_of(cli->options, "tag"), cli->host.machine.build,
-               rsi_integer_of(cli->options, "strict"));
-}
-
-static int64_t finished_run(rsi_cli *cli)
-{
-    char *options = rsi_options_json(cli->options);
-    if (!options)
-        rsi_out_of_memory(&cli->problem);
-    int64_t run = rsi_db_integer(
-        &cli->db, "SELECT run FROM finished WHERE options = json_remove(?, '$.jobs')", "s",
-        options);
-    free(options);
-    return run;
-}
-
-/* ---- The command ---- */
-
-static void try_combination(rsi_batch *batch, const grid *g, bool resuming)
-{
-    rsi_cli *cli = batch->cli;
-    set_combination(cli->scenario, g, g->shard + batch->done * g->shards);
+    set_combination(cli->scenario, g, rsi_shard_case(g->shard, batch->done));
     char *name = name_of(cli->scenario, g, &cli->problem);
     rsi_case c = {name, cli->scenario};
     rsi_problem refusal = {0};
-    int64_t earlier = resuming ? finished_run(cli) : 0;
-    if (earlier)
-        rsi_batch_reuse(batch, &c, earlier);
-    else if (rsi_check_options(cli->scenario, rsi_host_monitor(NULL), &refusal))
+    if (rsi_finished_run(batch, cli->scenario) ||
+        rsi_check_options(cli->scenario, rsi_host_monitor(NULL), &refusal))
         rsi_batch_run(batch, &c);
     else
         rsi_batch_refuse(batch, &c, &refusal);
@@ -219,15 +158,11 @@ static void try_combination(rsi_batch *batch, const grid *g, bool resuming)
 static int run_grid(const grid *g, rsi_cli *cli)
 {
     char *columns = columns_of(cli->scenario, g, &cli->problem);
-    rsi_batch batch = {cli, rsi_mode_asked(cli),
-                       (g->combinations - g->shard + g->shards - 1) / g->shards,
+    rsi_batch batch = {cli, rsi_mode_asked(cli), rsi_shard_size(g->shard, g->combinations),
                        .columns = columns};
     rsi_batch_begin(&batch);
-    bool resuming = rsi_integer_of(cli->options, "resume") && cli->db.handle;
-    if (resuming)
-        index_finished_runs(&batch);
     while (rsi_batch_goes_on(&batch))
-        try_combination(&batch, g, resuming);
+        try_combination(&batch, g);
     int status = rsi_batch_end(&batch);
     sqlite3_free(columns);
     return status;
@@ -237,10 +172,6 @@ int rsi_sweep(rsi_cli *cli)
 {
     if (!rsi_take_scenario(cli))
         return RSI_EXIT_PASSED;
-    rsi_add_switch(cli, "resume", "do not repeat combinations that the database has finished");
-    rsi_add_option(cli, (rsi_option){"shard",
-                                     "I/N: run every Nth combination from the Ith; I is 0 to N-1",
-                                     RSI_TEXT});
     rsi_add_mode_option(cli);
     rsi_add_batch_options(cli);
 
@@ -249,10 +180,7 @@ int rsi_sweep(rsi_cli *cli)
     int status = RSI_EXIT_PASSED;
     cli->arguments.raw = lists;
     if (rsi_read_arguments(cli, 0, 0) && read_axes(&g, cli)) {
-        read_shard(&g, rsi_text_of(cli->options, "shard"), &cli->problem);
-        if (cli->pipes && rsi_integer_of(cli->options, "resume"))
-            rsi_reject(&cli->problem,
-                       "--resume knows an input by its name, so it cannot be a pipe");
+        g.shard = rsi_read_shard(cli);
         require_a_legal_combination(&g, cli);
         if (!cli->problem.status)
             status = run_grid(&g, cli);

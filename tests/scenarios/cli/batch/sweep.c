@@ -1,3 +1,4 @@
+#include "fixtures.h"
 #include "toys.h"
 
 SUITE(sweep);
@@ -86,4 +87,18 @@ Test(sweep, resume_takes_only_runs_of_the_same_options_mode_tag_and_build)
     sql("UPDATE stored_run SET build = 'older'");
     with_status(0, toys("sweep open --n 1,2 --resume"));
     cr_assert_str_eq(sql("SELECT count(*) FROM runs"), "10");
+}
+
+Test(sweep, its_table_has_the_memory_and_the_bytes_of_the_variant_under_test)
+{
+    const char *sweep = "sweep conv3d --shape 1x1x8x6x6 --steps 2 --ranks 1,3 --verify --resume";
+    assert_contains(ranksim_ok("%s", sweep).out, "memory");
+    assert_contains(ranksim_ok("%s --csv | head -1", sweep).out, ",memory_bytes,sent_bytes");
+    const char *cases = ranksim_ok("%s --json", sweep).out;
+    cr_assert_str_eq(member(cases, "$.cases[0].sent_bytes"), "0");
+    cr_assert_str_eq(member(cases, "$.cases[1].memory_bytes"),
+                     sql("SELECT max(total) FROM memory WHERE run = 2 AND variant = 'parallel'"));
+    cr_assert_str_eq(member(cases, "$.cases[1].sent_bytes"),
+                     sql("SELECT sum(wire_bytes) FROM traffic WHERE run = 2"
+                         " AND variant = 'parallel' GROUP BY rank ORDER BY 1 DESC LIMIT 1"));
 }
