@@ -73,6 +73,9 @@ typedef struct {
     const char *group; /* NULL for a span */
     char name[48];     /* the span's, or the kind of call */
     char label[64];
+    bool has_peer, has_stream;
+    int peer; /* of a message, as a rank of the world */
+    int stream;
 } rsi_event;
 
 /* Keeps each rank's latest events, `limit` in all. Before any rank starts. */

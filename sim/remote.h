@@ -21,6 +21,8 @@ typedef struct {
     bool in_order;   /* of a message: a member's k-th in its group meets only its peer's k-th */
     bool blocks;     /* its code waits for it at once */
     bool unordered;  /* it has no place in the rank's order, as when a second thread makes it */
+    bool has_stream; /* it runs on a GPU, whose stream the trace shows */
+    int stream;
 } rsi_manner;
 
 /* The next call, which must take a `work`, uses its buffers as they are: they are copies already.

@@ -17,6 +17,8 @@ typedef struct {
     const char *variant, *tensor; /* either may be NULL */
     int64_t step;                 /* negative for none */
     rsi_severity severity;
+    const char
+        *sources; /* JSON: [place, line] for each of the message's; outlives the run; or NULL */
 } rsi_finding;
 
 /* Begin with zeros. */

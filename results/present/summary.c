@@ -7,9 +7,14 @@
 #include "arithmetic.h"
 #include "coverage.h"
 
-static const char FINDINGS[] =
-    "SELECT severity, class, variant, step, tensor, message FROM findings"
-    " WHERE run = ? ORDER BY severity = 'note', severity, position";
+#define FINDINGS_WITH(more)                                                                        \
+    "SELECT severity, class, variant, step, tensor, message" more " FROM findings"                 \
+    " WHERE run = ? ORDER BY severity = 'note', severity, position"
+
+static const char FINDINGS[] = FINDINGS_WITH(""), PLACED_FINDINGS[] = FINDINGS_WITH(", position");
+
+static const char SOURCES[] =
+    "SELECT place, line FROM stored_source WHERE run = ? AND finding = ? ORDER BY position";
 
 static const char LOSSES[] =
     "SELECT s.variant,"
@@ -136,11 +141,19 @@ static void print_origin(FILE *out, const json_t *facts)
     print_between(out, "", rsi_text_in(facts, "cpu"), "\n");
 }
 
-static void print_findings(rsi_db *db, rsi_screen screen, int64_t run, int most_errors)
+static void print_sources(rsi_db *db, FILE *out, int64_t run, int64_t finding)
 {
-    enum { SEVERITY, CLASS, VARIANT, STEP, TENSOR, MESSAGE };
-    int errors = 0;
-    sqlite3_stmt *row = rsi_db_query(db, FINDINGS, "i", run);
+    for (sqlite3_stmt *row = rsi_db_query(db, SOURCES, "ii", run, finding); rsi_db_next(db, row);) {
+        print_between(out, "    ", rsi_text_at(row, 0), " | ");
+        print_between(out, "", rsi_text_at(row, 1), "\n");
+    }
+}
+
+static void print_findings(rsi_db *db, rsi_screen screen, int64_t run, bool whole)
+{
+    enum { SEVERITY, CLASS, VARIANT, STEP, TENSOR, MESSAGE, POSITION };
+    int errors = 0, most_errors = whole ? INT32_MAX : 3;
+    sqlite3_stmt *row = rsi_db_query(db, PLACED_FINDINGS, "i", run);
     while (rsi_db_next(db, row)) {
         const char *severity = rsi_text_at(row, SEVERITY);
         bool certain = strcmp(severity, "error") == 0;
@@ -160,6 +173,8 @@ static void print_findings(rsi_db *db, rsi_screen screen, int64_t run, int most_
         fputs("\n  ", screen.out);
         rsi_print_text(screen.out, rsi_text_at(row, MESSAGE), "  ");
         fputc('\n', screen.out);
+        if (whole)
+            print_sources(db, screen.out, run, sqlite3_column_int64(row, POSITION));
     }
     if (errors > most_errors)
         fprintf(screen.out, "\n`show %" PRId64 "` lists the findings that follow these.\n", run);
@@ -179,7 +194,7 @@ void rsi_print_summary(rsi_db *db, rsi_screen screen, int64_t run, bool whole)
         print_origin(screen.out, facts);
     bool failed_verify = was_verified(facts) && strcmp(rsi_text_in(facts, "verdict"), "fail") == 0;
     json_decref(facts);
-    print_findings(db, screen, run, whole ? INT32_MAX : 3);
+    print_findings(db, screen, run, whole);
     /* A failed verify has said where the trouble starts; its consequences would only distract. */
     int64_t most = whole ? 10 : 5;
     if (!whole && failed_verify) {
@@ -199,6 +214,17 @@ void rsi_print_summary(rsi_db *db, rsi_screen screen, int64_t run, bool whole)
                     "Peak memory of a rank");
     rsi_print_table(db, screen, rsi_db_query(db, TRAFFIC, "i", run), RSI_AS_TEXT,
                     "Traffic of the busiest rank");
+}
+
+json_t *rsi_findings_with_sources(rsi_db *db, int64_t run)
+{
+    json_t *findings = rsi_json_rows(db, rsi_db_query(db, PLACED_FINDINGS, "i", run), false), *each;
+    size_t i;
+    json_array_foreach (findings, i, each) {
+        sqlite3_stmt *rows = rsi_db_query(db, SOURCES, "ii", run, rsi_integer_in(each, "position"));
+        rsi_json_put(db, each, "sources", rsi_json_rows(db, rows, false));
+    }
+    return findings;
 }
 
 json_t *rsi_summary_json(rsi_db *db, int64_t run)

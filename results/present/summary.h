@@ -20,4 +20,7 @@ const char *rsi_conclusion(const char *verdict, const char *finding);
 /* plot.c */
 void rsi_plot_loss(rsi_db *db, rsi_screen screen, int64_t run);
 
+/* The findings of that summary, each with the lines of a script that it names as "sources". */
+json_t *rsi_findings_with_sources(rsi_db *db, int64_t run);
+
 #endif

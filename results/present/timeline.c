@@ -1,6 +1,6 @@
 /* A run's events in Chrome's trace format: a process for each variant, a thread for each rank.
  * The slices of one thread must nest, and transfers in flight do not. So they go on further threads
- * below their rank's, each on the first that is free. */
+ * below their rank's, each on the first that is free. A call on a GPU goes on its stream's. */
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
@@ -10,16 +10,26 @@
 
 /* A stuck call has no end. It is drawn, with the spans around it, until after all else. */
 static const char EVENTS[] =
-    "WITH own AS MATERIALIZED (SELECT * FROM events WHERE run = ?1 AND variant = ?2),"
+    "WITH own AS MATERIALIZED (SELECT * FROM events LEFT JOIN stored_route USING (run, position)"
+    "  WHERE run = ?1 AND variant = ?2),"
     " stuck AS MATERIALIZED (SELECT rank, min(position) AS position, begins FROM own"
     "  WHERE type = 'stuck' GROUP BY rank)"
     " SELECT e.rank, type, name, step, group_name, label, bytes, e.begins,"
     " iif(e.position = s.position OR type = 'span' AND e.position > s.position"
-    "  AND e.begins <= s.begins, (SELECT max(ends) * 1.25 + 1e-4 FROM own), ends) AS drawn_to"
+    "  AND e.begins <= s.begins, (SELECT max(ends) * 1.25 + 1e-4 FROM own), ends) AS drawn_to,"
+    " peer, stream"
     " FROM own e LEFT JOIN stuck s USING (rank)"
     " ORDER BY e.rank, e.begins, drawn_to DESC, e.position DESC";
 
-enum { RANK, TYPE, NAME, STEP, GROUP, LABEL, BYTES, BEGINS, ENDS };
+enum { RANK, TYPE, NAME, STEP, GROUP, LABEL, BYTES, BEGINS, ENDS, PEER, STREAM };
+
+/* Stream 0 is the default one, and those above PyTorch's pools are NCCL's. */
+enum { NO_STREAM = -1, LAST_POOLED_STREAM = 64 };
+
+typedef struct {
+    int stream;
+    double free_from;
+} lane;
 
 enum { FIRST_THREAD = 1000 }; /* viewers treat a thread with its process's id as special */
 
@@ -28,9 +38,9 @@ typedef struct {
     FILE *out;
     int64_t written;
     int process, rank;
-    int thread;        /* the rank's own; its lanes for transfers follow */
-    double *lane_ends; /* when each becomes free */
-    int lanes;
+    int thread; /* the rank's own; those of its lanes follow */
+    lane *lanes;
+    int lane_count;
 } timeline;
 
 static void emit(timeline *t, json_t *event)
@@ -57,20 +67,50 @@ static void name_thread(timeline *t, int thread, const char *suffix)
     emit_metadata(t, thread, "thread_sort_index", "sort_index", json_integer(thread));
 }
 
-static int thread_for_transfer(timeline *t, double begins, double ends)
+static rsi_phrase stream_name(int stream)
 {
-    int lane = 0;
-    while (lane < t->lanes && t->lane_ends[lane] > begins)
-        lane++;
-    if (lane == t->lanes) {
-        double *grown = realloc(t->lane_ends, (size_t)(lane + 1) * sizeof *grown);
+    if (stream > LAST_POOLED_STREAM)
+        return rsi_format("NCCL stream %d", stream - LAST_POOLED_STREAM);
+    return stream ? rsi_format("stream %d", stream) : rsi_format("default stream");
+}
+
+/* The first of the stream's lanes that is free. Messages of one batch are in flight together, so
+ * even a stream may need several. */
+static int thread_of_lane(timeline *t, int stream, double begins, double ends)
+{
+    int i = 0;
+    while (i < t->lane_count && (t->lanes[i].stream != stream || t->lanes[i].free_from > begins))
+        i++;
+    if (i == t->lane_count) {
+        lane *grown = realloc(t->lanes, (size_t)(i + 1) * sizeof *grown);
         if (!grown)
             return rsi_out_of_memory(t->db->problem);
-        t->lane_ends = grown;
-        name_thread(t, t->thread + ++t->lanes, " in flight");
+        t->lanes = grown;
+        name_thread(
+            t, t->thread + ++t->lane_count,
+            rsi_format(" %s", stream == NO_STREAM ? "in flight" : stream_name(stream).text).text);
     }
-    t->lane_ends[lane] = ends;
-    return t->thread + 1 + lane;
+    t->lanes[i] = (lane){stream, ends};
+    return t->thread + 1 + i;
+}
+
+static int stream_of(sqlite3_stmt *row)
+{
+    return sqlite3_column_type(row, STREAM) == SQLITE_NULL ? NO_STREAM
+                                                           : sqlite3_column_int(row, STREAM);
+}
+
+/* Such as "wait for send to rank 3". */
+static rsi_phrase title_of(sqlite3_stmt *row)
+{
+    const char *type = rsi_text_at(row, TYPE), *name = rsi_text_at(row, NAME);
+    const char *prefix = strcmp(type, "stuck") == 0  ? "STUCK in "
+                         : strcmp(type, "wait") == 0 ? "wait for "
+                                                     : "";
+    if (sqlite3_column_type(row, PEER) == SQLITE_NULL)
+        return rsi_format("%s%s", prefix, name);
+    return rsi_format("%s%s %s rank %d", prefix, name, strcmp(name, "send") == 0 ? "to" : "from",
+                      sqlite3_column_int(row, PEER));
 }
 
 static json_t *details_of(rsi_db *db, sqlite3_stmt *row)
@@ -82,6 +122,10 @@ static json_t *details_of(rsi_db *db, sqlite3_stmt *row)
     }
     if (*rsi_text_at(row, LABEL))
         rsi_json_put(db, details, "label", rsi_json_text(rsi_text_at(row, LABEL)));
+    if (sqlite3_column_type(row, PEER) != SQLITE_NULL)
+        rsi_json_put(db, details, "peer", json_integer(sqlite3_column_int(row, PEER)));
+    if (stream_of(row) != NO_STREAM)
+        rsi_json_put(db, details, "stream", json_string(stream_name(stream_of(row)).text));
     return details;
 }
 
@@ -93,13 +137,13 @@ static void emit_slice(timeline *t, sqlite3_stmt *row)
            ends = round(sqlite3_column_double(row, ENDS) * 1e9);
     const char *type = rsi_text_at(row, TYPE);
     bool stuck = strcmp(type, "stuck") == 0;
-    const char *prefix = stuck ? "STUCK in " : strcmp(type, "wait") == 0 ? "wait for " : "";
-    int thread = strcmp(type, "async") == 0 ? thread_for_transfer(t, begins, ends) : t->thread;
+    bool has_lane =
+        strcmp(type, "async") == 0 || (strcmp(type, "call") == 0 && stream_of(row) != NO_STREAM);
+    int thread = has_lane ? thread_of_lane(t, stream_of(row), begins, ends) : t->thread;
     emit(t, json_pack("{ss so so si si sf sf ss* so}", "ph", "X", "name",
-                      rsi_json_text(rsi_format("%s%s", prefix, rsi_text_at(row, NAME)).text), "cat",
-                      rsi_json_text(type), "pid", t->process, "tid", thread, "ts", begins / 1e3,
-                      "dur", (ends - begins) / 1e3, "cname", stuck ? "terrible" : NULL, "args",
-                      details_of(t->db, row)));
+                      rsi_json_text(title_of(row).text), "cat", rsi_json_text(type), "pid",
+                      t->process, "tid", thread, "ts", begins / 1e3, "dur", (ends - begins) / 1e3,
+                      "cname", stuck ? "terrible" : NULL, "args", details_of(t->db, row)));
 }
 
 static void emit_variant(timeline *t, int64_t run, const char *variant)
@@ -112,8 +156,8 @@ static void emit_variant(timeline *t, int64_t run, const char *variant)
             emit_metadata(t, 0, "process_name", "name", rsi_json_text(variant));
         if (sqlite3_column_int(row, RANK) != t->rank) {
             t->rank = sqlite3_column_int(row, RANK);
-            t->thread += 1 + t->lanes;
-            t->lanes = 0;
+            t->thread += 1 + t->lane_count;
+            t->lane_count = 0;
             name_thread(t, t->thread, "");
         }
         emit_slice(t, row);
@@ -142,5 +186,5 @@ void rsi_export_trace(rsi_db *db, int64_t run, FILE *out)
     while (rsi_db_next(db, variant))
         emit_variant(&t, run, rsi_text_at(variant, 0));
     fputs("\n]}\n", out);
-    free(t.lane_ends);
+    free(t.lanes);
 }

@@ -104,6 +104,21 @@ const char *const rsi_migrations[] = {
     " run INTEGER, series INTEGER, step INTEGER, projection BLOB NOT NULL,"
     " PRIMARY KEY (run, series, step)) WITHOUT ROWID;\n"
 
+    /* Of a row of stored_error that had a bound. */
+    "CREATE TABLE stored_share ("
+    " run INTEGER, series INTEGER, step INTEGER, share REAL NOT NULL,"
+    " PRIMARY KEY (run, series, step)) WITHOUT ROWID;\n"
+
+    /* Of a row of stored_event that is a message or ran on a GPU. */
+    "CREATE TABLE stored_route ("
+    " run INTEGER, position INTEGER, peer INTEGER, stream INTEGER,"
+    " PRIMARY KEY (run, position)) WITHOUT ROWID;\n"
+
+    /* The lines of a script that a finding names. */
+    "CREATE TABLE stored_source ("
+    " run INTEGER, finding INTEGER, position INTEGER, place TEXT NOT NULL, line TEXT NOT NULL,"
+    " PRIMARY KEY (run, finding, position)) WITHOUT ROWID;\n"
+
     /* For each name, the steps that were compared, and those skipped for each reason. */
     "CREATE TABLE stored_check ("
     " run INTEGER, position INTEGER, tensor TEXT, kind TEXT NOT NULL, skipped TEXT,"

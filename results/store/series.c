@@ -10,13 +10,14 @@
 
 enum { ROWS_IN_A_BATCH = 20000 };
 
-typedef enum { SCALAR, TENSOR, PROJECTION, ERROR, SERIES, TOTALS, STATEMENTS } statement;
+typedef enum { SCALAR, TENSOR, PROJECTION, ERROR, SHARE, SERIES, TOTALS, STATEMENTS } statement;
 
 static const char *const statements[STATEMENTS] = {
     [SCALAR] = "INSERT INTO stored_scalar VALUES (?, ?, ?, ?)",
     [TENSOR] = "INSERT INTO stored_tensor VALUES (?, ?, ?, ?, ?, ?)",
     [PROJECTION] = "INSERT INTO stored_projection VALUES (?, ?, ?, ?)",
     [ERROR] = "INSERT INTO stored_error VALUES (?, ?, ?, ?, ?)",
+    [SHARE] = "INSERT INTO stored_share VALUES (?, ?, ?, ?)",
     [SERIES] = "INSERT INTO stored_series (run, id, variant, name, against, dtype, shape)"
                " VALUES (?, ?, ?, ?, ?, ?, ?)",
     [TOTALS] = "UPDATE stored_series SET worst_step = ?3, max_abs = ?4, rel_l2 = ?5, share = ?6,"
@@ -175,6 +176,8 @@ static void add_error(rsi_series_set *set, series_ids *ids, const rsi_comparison
         return;
     add_row(set, (row){ERROR, ids->of_pair[pair], c->step, .first = error->max_abs,
                        .second = error->rel_l2});
+    if (!isnan(c->shares[pair]))
+        add_row(set, (row){SHARE, ids->of_pair[pair], c->step, .first = c->shares[pair]});
     bool first_nan = isnan(error->rel_l2) && !isnan(s->rel_l2);
     if (s->steps++ == 0 || error->rel_l2 > s->rel_l2 || first_nan) {
         s->worst_step = c->step;

@@ -6,7 +6,7 @@
 
 #include "check_rows.h"
 
-typedef enum { TRAFFIC, MEMORY, EVENT, STATEMENTS } statement;
+typedef enum { TRAFFIC, MEMORY, EVENT, ROUTE, STATEMENTS } statement;
 
 static const char *const statements[STATEMENTS] = {
     [TRAFFIC] =
@@ -14,6 +14,7 @@ static const char *const statements[STATEMENTS] = {
          " SET calls = calls + ?6, bytes = bytes + ?7, wire_bytes = wire_bytes + ?8"),
     [MEMORY] = "INSERT INTO stored_memory VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
     [EVENT] = "INSERT INTO stored_event VALUES (?, ?, ?, ?, ?, ?, ?, ?, nullif(?, ''), ?, ?, ?)",
+    [ROUTE] = "INSERT INTO stored_route VALUES (?, ?, iif(?, ?, NULL), iif(?, ?, NULL))",
 };
 
 struct rsi_writer {
@@ -94,6 +95,11 @@ static void insert_findings(rsi_writer *writer, const rsi_outcome *outcome)
             "INSERT INTO stored_finding VALUES (?, ?, ?, ?, ?, nullif(max(?, -1), -1), ?, ?)",
             "iisssiss", writer->run, writer->findings_stored, rsi_severity_name(f->severity),
             f->class, f->variant, f->step, f->tensor, f->message);
+        if (f->sources)
+            rsi_db_run(writer->db,
+                       "INSERT INTO stored_source SELECT ?, ?, key, json_extract(value, '$[0]'),"
+                       " json_extract(value, '$[1]') FROM json_each(?)",
+                       "iis", writer->run, writer->findings_stored, f->sources);
     }
 }
 
@@ -167,4 +173,7 @@ void rsi_write_event(rsi_writer *writer, const rsi_stored_event *e)
     rsi_db_rerun(writer->db, prepared(writer, EVENT), "iisiissssidd", writer->run, ++writer->events,
                  e->variant, e->rank, e->step, e->type, e->name, e->group, e->label, e->bytes,
                  e->begins, e->ends);
+    if (e->has_peer || e->has_stream)
+        rsi_db_rerun(writer->db, prepared(writer, ROUTE), "iiiiii", writer->run, writer->events,
+                     (int64_t)e->has_peer, e->peer, (int64_t)e->has_stream, e->stream);
 }

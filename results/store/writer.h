@@ -50,6 +50,8 @@ typedef struct {
     const char *variant, *type, *name, *group, *label;
     int64_t rank, step, bytes;
     double begins, ends;
+    bool has_peer, has_stream;
+    int64_t peer, stream;
 } rsi_stored_event;
 
 void rsi_write_event(rsi_writer *writer, const rsi_stored_event *event);

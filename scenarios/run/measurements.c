@@ -23,7 +23,8 @@ static void store_event(void *arg, const rsi_event *e)
     const destination *to = arg;
     rsi_write_event(to->writer,
                     &(rsi_stored_event){to->variant, types[e->type], e->name, e->group, e->label,
-                                        e->rank, e->step, e->bytes, e->begin, e->end});
+                                        e->rank, e->step, e->bytes, e->begin, e->end, e->has_peer,
+                                        e->has_stream, e->peer, e->stream});
 }
 
 void rsi_write_measurements(void *worlds, rsi_writer *writer)

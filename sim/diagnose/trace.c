@@ -103,7 +103,12 @@ void rsi_trace_wait(const rsi_call *call, bool completed)
     rsi_event event = {.rank = rank->index,
                        .step = call->is.step,
                        .bytes = rsi_whole_bytes(call),
-                       .group = call->is.group->comm->name};
+                       .group = call->is.group->comm->name,
+                       .has_peer = rsi_kinds[call->is.kind].message,
+                       .has_stream = call->is.notes.manner.has_stream,
+                       .stream = call->is.notes.manner.stream};
+    if (event.has_peer)
+        event.peer = call->is.group->comm->members[call->is.root].rank->index;
     snprintf(event.name, sizeof event.name, "%s", rsi_kinds[call->is.kind].name);
     memcpy(event.label, call->is.notes.label, sizeof event.label);
 

@@ -55,5 +55,6 @@ sbatch --quiet --array 5-15:10 --ntasks 2 --output 'tasks-%a.out' \
     --wrap "srun --output 'listed-%a-%t.txt' --error 'tasks-%a-%t.out' ranksim suite --list --shard auto"
 await is_idle
 cat tasks-*.out
-[ "$(sort listed-*.txt)" = "$(ranksim suite --list | sort)" ] || fail "srun's shards are not the suite"
+[ "$(sed 's/.* //' listed-*.txt | sort)" = "$(ranksim suite --list | sed 's/.* //' | sort)" ] ||
+    fail "srun's shards are not the suite"
 echo "Slurm: passed"

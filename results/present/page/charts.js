@@ -1,5 +1,6 @@
-// Charts as SVG. An axis is {first, last, width}: steps or ranks, in slices of `width`. A slice's
-// value is a number, null for none, or "Infinity" if something in it was not finite.
+// Charts as SVG. An axis is {first, last, width}: steps or ranks, in slices of `width`; or with
+// `names`, the values of an option. A slice's value is a number, null for none, or "Infinity" if
+// something in it was not finite.
 
 // Strings become text nodes, never markup.
 function fill(element, attributes, children) {
@@ -64,12 +65,14 @@ const scales = {
       place: (v) => (v > 0 ? Math.log10(v) : low),
     };
   },
+  share: (least, most, values) => ({ ...scales.log(least, most, [...values, 1]), bound: 1 }),
 };
 
 const sliceEnds = ({ first, last, width }, i) =>
   [first + i * width, Math.min(first + (i + 1) * width - 1, last)];
 
 function sliceName(unit, axis, i) {
+  if (axis.names) return `${unit}=${axis.names[i]}`;
   const [from, to] = sliceEnds(axis, i);
   return from === to ? `${unit} ${from}` : `${unit}s ${from}-${to}`;
 }
@@ -87,12 +90,13 @@ function drawCurve(curve, index, unit, x, y, name) {
     const [from, to] = sliceEnds(curve.axis, i), at = x((from + to) / 2);
     const tip = (text) => svg("title", {}, `${curve.name}, ${sliceName(unit, curve.axis, i)}: ${text}`);
     if (typeof high !== "number") {
-      marks.push(svg("path", { class: "nonfinite", d: `M${at},0l4,8h-8z` }, tip("not finite")));
+      marks.push(svg("path", { class: "nonfinite", d: `M${at},0l4,8h-8z` }, tip("not finite, or another fault")));
       return;
     }
     const low = curve.low?.[i] ?? high;
     upper.push(`${at},${y(high)}`);
     lower.unshift(`${at},${y(low)}`);
+    if (curve.failed?.[i]) marks.push(svg("circle", { class: "failed", cx: at, cy: y(high), r: 6 }));
     marks.push(svg("circle", { cx: at, cy: y(high), r: 3, fill: color, class: "point" },
       tip(low === high ? name(high) : `${name(low)} to ${name(high)}`)));
   });
@@ -104,7 +108,7 @@ function drawCurve(curve, index, unit, x, y, name) {
   ];
 }
 
-// `curves` are {name, axis, high} and perhaps `low`, which makes a band.
+// `curves` are {name, axis, high} and perhaps `low`, which makes a band, or `failed`, which makes rings.
 function lineChart(curves, unit, scaleName) {
   const WIDTH = 520, HEIGHT = 220, LEFT = 70, RIGHT = 500, TOP = 12, BOTTOM = 184;
   const values = curves.flatMap((c) => [...c.high, ...(c.low ?? [])]).filter(Number.isFinite);
@@ -115,13 +119,16 @@ function lineChart(curves, unit, scaleName) {
   const x = (at) => LEFT + (RIGHT - LEFT) * (last > first ? (at - first) / (last - first) : 0.5);
   const y = (v) => BOTTOM - ((BOTTOM - TOP) * (scale.place(v) - scale.low)) / (scale.high - scale.low);
   const name = scaleName === "bytes" ? bytes : (v) => number(v, 7);
+  const { names } = curves[0].axis;
+  const places = names ? range(first, last).filter((i) => i % Math.ceil(names.length / 8) === 0) : ticks(first, last, 1);
   return [
     svg("svg", { viewBox: `0 0 ${WIDTH} ${HEIGHT}`, role: "img" },
       scale.ticks.map((tick) => [
         svg("line", { class: "grid", x1: LEFT, x2: RIGHT, y1: y(tick), y2: y(tick) }),
         label(LEFT - 8, y(tick) + 4, "end", scale.name(tick)),
       ]),
-      ticks(first, last, 1).map((tick) => label(x(tick), BOTTOM + 17, "middle", String(tick))),
+      scale.bound && svg("line", { class: "bound", x1: LEFT, x2: RIGHT, y1: y(scale.bound), y2: y(scale.bound) }),
+      places.map((at) => label(x(at), BOTTOM + 17, "middle", names?.[at] ?? String(at))),
       label((LEFT + RIGHT) / 2, HEIGHT - 4, "middle", unit),
       curves.map((curve, i) => drawCurve(curve, i, unit, x, y, name))),
     html("div", { class: "legend" }, curves.map((curve, i) =>
@@ -137,34 +144,45 @@ function heat(share) {
   return `rgb(${stops[i].map((from, k) => Math.round(from + (stops[i + 1][k] - from) * (at - i)))})`;
 }
 
-// `rows` are {name, high}. Only slices in which something was compared get a column.
-function heatMap(rows, axis) {
+// What a map's colour can stand for. Each has one scale for all maps: `powers` of ten, with
+// whatever is smaller in the first one's colour.
+const measures = {
+  share: { powers: [-4, -3, -2, -1, 0], beyond: "beyond the bound" },
+  high: { powers: [-16, -12, -8, -4, 0], beyond: "above 1" },
+};
+
+// `rows` are {name, judged, high, share}. Only slices in which something was compared get a column.
+function heatMap(rows, axis, measure) {
   const WIDTH = 1072, ROW = 15, LONGEST_NAME = 56, bottom = rows.length * ROW;
   const short = (name) => (name.length > LONGEST_NAME ? `...${name.slice(3 - LONGEST_NAME)}` : name);
   const left = 20 + 6.8 * Math.max(...rows.map((row) => short(row.name).length));
   const columns = [...rows[0].high.keys()].filter((i) => rows.some((row) => row.high[i] !== null));
   const cell = (WIDTH - 20 - left) / columns.length;
-  const scale = scales.log(1, 1, rows.flatMap((row) => row.high).filter(Number.isFinite));
-  const color = (v) =>
-    v === 0 ? "var(--rule)"
-    : typeof v === "number" ? heat((scale.place(v) - scale.low) / (scale.high - scale.low))
-    : "var(--bad)";
+  const { powers, beyond } = measures[measure];
+  const paint = (v) =>
+    v === null ? { fill: "transparent", stroke: "var(--rule)" }
+    : v === 0 ? { fill: "var(--rule)" }
+    : typeof v !== "number" ? { fill: "var(--fault)" }
+    : { fill: v > 1 ? "var(--bad)" : heat(Math.max(1 - Math.log10(v) / powers[0], 0)) };
+  const value = (row, i) => (typeof row.high[i] === "number" ? row[measure][i] : row.high[i]);
+  const tip = (row, i) => `${row.name}, ${sliceName("step", axis, i)}: ${
+    typeof row.share[i] !== "number" ? "" : `${number(row.share[i])} of the bound, `}relative error ${number(row.high[i])}`;
   const swatch = (v, text) => html("span", {},
-    svg("svg", { viewBox: "0 0 26 10" }, svg("rect", { width: 26, height: 10, fill: color(v) })), text);
+    svg("svg", { viewBox: "0 0 26 10" }, svg("rect", { width: 26, height: 10, ...paint(v) })), text);
   const every = Math.ceil(columns.length / 10);
   return [
     html("div", { class: "wide" },
       svg("svg", { viewBox: `0 0 ${WIDTH} ${bottom + 22}`, role: "img", "shape-rendering": "crispEdges" },
-        rows.map((row, r) => [
+        rows.map((row, r) => svg("g", { opacity: row.judged ? 1 : 0.45 },
           label(left - 8, r * ROW + 11, "end", short(row.name)),
           columns.map((i, c) => row.high[i] !== null &&
-            svg("rect", { x: left + c * cell, y: r * ROW, width: cell, height: ROW - 1, fill: color(row.high[i]) },
-              svg("title", {}, `${row.name}, ${sliceName("step", axis, i)}: ${number(row.high[i])}`))),
-        ]),
+            svg("rect", { x: left + c * cell, y: r * ROW, width: cell, height: ROW - 1, ...paint(value(row, i)) },
+              svg("title", {}, tip(row, i)))))),
         label(left - 24, bottom + 15, "end", "step"),
         columns.map((i, c) => c % every === 0 &&
           label(left + (c + 0.5) * cell, bottom + 15, "middle", String(sliceEnds(axis, i)[0]))))),
-    html("div", { class: "legend" }, swatch(0, "equal"),
-      scale.ticks.map((tick) => swatch(tick, scale.name(tick))), swatch("Infinity", "not finite")),
+    html("div", { class: "legend" }, swatch(0, "0"),
+      powers.map((p, i) => swatch(10 ** p, `${i ? "" : "up to "}${p ? `1e${p}` : 1}`)),
+      swatch(2, beyond), swatch("Infinity", "a fault, such as NaN or drift"), measure === "share" && swatch(null, "no bound")),
   ];
 }

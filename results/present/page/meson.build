@@ -1,7 +1,7 @@
 # The report's page, put together and turned into two C strings with the place of its data between.
 fs = import('fs')
 page = fs.read('report.html')
-foreach part : ['report.css', 'charts.js', 'report.js']
+foreach part : ['report.css', 'charts.js', 'options.js', 'report.js']
   page = page.replace('{{' + part + '}}', fs.read(part))
 endforeach
 foreach escape : [['\\', '\\\\'], ['"', '\\"'], ['?', '\\?'], ['\n', '\\n']]

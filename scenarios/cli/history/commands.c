@@ -6,7 +6,7 @@
 #include "files.h"
 #include "history.h"
 
-typedef void exporter(rsi_db *db, const int64_t *runs, int count, FILE *out);
+typedef void exporter(rsi_cli *cli, const int64_t *runs, int count, FILE *out);
 
 static int export_runs(rsi_cli *cli, exporter *write, int most_runs, const char *default_path)
 {
@@ -27,10 +27,10 @@ static int export_runs(rsi_cli *cli, exporter *write, int most_runs, const char 
     const char *path = rsi_text_of(cli->options, "output");
     rsi_output output;
     if (strcmp(path, "-") == 0) {
-        write(&cli->db, runs, count, stdout);
+        write(cli, runs, count, stdout);
     } else if (rsi_output_check(path, cli->db.path, &cli->problem) &&
                rsi_output_open(&output, path, &cli->problem)) {
-        write(&cli->db, runs, count, output.out);
+        write(cli, runs, count, output.out);
         /* Not into a pipe or device, where it could end up in the file itself. */
         if (rsi_output_close(&output, &cli->problem) && *output.temporary) {
             fputs("Wrote ", stdout);
@@ -41,14 +41,25 @@ static int export_runs(rsi_cli *cli, exporter *write, int most_runs, const char 
     return RSI_EXIT_PASSED;
 }
 
-static int report(rsi_cli *cli)
+static void export_report(rsi_cli *cli, const int64_t *runs, int count, FILE *out)
 {
-    return export_runs(cli, rsi_export_report, RSI_MOST_REPORTED_RUNS, "report.html");
+    if (!rsi_integer_of(cli->options, "batch"))
+        rsi_export_report(&cli->db, runs, count, out);
+    else if (count == 1)
+        rsi_export_batch_report(&cli->db, runs[0], out);
+    else
+        rsi_reject(&cli->problem, "--batch takes one tag or run, not %d", count);
 }
 
-static void export_trace(rsi_db *db, const int64_t *runs, int count, FILE *out)
+static int report(rsi_cli *cli)
 {
-    rsi_export_trace(db, runs[0], out);
+    rsi_add_switch(cli, "batch", "draw all runs with the run's scenario, mode and tag, by option");
+    return export_runs(cli, export_report, RSI_MOST_REPORTED_RUNS, "report.html");
+}
+
+static void export_trace(rsi_cli *cli, const int64_t *runs, int count, FILE *out)
+{
+    rsi_export_trace(&cli->db, runs[0], out);
 }
 
 static int trace(rsi_cli *cli)
@@ -94,7 +105,8 @@ const rsi_command rsi_history_commands[] = {
      rsi_compare_command},
     {"replay", "[RUN] [options]", "Repeat a stored run and check that it gives the same bits",
      rsi_replay_command},
-    {"report", "[RUN...] [-o FILE]", "Write runs as one self-contained HTML page", report},
+    {"report", "[RUN...] [--batch] [-o FILE]", "Write runs as one self-contained HTML page",
+     report},
     {"trace", "[RUN] [-o FILE]", "Write the timeline of a run made with --trace, for Perfetto",
      trace},
     {"merge", "DB...", "Bring other databases' runs into this one", merge},

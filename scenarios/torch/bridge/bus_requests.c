@@ -153,6 +153,8 @@ static rsi_manner manner_of(rsi_script_rank *self, const json_t *request)
         .in_order = json_is_true(json_object_get(request, "in_order")),
         .blocks = json_object_get(request, "patience") != NULL,
         .unordered = json_is_true(json_object_get(request, "unordered")),
+        .has_stream = json_object_get(request, "stream") != NULL,
+        .stream = (int)json_integer_value(json_object_get(request, "stream")),
     };
 }
 

@@ -34,6 +34,7 @@ static rsi_finding finding_from(const json_t *given)
                            .message = text_in(given, "message"),
                            .variant = text_in(given, "variant"),
                            .tensor = text_in(given, "tensor"),
+                           .sources = text_in(given, "sources"),
                            .step = json_is_integer(step) ? json_integer_value(step) : -1};
     for (rsi_severity severity = 0; severity < RSI_SEVERITIES; severity++)
         if (strcmp(rsi_severity_name(severity), text_in(given, "severity")) == 0)

@@ -60,7 +60,7 @@ json_t *rsi_ask_launcher(const rsi_script_run *script, json_t *question);
 
 /* ---- conclusion.c: adds the ranks' remarks, and gives the launcher the last word ---- */
 
-void rsi_conclude_script(void *script, rsi_outcome *outcome);
+void rsi_conclude_script(void *arg, rsi_outcome *outcome);
 
 /* ---- script_rank.c ---- */
 

@@ -2,7 +2,7 @@
 foreach name, topics : {
   'gloo': ['gloo'],
   'gpu': ['gpu_device', 'gpu_streams', 'gpu_nccl'],
-  'checks': ['mistakes', 'groups', 'records', 'verdicts'],
+  'checks': ['mistakes', 'groups', 'records', 'sources', 'verdicts'],
   'processes': ['process', 'endings', 'launch_lines', 'exec', 'command'],
   'verify': ['verify', 'verify_results', 'verify_layout'],
   'everyday': ['everyday'],

@@ -1,5 +1,7 @@
 """What NCCL would get wrong, hang on or refuse does so here, and what it allows raises no alarm."""
 
+import json
+
 from gpu_harness import GpuCase
 
 MESSAGES = """
@@ -35,6 +37,23 @@ class Nccl(GpuCase):
         kind, message = self.finding(MESSAGES + "if True:" + body, status=0)
         self.assertEqual(kind, "tag")
         self.assertRegex(message, r"tag 2\)[\s\S]*tag 1\)")
+
+    def test_a_trace_has_a_lane_for_each_stream(self):
+        body = """
+            dist.all_reduce(gpu(1))
+            with cuda.stream(cuda.Stream()):
+                dist.broadcast(gpu(1), 0)
+            (dist.irecv if rank else dist.isend)(gpu(1), 1 - rank).wait()
+        """
+        self.passes(body, "--trace")
+        events = json.loads(self.ranksim("trace", "-o", "-").stdout)["traceEvents"]
+        lanes = {e["tid"]: e["args"]["name"] for e in events if e["name"] == "thread_name"}
+        drawn = [f"{lanes[e['tid']]}: {e['name']}" for e in events if e["ph"] == "X"]
+        self.assertRegex(
+            "\n".join(line for line in drawn if line.startswith("rank 0")),
+            r"0 default stream: all_reduce\nrank 0 stream \d+: broadcast\n"
+            r"rank 0 NCCL stream \d: send to rank 1\nrank 0: wait for send to rank 1",
+        )
 
     def test_a_batch_is_one_work(self):
         self.passes(

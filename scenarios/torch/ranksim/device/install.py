@@ -1,6 +1,5 @@
 """The last steps of making the virtual GPU, once PyTorch has been imported."""
 
-import os
 import sys
 from types import CodeType
 from typing import Any
@@ -11,6 +10,7 @@ from torch.nn.parallel import DistributedDataParallel
 from ..internals import cuda, hooks
 from ..internals.patching import Function, replace
 from ..rank import sources
+from ..source_lines import name_file
 from . import kernels, native
 
 
@@ -18,7 +18,7 @@ def _file_of(code: CodeType) -> int | None:
     path = code.co_filename
     if sources.is_machinery(path):
         return None
-    return int(native.functions["keep_text"](os.fsencode(os.path.basename(path))))
+    return int(native.functions["keep_text"](name_file(path).encode()))
 
 
 def _report_race(message: bytes) -> None:

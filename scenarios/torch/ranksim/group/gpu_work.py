@@ -37,12 +37,18 @@ class GpuWork(Work):
         self._on_gpu[writes].append(tensor.data)
         return plain
 
+    def _stream(self) -> torch.Stream:
+        return torch.cuda.current_stream(self.device)
+
+    def post(self, kind: str, **fields: Any) -> Work:
+        return super().post(kind, stream=self._stream().stream_id, **fields)
+
     def _launch_on(self, stream: torch.Stream, keeps_them: bool) -> None:
         cuda.launch(self.kind, stream, self._on_gpu[False], self._on_gpu[True], keeps_them)
         self.event = stream.record_event()
 
     def _run_on_stream(self) -> None:
-        self._launch_on(torch.cuda.current_stream(self.device), keeps_them=True)
+        self._launch_on(self._stream(), keeps_them=True)
 
     def _present_addresses(self) -> list[int]:
         return [tensor.data_ptr() for tensors in self._on_gpu.values() for tensor in tensors]

@@ -167,13 +167,16 @@ class NcclWork(GpuWork):
 
     # ---- Streams ----
 
+    def _stream(self) -> torch.Stream:
+        return self._communicator.stream if self.is_async else super()._stream()
+
     def _run_on_stream(self) -> None:
         """One communicator runs its calls in order, whatever their streams."""
         own, current = self._communicator.stream, torch.cuda.current_stream(self.device)
         own.wait_stream(current)
         if not self.is_async:
             current.wait_stream(own)
-        self._launch_on(own if self.is_async else current, keeps_them=self.is_async)
+        self._launch_on(self._stream(), keeps_them=self.is_async)
         if not self.is_async:
             own.wait_stream(current)
 

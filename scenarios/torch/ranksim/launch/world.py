@@ -17,6 +17,7 @@ from .. import library, processes, settings
 from ..checks.record import Record
 from ..checks.review import review
 from ..messages import Message, printable
+from ..source_lines import name_file, with_sources
 from .keeper import Keeper, KeeperLost
 from .request import Request
 
@@ -100,7 +101,9 @@ class World(ABC):
             if question["ask"] == "ended":
                 return self._have_ended()
             if question["ask"] == "conclude":
-                return self._conclude(question["findings"])
+                last_word = question | self._conclude(question["findings"])
+                findings = with_sources(last_word["findings"], self.launch.folder)
+                return {"findings": findings, "note": last_word.get("note")}
             return self._start(question) if question["ask"] == "start" else self._lost(question)
         except (OSError, KeeperLost) as error:
             cause = error.strerror if isinstance(error, OSError) else error
@@ -174,7 +177,7 @@ class World(ABC):
         frames = [found.groups() for found in map(_FRAME.match, lines) if found]
         own = [frame for frame in frames if not re.search(r"/lib/python|-packages/|^<", frame[0])]
         places = [
-            f"  at {os.path.basename(path)}:{line} in {function}"
+            f"  at {name_file(path)}:{line} in {function}"
             for path, line, function in (own or frames)[:_FRAMES_IN_A_FINDING]
         ]
         how = _how_it_ended(self._exit_status(rank), lines[0] if lines else "")

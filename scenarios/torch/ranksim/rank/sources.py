@@ -11,7 +11,7 @@ from types import FrameType
 import torch
 
 from ..internals.frames import called_module, is_c10d_entry, is_standing_in
-from ..messages import printable
+from ..source_lines import name_file
 
 TORCH_FOLDER = os.path.dirname(torch.__file__) + os.sep
 OWN_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
@@ -49,10 +49,7 @@ def is_users_frame(frame: FrameType) -> bool:
 
 @functools.lru_cache(maxsize=4096)
 def place(path: str, line: int) -> str:
-    """Without the folder, since the bus keeps only 95 bytes of a call site."""
-    folder, name = os.path.split(path)
-    package = f"{os.path.basename(folder)}/" if name == "__init__.py" else ""
-    return printable(f"{package}{name}:{line}")
+    return f"{name_file(path)}:{line}"
 
 
 def callers() -> Iterator[FrameType]:

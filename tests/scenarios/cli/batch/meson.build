@@ -1,7 +1,7 @@
 test(
   'suite-quick',
   ranksim,
-  args: ['suite', '--quick', '--db', meson.current_build_dir() / 'suite.db'],
+  args: ['suite', '--quick', '--db', meson.current_build_dir() / 'suite-quick.db'],
   env: test_environment,
   timeout: 900,
 )
