@@ -29,10 +29,11 @@ def read(arguments: list[str]) -> tuple[int, list[str]]:
 
 
 def main() -> int:
-    for number in (signal.SIGINT, signal.SIGPIPE):
-        signal.signal(number, signal.SIG_DFL)  # as in a C program
     python = os.environ.get("PYTHON_EXEC") or sys.executable
     try:
+        library.find()  # which is all that is wrong on a system that has no such signals
+        for number in (signal.SIGINT, signal.SIGPIPE):
+            signal.signal(number, signal.SIG_DFL)  # as in a C program
         if sys.argv[1:] and sys.argv[1] in _FOR_SCENARIOS:
             raise BadInput(
                 f"{sys.argv[1]} is for C scenarios, which need the program that `./dev build` "

@@ -93,6 +93,14 @@ def test_strict():
 def test_verify(fault):
     train(reduce=torch.sum if fault == "sum" else torch.mean)
     assert fault != "late"
+
+import atexit, tempfile
+SHARED = tempfile.TemporaryDirectory()
+atexit.register(SHARED.cleanup)
+
+@pytest.mark.ranks(2, strict=True)
+def test_no_rank_removes_the_modules_folder():
+    assert os.path.isdir(SHARED.name)
 """
 
 OUTCOMES = {
@@ -106,6 +114,7 @@ OUTCOMES = {
     "test_bad_option[2ranks]": "failure: .*unknown option --colour",
     "test_unittest": r"(?s)failure: .*rank 1: .*1 != 0",
     "test_plain": "passed",
+    "test_no_rank_removes_the_modules_folder[2ranks]": "passed",
     "test_warning[2ranks]": "passed",
     "test_strict[2ranks]": "failure: .*same-data",
     "test_verify[2ranks-none]": "passed",

@@ -101,6 +101,8 @@ class _Serving:
         call = pytest.CallInfo.from_call(lambda: hook(item=item, **arguments), when)
         # It is here that unittest's failures come out, and those of plugins that defer theirs.
         report = item.ihook.pytest_runtest_makereport(item=item, call=call)
+        if call.excinfo and call.excinfo.errisinstance(pytest.FixtureLookupError):
+            self._ending = LookupError(f"fixture {call.excinfo.value.args[0]!r} not found")
         if call.excinfo and not self._ending:
             self._ending = call.excinfo.value
         self.pytest_runtest_logreport(report)

@@ -48,7 +48,7 @@ def _flags(options: Mapping[str, Any]) -> list[str]:
 def kind_of_server(options: Mapping[str, Any]) -> Hashable:
     """What must be settled before PyTorch is imported."""
     device = str(options.get("device") or "cpu").lower()
-    return device, str(options.get("stub")), bool(options.get("verify"))
+    return device, str(options.get("stub")), bool(options.get("verify")), os.getenv("PYTHONPATH")
 
 
 def job_for(

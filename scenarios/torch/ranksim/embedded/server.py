@@ -19,7 +19,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple, NoReturn
 
-from .. import command, messages, processes, settings
+from .. import command, messages, processes, settings, temporaries
 from ..launch import environment
 from ..launch import main as launcher
 from ..launch.request import COMMAND, Request, read_request
@@ -155,7 +155,8 @@ def _become_launcher(order: _Order, run_body: RunBody) -> NoReturn:
     status = EXIT_SYSTEM
     try:
         processes.signal_when_parent_ends(signal.SIGKILL)
-        # Or the first rank to exit would remove a temporary folder that a test's module has made.
+        temporaries.disown()
+        # What else the server's modules have made is not for the first rank that exits to unmake.
         weakref.finalize._registry.clear()  # type: ignore[attr-defined]
         launcher.exit_when_interrupted()
         _reply(order.replies, os.getpid())

@@ -18,7 +18,7 @@ from os import _exit  # before a rank replaces it
 from pathlib import Path
 from typing import NoReturn
 
-from .. import journal, messages, processes
+from .. import journal, messages, processes, temporaries
 from ..library import BadInput
 from ..messages import Message
 
@@ -41,6 +41,7 @@ class Keeper:
         self.pid = os.fork()
         if not self.pid:
             self._connection.close()
+            temporaries.disown()
             _Keeping(theirs, folder).serve(prepare)
         theirs.close()
 
@@ -146,6 +147,7 @@ class _Keeping:
             return self._started(pid)
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         processes.signal_when_parent_ends(signal.SIGKILL)
+        temporaries.disown()
         self._connection.close()
         try:
             self._start(task, descriptors)
@@ -192,6 +194,7 @@ class _Keeping:
                 time.sleep(0.005)
             journal.undo(journal.folder_in(self._folder))
             shutil.rmtree(self._folder, ignore_errors=True)
+            temporaries.remove()
         os._exit(0)
 
 
