@@ -11,6 +11,12 @@ def wait(works): [work.wait() for work in works]
 
 
 class Nccl(GpuCase):
+    def test_groups_that_share_a_name_clash_only_when_they_connect(self):
+        made = "own = dist.new_group([rank % 2, rank % 2 + 2])\n"
+        self.passes(made, "--ranks=4")
+        used = self.script(made + "dist.all_reduce(gpu(1), group=own)")
+        self.assertIn("which others give to", self.simulate("--ranks=4", used, status=1).stderr)
+
     def test_async_calls_may_be_chained_and_left_to_a_later_wait(self):
         self.passes("""
             x, y, z, whole = gpu(1), gpu(1), gpu(1), gpu(2)

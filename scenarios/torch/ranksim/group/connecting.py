@@ -24,7 +24,8 @@ from .store import BusStore, address_of_port
 _LONGEST_NAME = 63
 _RULE = "every rank must call new_group for every group, also for others', and in one order"
 
-_groups: list[Group] = []  # C++ holds them too, but not their Python halves
+# By owner, name and members. C++ holds them too, but not their Python halves.
+_groups: dict[tuple[Rank, str, tuple[int, ...]], list[Group]] = {}
 
 
 def _rank_for(address: str, index: int, size: int, timeout: timedelta) -> Rank:
@@ -110,13 +111,14 @@ def _connect_subgroup(group: Group, asked: NewGroup, default: Group) -> None:
     own = str([int(member) for member in asked.members])
     names = BusStore(rank, f"groups {rank.initialisations} of {default.world_ranks[0]}")
     if (first := names.compare_set(asked.name, "", own).decode()) != own:
-        rank.fail(
-            "mismatch",
+        group.clash = (
             f"new_group({own[:100]}) at {call_site()} gets the name {asked.name[:8]}, which others "
-            f"give to {first[:100]}; {_RULE}",
+            f"give to {first[:100]}; {_RULE}"
         )
     if "gloo" not in group.backends.values() and not asked.device:
         return  # NCCL connects at the first call
+    if group.clash:
+        rank.fail("mismatch", group.clash)
     what = f"new_group({own[:100]}) at {call_site()}, its group {asked.name[:8]}; {_RULE}"
     rank.until({"do": "members", "group": group.number, "what": what})
 
@@ -130,12 +132,9 @@ def connect(group: Group, asked: NewGroup) -> None:
     else:
         raise RuntimeError(f'a group of "{asked.backend}" needs a default group that is not fake')
     # A name that comes from the members is used again once its group has been destroyed.
-    namesakes = [
-        other for other in _groups if other.owner is group.owner and other.group_name == asked.name
-    ]
-    namesakes = [other for other in namesakes if other.world_ranks == group.world_ranks]
+    namesakes = _groups.setdefault((group.owner, asked.name, tuple(group.world_ranks)), [])
     group.identity = f"{asked.name} {len(namesakes)} {group.world_ranks}"
-    _groups.append(group)
+    namesakes.append(group)
     group.communicators = {}
     if asked.device and "nccl" in group.backends.values():
         nccl.communicator_of(group, asked.device.index, None, "a group with a device_id")

@@ -59,6 +59,7 @@ class Group(c10d.GroupBase):
     bus_name: str
     identity: str  # the same on all members, and on no other group's
     asked_for_gloo: bool
+    clash = ""  # of its name with another group's, which matters once it connects
     communicators: dict[tuple[int, int | None], nccl.Communicator]  # by device and peer
 
     _batch: list[Work] | None = None

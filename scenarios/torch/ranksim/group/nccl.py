@@ -82,6 +82,8 @@ def _check_gpus(places: list[str]) -> None:
 
 def communicator_of(group: Group, device: int, peer: int | None, first_call: str) -> Communicator:
     peer = None if group.bound_device_id or group.owner.batch_depth else peer
+    if group.clash:
+        group.owner.fail("mismatch", group.clash)
     if (device, peer) not in group.communicators:
         group.communicators[device, peer] = Communicator(group, device, peer, first_call)
     return group.communicators[device, peer]
