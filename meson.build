@@ -63,8 +63,10 @@ endif
 parts = [cli, host, api, run, ops, results, judge, sim]
 all_dependencies = [core_dependencies, openblas]
 
-# This code must run before OpenBLAS's constructor. A sanitizer must be first itself.
-startup = files('scenarios/cli/startup.c')
+# This code must run before OpenBLAS's constructor. A sanitizer must be first itself. macOS
+# enforces no limit on address space, and so does not need it.
+is_linux = host_machine.system() == 'linux'
+startup = is_linux ? files('scenarios/cli/startup.c') : []
 sanitized = get_option('b_sanitize') != 'none'
 
 # The program carries the library within it, so that it runs from wherever it is put.

@@ -6,13 +6,13 @@
 #include <cblas.h>
 #include <dlfcn.h>
 #include <pthread.h>
-#include <semaphore.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 
 #include "allowance.h"
 #include "arithmetic.h"
+#include "platform.h"
 
 /* OpenBLAS's BUFFER_SIZE, and a little for whatever is allocated on the way there. */
 #ifdef __powerpc64__
@@ -29,7 +29,7 @@ void blas_memory_free(void *buffer);
 static struct {
     pthread_once_t once;
     const char *obstacle;
-    sem_t buffers;
+    rsi_semaphore buffers;
     void (*set_openmp_threads)(int count); /* in the OpenMP build */
 } blas = {.once = PTHREAD_ONCE_INIT};
 
@@ -103,7 +103,7 @@ static void set_up(void)
     if (buffers == 0)
         blas.obstacle = "out of memory: the limit of ulimit -v or -d leaves no room for "
                         "OpenBLAS's buffer";
-    sem_init(&blas.buffers, 0, (unsigned)buffers);
+    rsi_semaphore_init(&blas.buffers, (unsigned)buffers);
 }
 
 bool rsi_prepare_blas(rs_rank *rank)
@@ -116,8 +116,7 @@ bool rsi_prepare_blas(rs_rank *rank)
 
 void rsi_enter_blas(void)
 {
-    while (sem_wait(&blas.buffers) != 0) { /* a signal came */
-    }
+    rsi_semaphore_wait(&blas.buffers);
     /* OpenMP's count is each thread's own, and OpenBLAS takes it over at every call. */
     if (blas.set_openmp_threads)
         blas.set_openmp_threads(1);
@@ -127,7 +126,7 @@ void rsi_enter_blas(void)
 
 void rsi_leave_blas(void)
 {
-    sem_post(&blas.buffers);
+    rsi_semaphore_post(&blas.buffers);
 }
 
 rsi_phrase rsi_blas_text(void)

@@ -1,6 +1,5 @@
 #include "plan.h"
 
-#include <fnmatch.h>
 #include <math.h>
 #include <stdio.h>
 
@@ -126,9 +125,4 @@ void rsi_plan_rounds_to(rsi_run_plan *plan, rs_dtype dtype)
 bool rsi_is_stored(const rsi_variant *variant)
 {
     return variant->role == RSI_PLAIN || variant->role == RSI_EXACT;
-}
-
-bool rsi_name_matches(const char *pattern, const char *name)
-{
-    return fnmatch(pattern, name, FNM_EXTMATCH) == 0;
 }

@@ -14,6 +14,7 @@
 #ifndef RSI_PLAN_H
 #define RSI_PLAN_H
 
+#include "name_match.h"
 #include "named_tensor.h"
 
 enum { RSI_MAX_RULES = 64, RSI_PATTERN_SIZE = 128 };
@@ -103,8 +104,5 @@ int rsi_follower_of(const rsi_run_plan *plan, int leader);
 
 /* Whether its values are stored, and count in the digest. */
 bool rsi_is_stored(const rsi_variant *variant);
-
-/* Whether a name fits a shell pattern, with bash's extended forms. */
-bool rsi_name_matches(const char *pattern, const char *name);
 
 #endif

@@ -1,6 +1,5 @@
 #include "safetensors.h"
 
-#include <endian.h>
 #include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
@@ -188,7 +187,6 @@ static json_t *read_header(const char *path, const char *bytes, int64_t size, ui
         return NULL;
     }
     memcpy(length, bytes, LENGTH_BYTES);
-    *length = le64toh(*length);
     if (*length > (uint64_t)size - LENGTH_BYTES || *length > MOST_HEADER_BYTES) {
         rsi_reject(problem, "%s: the header of %" PRIu64 " bytes %s", path, *length,
                    *length > (uint64_t)size - LENGTH_BYTES ? "does not fit: the file is truncated"
@@ -284,7 +282,7 @@ bool rsi_safetensors_write_header(FILE *out, const rsi_stored *tensors, int64_t 
         return rsi_out_of_memory(problem);
 
     int padded = (int)rsi_round_up((int64_t)strlen(text), LENGTH_BYTES); /* aligns the data */
-    uint64_t length = htole64((uint64_t)padded);
+    uint64_t length = (uint64_t)padded;
     fwrite(&length, sizeof length, 1, out);
     fprintf(out, "%-*s", padded, text);
     free(text);

@@ -274,7 +274,7 @@ bool rsi_apply_config(const rsi_loaded_files *loaded, const char *keys, rsi_opti
         int length = (int)strcspn(at, " ");
         rsi_phrase key = rsi_format("%.*s", length, at);
         at += length;
-        char *meaning = strchrnul(key.text, '=');
+        char *meaning = key.text + strcspn(key.text, "=");
         if (*meaning)
             *meaning++ = '\0';
         const json_t *value = member_at(config, key.text);

@@ -64,9 +64,9 @@ bool rsi_are_one_place(const char *a, const char *b)
     if (stat(a, &left) == 0 && stat(b, &right) == 0)
         return S_ISREG(left.st_mode) && rsi_same_file(&left, &right);
     char a_folder[PATH_MAX], b_folder[PATH_MAX];
-    snprintf(a_folder, sizeof a_folder, "%.*s.", (int)(basename(a) - a), a);
-    snprintf(b_folder, sizeof b_folder, "%.*s.", (int)(basename(b) - b), b);
-    return strcmp(basename(a), basename(b)) == 0 && stat(a_folder, &left) == 0 &&
+    snprintf(a_folder, sizeof a_folder, "%.*s.", (int)(rsi_file_name(a) - a), a);
+    snprintf(b_folder, sizeof b_folder, "%.*s.", (int)(rsi_file_name(b) - b), b);
+    return strcmp(rsi_file_name(a), rsi_file_name(b)) == 0 && stat(a_folder, &left) == 0 &&
            stat(b_folder, &right) == 0 && rsi_same_file(&left, &right);
 }
 

@@ -1,6 +1,5 @@
 #include "save.h"
 
-#include <endian.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -79,7 +78,7 @@ static bool write_header(const saving *s, json_t *metadata, rsi_problem *problem
                        : -1;
     if (length >= 0) {
         int padded = (int)rsi_round_up(length, sizeof(uint64_t)); /* aligns the data */
-        fwrite(&(uint64_t){htole64((uint64_t)padded)}, sizeof(uint64_t), 1, s->out);
+        fwrite(&(uint64_t){(uint64_t)padded}, sizeof(uint64_t), 1, s->out);
         fprintf(s->out, "%-*s", padded, header);
         free(header);
     }

@@ -1,21 +1,13 @@
 /* Under `ulimit -v`, OpenBLAS can spin for ever before main begins, so this runs before it does:
  * from a program's pre-initialisers, or as the constructor of a library linked with -z initfirst.
  * The C library is not set up yet, and has no environment. */
-#include <malloc.h>
 #include <unistd.h>
 
 #include "allowance.h"
 #include "arithmetic.h"
 #include "blas.h"
 #include "host.h"
-
-/* glibc reserves 64 MiB for each of up to eight arenas a core. They get an eighth of the limit. */
-static void limit_arenas(int64_t limit)
-{
-#ifdef M_ARENA_MAX
-    mallopt(M_ARENA_MAX, (int)rsi_min(1 + limit / 8 / (64 << 20), RS_MAX_JOBS));
-#endif
-}
+#include "platform.h"
 
 static void fit_into_address_space(void)
 {
@@ -24,7 +16,9 @@ static void fit_into_address_space(void)
     int64_t limit = rsi_address_space_limit();
     if (limit == INT64_MAX)
         return;
-    limit_arenas(limit);
+    /* glibc reserves 64 MiB for each of up to eight arenas a core. They get an eighth of the limit.
+     */
+    rsi_limit_malloc_arenas((int)rsi_min(1 + limit / 8 / (64 << 20), RS_MAX_JOBS));
     if (rsi_restrain_blas())
         return;
     (void)!write(STDERR_FILENO, message, sizeof message - 1);

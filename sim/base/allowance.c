@@ -1,9 +1,9 @@
 /* /proc/self/cgroup names the process's cgroup in each hierarchy, and /proc/self/mountinfo says
- * where that hierarchy, or a part of it, can be seen: cgroups(7) and proc(5). */
+ * where that hierarchy, or a part of it, can be seen: cgroups(7) and proc(5). A system without
+ * those files has no such limits. */
 #include "allowance.h"
 
 #include <limits.h>
-#include <sched.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -12,6 +12,7 @@
 #include <unistd.h>
 
 #include "arithmetic.h"
+#include "platform.h"
 
 /* The limit that one cgroup's folder sets. */
 typedef int64_t limit_reader(const char *folder);
@@ -183,9 +184,7 @@ int64_t rsi_cgroup_memory(const char *root)
 
 int64_t rsi_usable_cores(void)
 {
-    cpu_set_t cores;
-    int64_t count = sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : 1;
-    return rsi_min(count, rsi_cgroup_cores(""));
+    return rsi_min(rsi_allowed_cores(), rsi_cgroup_cores(""));
 }
 
 int64_t rsi_usable_memory(void)

@@ -39,6 +39,12 @@ void rsi_copy_tail(char *buffer, size_t size, const char *text)
     snprintf(buffer, size, "...%s", tail);
 }
 
+const char *rsi_file_name(const char *path)
+{
+    const char *slash = strrchr(path, '/');
+    return slash ? slash + 1 : path;
+}
+
 rsi_phrase rsi_dims_text(const int64_t *dims, int ndim)
 {
     rsi_phrase phrase = {"["};

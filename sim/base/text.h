@@ -18,6 +18,9 @@ void rsi_append(char *buffer, size_t size, const char *format, ...) RSI_PRINTF(3
 /* Copies `text`, or "..." and its end if it does not fit: the end of a name or path says most. */
 void rsi_copy_tail(char *buffer, size_t size, const char *text);
 
+/* What follows a path's last slash. */
+const char *rsi_file_name(const char *path);
+
 /* "[2, 3]" */
 rsi_phrase rsi_dims_text(const int64_t *dims, int ndim);
 

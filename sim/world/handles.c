@@ -14,6 +14,7 @@
 
 #include "handle.h"
 #include "handles.h"
+#include "platform.h"
 #include "scheduler.h"
 #include "world_state.h"
 
@@ -56,7 +57,7 @@ static arena *new_arena(rs_world *world)
     munmap(memory, (size_t)(start - memory));
     if (end < memory + mapped)
         munmap(end, (size_t)(memory + mapped - end));
-    madvise(start, ARENA_BYTES, MADV_NOHUGEPAGE);
+    rsi_advise_huge_pages(start, ARENA_BYTES, false);
 
     arena *made = (arena *)start;
     made->older = world->arenas;
@@ -128,7 +129,7 @@ void rsi_handle_free(void *handle)
     if (room >= RSI_MOST_HANDLE_BYTES)
         add_free_slot(rsi_handle_rank(handle), head + 1);
     else if (--own->usable_slots == 0)
-        madvise(own, home->page_bytes, MADV_DONTNEED);
+        rsi_discard_pages(own, home->page_bytes);
 }
 
 rs_rank *rsi_handle_rank(const void *handle)

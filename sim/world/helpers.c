@@ -23,7 +23,7 @@ typedef struct rsi_loop {
 typedef struct {
     rs_world *world;
     pthread_t thread;
-    sem_t permit;
+    rsi_semaphore permit;
     rsi_loop *loop; /* NULL when idle */
 } rsi_helper;
 
@@ -66,7 +66,7 @@ static void *helper_main(void *arg)
 {
     rsi_helper *helper = arg;
     rs_world *world = helper->world;
-    for (rsi_await_permit(&helper->permit); helper->loop; rsi_await_permit(&helper->permit)) {
+    for (rsi_semaphore_wait(&helper->permit); helper->loop; rsi_semaphore_wait(&helper->permit)) {
         run_tasks(world, helper->loop, true);
         rsi_lock(world);
         helper->loop->helpers--;
@@ -87,10 +87,10 @@ static rsi_helper *idle_helper(rs_world *world)
 
     rsi_helper *helper = &helpers->threads[helpers->count];
     helper->world = world;
-    sem_init(&helper->permit, 0, 0);
+    rsi_semaphore_init(&helper->permit, 0);
     int error = pthread_create(&helper->thread, NULL, helper_main, helper);
     if (error) {
-        sem_destroy(&helper->permit);
+        rsi_semaphore_destroy(&helper->permit);
         rsi_stop_world(
             world, RS_ERR_SYSTEM,
             rsi_format("cannot create a helper thread, for lack of memory or of threads: %s",
@@ -102,7 +102,7 @@ static rsi_helper *idle_helper(rs_world *world)
     return helper;
 }
 
-sem_t *rsi_assign_helper(rs_world *world)
+rsi_semaphore *rsi_assign_helper(rs_world *world)
 {
     rsi_loop *loop;
     LIST_FOREACH (loop, &world->helpers->loops, link) {
@@ -123,9 +123,9 @@ void rsi_free_helpers(rsi_helpers *helpers)
     if (!helpers)
         return;
     for (int i = 0; i < helpers->count; i++) {
-        sem_post(&helpers->threads[i].permit);
+        rsi_semaphore_post(&helpers->threads[i].permit);
         pthread_join(helpers->threads[i].thread, NULL);
-        sem_destroy(&helpers->threads[i].permit);
+        rsi_semaphore_destroy(&helpers->threads[i].permit);
     }
     pthread_cond_destroy(&helpers->left_loop);
     free(helpers);

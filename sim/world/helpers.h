@@ -3,7 +3,8 @@
 #define RSI_HELPERS_H
 
 #include <ranksim/world.h>
-#include <semaphore.h>
+
+#include "platform.h"
 
 typedef struct rsi_helpers rsi_helpers;
 
@@ -14,6 +15,6 @@ rsi_helpers *rsi_helpers_new(void);
 void rsi_free_helpers(rsi_helpers *helpers);
 
 /* Locked. Gives a helper a loop that can use one, and returns the permit to post; or NULL. */
-sem_t *rsi_assign_helper(rs_world *world);
+rsi_semaphore *rsi_assign_helper(rs_world *world);
 
 #endif

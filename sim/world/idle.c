@@ -123,7 +123,7 @@ void rsi_rank_step_in(rs_rank *rank)
     rank->stalled = rank->asleep = false;
     rsi_make_ready(rank);
     rsi_unlock(rank->world);
-    rsi_await_permit(&rank->permit);
+    rsi_semaphore_wait(&rank->permit);
 }
 
 bool rsi_world_is_failing(rs_rank *rank)

@@ -3,12 +3,12 @@
 #include "pool.h"
 
 #include <stdlib.h>
-#include <sys/mman.h>
 #include <sys/queue.h>
 
 #include "allowance.h"
 #include "arithmetic.h"
 #include "layer.h"
+#include "platform.h"
 #include "world_state.h"
 
 enum { ALIGNMENT = 64, KEPT_FROM = 64 << 10, HUGE_PAGE = 2 << 20, MOST_KEPT = 4096 };
@@ -83,10 +83,8 @@ static header *allocate(rsi_pool *pool, int64_t bytes)
     if (!allocation)
         return NULL;
     header *block = (header *)(allocation + (-(uintptr_t)allocation & (alignment - 1)));
-#ifdef MADV_HUGEPAGE
     if (alignment == HUGE_PAGE)
-        madvise(block, size, MADV_HUGEPAGE);
-#endif
+        rsi_advise_huge_pages(block, size, true);
     *block = (header){.pool = pool, .allocation = allocation, .bytes = bytes};
     return block;
 }

@@ -4,7 +4,8 @@
 
 #include <pthread.h>
 #include <ranksim/world.h>
-#include <semaphore.h>
+
+#include "platform.h"
 
 enum { RSI_ERROR_SIZE = 640 };
 
@@ -21,7 +22,7 @@ struct rs_rank {
     rs_world *world;
     int index;
     rsi_rank_phase phase;
-    sem_t permit;
+    rsi_semaphore permit;
     pthread_t thread;
     bool attached, has_thread;
     int64_t finished_step; /* -1 during set-up */

@@ -6,7 +6,6 @@
 #include "scheduler.h"
 
 #include <Random123/threefry.h>
-#include <errno.h>
 #include <stdio.h>
 #include <time.h>
 
@@ -111,12 +110,13 @@ void rsi_lock(rs_world *world)
 
 void rsi_unlock(rs_world *world)
 {
-    sem_t *permits[RS_MAX_JOBS];
+    rsi_semaphore *permits[RS_MAX_JOBS];
     int count = 0;
     if (world->phase == RSI_WORLD_RUNNING && world->running == 0 && world->ready_count == 0)
         handle_idle(world);
     while (world->phase == RSI_WORLD_RUNNING && world->running < world->jobs) {
-        sem_t *permit = world->ready_count ? &take_ready(world)->permit : rsi_assign_helper(world);
+        rsi_semaphore *permit =
+            world->ready_count ? &take_ready(world)->permit : rsi_assign_helper(world);
         if (!permit)
             break;
         permits[count++] = permit;
@@ -125,13 +125,7 @@ void rsi_unlock(rs_world *world)
     pthread_mutex_unlock(&world->lock);
     /* After the unlock, so that a woken thread does not run straight into the lock. */
     for (int i = 0; i < count; i++)
-        sem_post(permits[i]);
-}
-
-void rsi_await_permit(sem_t *permit)
-{
-    while (sem_wait(permit) != 0 && errno == EINTR) {
-    }
+        rsi_semaphore_post(permits[i]);
 }
 
 void rsi_suspend(rs_rank *rank, rsi_rank_phase phase)
@@ -141,7 +135,7 @@ void rsi_suspend(rs_rank *rank, rsi_rank_phase phase)
     rank->phase = phase;
     rank->world->running--;
     rsi_unlock(rank->world);
-    rsi_await_permit(&rank->permit);
+    rsi_semaphore_wait(&rank->permit);
     rsi_lock(rank->world);
 }
 

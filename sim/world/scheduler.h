@@ -4,8 +4,6 @@
 
 #include "rank_state.h"
 
-void rsi_await_permit(sem_t *permit);
-
 void rsi_lock(rs_world *world);
 
 /* The rest need the lock. */

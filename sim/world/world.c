@@ -38,7 +38,7 @@ static bool add_ranks(rs_world *world, int size)
         rank->world = world;
         rank->index = i;
         rank->finished_step = -1;
-        sem_init(&rank->permit, 0, 0);
+        rsi_semaphore_init(&rank->permit, 0);
         rsi_make_ready(rank);
     }
     return true;
@@ -85,7 +85,7 @@ static void free_rank(rs_rank *rank)
     if (rank->release_state)
         rank->release_state(rank->state);
     rsi_free_trace(rank);
-    sem_destroy(&rank->permit);
+    rsi_semaphore_destroy(&rank->permit);
 }
 
 void rs_world_free(rs_world *world)
@@ -184,7 +184,7 @@ rs_rank *rs_world_attach(rs_world *world, int index)
     }
     rank->attached = true;
     rsi_unlock(world);
-    rsi_await_permit(&rank->permit);
+    rsi_semaphore_wait(&rank->permit);
     rsi_start_trace(rank);
     return rank;
 }

@@ -3,10 +3,12 @@
 #include <cblas.h>
 #include <math.h>
 #include <ranksim/world.h>
-#include <sched.h>
 #include <stdio.h>
 #include <string.h>
 #include <time.h>
+
+#include "arithmetic.h"
+#include "platform.h"
 
 enum { SIDE = 2048, BYTES = 3 * SIDE * SIDE * (int)sizeof(float), COPIED = 128 << 20, TRIES = 5 };
 
@@ -50,9 +52,7 @@ static double best_seconds(rs_rank *rank, int cores, int64_t bytes,
 
 static void measure(rs_rank *rank, void *arg)
 {
-    cpu_set_t usable;
-    sched_getaffinity(0, sizeof usable, &usable);
-    int cores = CPU_COUNT(&usable) < RS_MAX_JOBS ? CPU_COUNT(&usable) : RS_MAX_JOBS;
+    int cores = (int)rsi_min(rsi_allowed_cores(), RS_MAX_JOBS);
     openblas_set_num_threads(1);
     double flops = 2.0 * SIDE * SIDE * SIDE * cores / best_seconds(rank, cores, BYTES, multiply);
     double bytes = 2.0 * COPIED * cores / best_seconds(rank, cores, 2 * (int64_t)COPIED, copy);

@@ -1,7 +1,7 @@
 executable(
   'limits',
   'limits.c',
-  include_directories: sim_public,
+  include_directories: sim_support,
   link_with: sim,
   dependencies: [threads, math, openblas],
 )

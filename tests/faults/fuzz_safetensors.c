@@ -1,6 +1,5 @@
 /* Any bytes are either refused with a reason, or are tensors that fill the file's body exactly and
  * that survive being written and read again. */
-#include <endian.h>
 #include <string.h>
 
 #include "fuzz_target.h"
@@ -55,7 +54,7 @@ static void read_file(const char *bytes, size_t size)
 
     uint64_t length;
     memcpy(&length, bytes, sizeof length);
-    const char *body = bytes + LENGTH_BYTES + le64toh(length);
+    const char *body = bytes + LENGTH_BYTES + length;
     int64_t count = 0, total = 0;
     for (const rsi_stored *tensor; (tensor = rsi_safetensors_at(file, count)); count++) {
         REQUIRE(tensor->bytes == bytes_by_shape(tensor));
@@ -75,7 +74,7 @@ static void read_as_lines(const char *bytes, size_t size)
     const char *newline = memchr(bytes, '\n', size);
     if (!newline)
         return;
-    uint64_t length = htole64((uint64_t)(newline + 1 - bytes));
+    uint64_t length = (uint64_t)(newline + 1 - bytes);
     char *file = malloc(LENGTH_BYTES + size);
     REQUIRE(file);
     memcpy(file, &length, LENGTH_BYTES);

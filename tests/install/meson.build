@@ -9,6 +9,7 @@ test(
 )
 test('headers', find_program('headers.sh'), suite: 'external', timeout: 300)
 test('manual', find_program('manual.sh'), args: ranksim, suite: 'external', timeout: 300)
+test('homebrew', find_program('homebrew.sh'), suite: 'external', timeout: 300)
 test('completion', find_program('completion.sh'), args: ranksim, suite: 'external', timeout: 300)
 test('installed', find_program('installed.sh'), suite: ['external', 'slow'], timeout: 900)
 test('wheel', find_program('wheel.sh'), suite: ['external', 'slow'], timeout: 900)

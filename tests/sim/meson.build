@@ -4,7 +4,7 @@ test_headers += sim_tests
 suites += {
   'sim': files(
     'trial.c',
-    'base/allowance.c', 'base/casts.c',
+    'base/allowance.c', 'base/casts.c', 'base/platform.c',
     'world/driver.c', 'world/handles.c', 'world/worlds.c',
     'bus/collectives.c', 'bus/groups.c', 'bus/orders.c', 'bus/traffic.c',
     'diagnose/diagnosis_support.c', 'diagnose/hangs.c', 'diagnose/mismatches.c',

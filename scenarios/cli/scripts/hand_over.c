@@ -5,6 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "platform.h"
 #include "request.h"
 #include "run_options.h"
 #include "scripts.h"
@@ -23,13 +24,15 @@ static const char BOOTSTRAP[] =
     "from ranksim.launch.main import main\n"
     "sys.exit(main())";
 
+#define CORE_LIBRARY "libranksim-core" RSI_LIBRARY_SUFFIX
+
 typedef struct {
     char library[2 * PATH_MAX], packages[2 * PATH_MAX];
 } python_side;
 
 static bool is_installed_in(python_side *side, const char *folder, const char *to_prefix)
 {
-    snprintf(side->library, sizeof side->library, "%s/%s/%s/libranksim-core.so", folder, to_prefix,
+    snprintf(side->library, sizeof side->library, "%s/%s/%s/" CORE_LIBRARY, folder, to_prefix,
              RSI_INSTALLED_LIBRARIES);
     snprintf(side->packages, sizeof side->packages, "%s/%s/%s", folder, to_prefix,
              RSI_INSTALLED_PACKAGES);
@@ -39,16 +42,17 @@ static bool is_installed_in(python_side *side, const char *folder, const char *t
 /* In the build tree, in the prefix that the program is in, or in the one it was built for. */
 static bool find_python_side(python_side *side, rsi_problem *problem)
 {
-    char folder[PATH_MAX];
-    if (!realpath("/proc/self/exe", folder))
+    char program[PATH_MAX], folder[PATH_MAX];
+    rsi_program_path(program);
+    if (!realpath(program, folder))
         return rsi_file_problem(problem, "find", "the program's own file");
     *strrchr(folder, '/') = '\0';
-    snprintf(side->library, sizeof side->library, "%s/scenarios/torch/libranksim-core.so", folder);
+    snprintf(side->library, sizeof side->library, "%s/scenarios/torch/" CORE_LIBRARY, folder);
     snprintf(side->packages, sizeof side->packages, "%s", RSI_SOURCE_PACKAGES);
     return access(side->library, R_OK) == 0 ||
            is_installed_in(side, folder, RSI_PREFIX_FROM_PROGRAM) ||
            is_installed_in(side, RSI_PREFIX, ".") ||
-           rsi_reject(problem, "cannot find libranksim-core.so; build it with `./dev "
+           rsi_reject(problem, "cannot find " CORE_LIBRARY "; build it with `./dev "
                                "build`, or install it with `meson install`");
 }
 

@@ -1,7 +1,6 @@
 #include "link.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <poll.h>
 #include <stdlib.h>
 #include <string.h>
@@ -12,6 +11,7 @@
 #include "json_text.h"
 #include "layer.h"
 #include "machine.h"
+#include "platform.h"
 #include "remote.h"
 
 /* A process that makes no request may be computing, or waiting for another on a file or a lock.
@@ -28,17 +28,6 @@ typedef struct {
     bool was_asleep, away, stalled;
 } silence;
 
-static bool is_asleep(pid_t pid)
-{
-    char text[128] = "";
-    int file = open(rsi_format("/proc/%d/stat", (int)pid).text, O_RDONLY | O_CLOEXEC);
-    bool known = file >= 0 && read(file, text, sizeof text - 1) > 0;
-    if (file >= 0)
-        close(file);
-    const char *name_end = known ? strrchr(text, ')') : NULL;
-    return !name_end || strncmp(name_end, ") R", 3) != 0;
-}
-
 static bool is_overdue(rsi_link *link, rs_rank *rank, double now)
 {
     if (!link->failing_since && rsi_world_is_failing(rank))
@@ -48,7 +37,7 @@ static bool is_overdue(rsi_link *link, rs_rank *rank, double now)
 
 static void look_at_process(rsi_link *link, rs_rank *rank, silence *so_far, double now)
 {
-    bool asleep = is_asleep(link->pid);
+    bool asleep = !rsi_process_is_running(link->pid);
     if (!asleep && !so_far->was_asleep) /* one that polls is awake now and then */
         so_far->last_busy = now;
     so_far->was_asleep = asleep;

@@ -6,6 +6,7 @@
 
 #include "arithmetic.h"
 #include "layer.h"
+#include "platform.h"
 
 static json_t *serve_map(rsi_script_rank *self, json_t *request)
 {
@@ -146,7 +147,7 @@ static void open_link(rsi_script_rank *self, json_t *answer)
         snprintf(stream->prefix, sizeof stream->prefix, "%s", prefix);
     }
     clockid_t clock;
-    if (clock_getcpuclockid(link->pid, &clock) == 0)
+    if (rsi_process_clock(link->pid, &clock))
         rsi_trace_by_clock(self->rank, clock);
 }
 
