@@ -68,4 +68,7 @@ if [ -z "${IN_NAMESPACE:-}" ]; then
 fi
 register_qemu
 [ -f "$folder/build/build.ninja" ] || configure
-exec meson test -C "$folder/build" --no-suite external --print-errorlogs "$@"
+# Not as root, from whom a test would change to a user that this namespace lacks. Under the tests'
+# ulimit, qemu itself cannot start.
+exec unshare --map-user 1 --map-group 1 \
+    meson test -C "$folder/build" --no-suite external --no-suite ulimit --print-errorlogs "$@"

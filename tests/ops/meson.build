@@ -28,5 +28,5 @@ if not sanitized
     files('math/like_openmp.c'),
     dependencies: [openblas, cc.find_library('dl', required: false)],
   )
-  test('blas', find_program('math/blas.sh'), args: [ranksim, like_openmp], timeout: 900)
+  test('blas', find_program('math/blas.sh'), args: [ranksim, like_openmp], suite: 'ulimit', timeout: 900)
 endif

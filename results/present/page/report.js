@@ -110,8 +110,8 @@ function pageOfRuns() {
   const areAlike = runs.every(({ scenario, mode }) => scenario === runs[0].scenario && mode === runs[0].mode);
   return [
     runs.map(verdict),
-    areAlike && byOption(runs.map((run) => run.point)),
     overSteps(),
+    areAlike && byOption(runs.map((run) => run.point)),
     several
       ? runs.map((run) => html("details", {}, html("summary", {}, `Details of ${runName(run)}`), details(run)))
       : details(runs[0]),
