@@ -79,6 +79,10 @@ class Drift(Everyday):
         self.assert_finds("drift", r"2\.bias.*began equal", job(**skips))
         self.assert_silent(job(**BY_HAND))
 
+    def test_copies_that_share_a_gradient_and_not_a_start(self):
+        body = job("torch.manual_seed(rank); net[2].reset_parameters()", **BY_HAND)
+        self.assert_finds("drift", r"(?s)2\.weight.*same gradient.*broadcast", body)
+
     def test_a_parameter_outside_the_wrapper(self):
         body = job(
             "scale = nn.Parameter(torch.ones(()))",
@@ -229,7 +233,7 @@ class Data(Everyday):
         self.assert_finds("same-noise", "randn_like", job(**noisy))
         self.assert_silent(job("torch.manual_seed(rank)", **noisy))
         sliced = "(model(x + torch.randn(12, 4).chunk(2)[rank]) - x).square().mean()"
-        self.assert_silent(job(loss=sliced))
+        self.assert_silent(job(loss=sliced, after="with torch.no_grad(): net(torch.randn(6, 4))"))
 
     def test_equal_dropout_masks_are_only_a_note(self):
         summary = self.summary(
@@ -250,6 +254,12 @@ class Data(Everyday):
         """)
         self.assert_finds("padding", "22 samples.* of 21", evaluation.format(cut=""))
         self.assert_silent(evaluation.format(cut="[:21]"))
+        as_objects = evaluation.partition("parts = ")[0] + textwrap.dedent("""
+            dist.all_gather_object(parts := [None] * ranks, scores.tolist())
+            print(sum([score for pair in zip(*parts) for score in pair]{cut}))
+        """)
+        self.assert_finds("padding", "22 samples", as_objects.format(cut=""))
+        self.assert_silent(as_objects.format(cut="[:21]"))
 
     def test_a_batch_that_one_rank_skips(self):
         skipping = job(before="if batch == 2 + rank: continue", epochs=1)
@@ -281,7 +291,7 @@ class Files(Everyday):
         self.assert_race("log.txt", "with open('log.txt', 'w') as file: file.write('a')")
 
     def test_a_folder_that_is_made_after_a_look(self):
-        made = "if not os.path.exists('out'): os.makedirs('out')"
+        made = "if ranks and not os.path.exists('out'): os.makedirs('out')"
         self.assert_finds("file-race", "exist_ok", made, "--jobs=1")
 
     def test_making_the_group_orders_what_came_before(self):

@@ -104,7 +104,9 @@ def of_model(
 
 
 def described(name: str, kind: str, tensor: Tensor) -> Entry:
-    return Entry(name, kind, tuple(tensor.shape), "", print_of(tensor), is_constant(tensor))
+    entry = Entry(name, kind, tuple(tensor.shape), "", print_of(tensor), is_constant(tensor))
+    gradient = tensor.grad if tensor.is_leaf else None
+    return entry if is_constant(gradient) else entry._replace(gradient=print_of(gradient))
 
 
 def of_optimizer(optimizer: Optimizer, taken: Container[int]) -> Iterator[Held]:

@@ -30,6 +30,7 @@ class Entry(NamedTuple):
     is_declared: bool = False  # so that no guess is wanted
     replicas: Ranks = ()
     declarer: str = ""
+    gradient: int = UNSEEN  # its print at the first update, unless it is constant
 
 
 class State(NamedTuple):
@@ -92,9 +93,10 @@ class Evaluation(NamedTuple):
     batch: int
     indices: list[int]
     skips_batches: bool
-    pools: set[str]  # "reduce", "gather", and "unseen" where values went out of sight
+    pools: set[str]  # "reduce", "gather", "indices", and "unseen" where values went out of sight
     totals: set[float]  # the small results of pooling
     cuts: set[int]  # how many rows were cut from the end of some tensor
+    lines: set[Line]  # of the callers of each gather
 
 
 # ---- Communication ----

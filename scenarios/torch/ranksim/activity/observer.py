@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 from torch.nn import Module
+from torch.nn.parallel import DistributedDataParallel
 from torch.optim import Optimizer
 
 from ..findings import unwatched
@@ -59,6 +60,7 @@ class Observer:
         self._dtensors = DTensors()
         self._is_root: dict[int, bool] = {}  # of the modules that have run, and those inside them
         self._has_parameters: dict[int, bool] = {}  # of the roots
+        self._wrapped: set[int] = set()  # by DDP; an evaluation often goes round the wrapper
         self._has_optimizer = self._has_modules = False
         self._reduced: set[int] | None = None  # the groups that have, since the last backward began
         self._update_site, self._roles_from = "", 0
@@ -73,6 +75,8 @@ class Observer:
             self._is_root[id(module)] = module is root
         self._has_parameters[id(root)] = any(root.named_parameters())
         weakref.finalize(root, self._has_parameters.pop, id(root), None)
+        if isinstance(root, DistributedDataParallel):
+            self._wrapped.update(map(id, root.children()))
         self._states.note_new_root(root)
 
     @_guarded
@@ -83,8 +87,14 @@ class Observer:
             self._meet(module)
         if self._is_root[id(module)] and not torch.jit.is_tracing():  # type: ignore[attr-defined, no-untyped-call]
             self._before_root(module, arguments)
+        elif id(module) in self._wrapped and not torch.is_grad_enabled():
+            self._before_evaluation(arguments)
         if self._steps.awaits_layer:
             self._steps.note_layer(module, arguments)
+
+    def _before_evaluation(self, arguments: tuple[Any, ...]) -> None:
+        self.loaders.note_evaluation()
+        self._steps.forget_draws_in(arguments)
 
     def _before_root(self, root: Module, arguments: tuple[Any, ...]) -> None:
         is_training = torch.is_grad_enabled() and root.training
@@ -95,7 +105,7 @@ class Observer:
             return
         self._has_modules = True
         if not torch.is_grad_enabled() or not (is_training or self._has_optimizer):
-            self.loaders.note_evaluation()
+            self._before_evaluation(arguments)
         elif is_training:
             self._clock.note_work()
             self._reduced = None

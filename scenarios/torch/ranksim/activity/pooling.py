@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import sys
 from typing import TYPE_CHECKING, Any
 
 from torch import Tensor
 
 from ..internals import frames
 from ..internals.patching import Function, replace_for_a_time
-from ..rank.sources import callers, is_in_model
+from ..rank.sources import callers, is_in_model, is_machinery
+from .events import Line
 from .prints import numbers_in, readable
 
 if TYPE_CHECKING:
@@ -20,13 +22,19 @@ _MASKS = ("__lt__", "__le__", "__gt__", "__ge__", "lt", "ge")
 _EXITS = ("tolist", "numpy", "__iter__")
 
 
+def _is_unpacking_objects() -> bool:
+    """Of the caller of a method that we have replaced."""
+    return frames.is_c10d_entry(sys._getframe(3).f_code.co_filename)
+
+
 class Pooling:
     def __init__(self, indices: list[int]):
         self._indices = indices
         self._pools: set[str] = set()
         self._totals: set[float] = set()
         self._cuts: set[int] = set()
-        self.seen = (self._pools, self._totals, self._cuts)
+        self._lines: set[Line] = set()
+        self.seen = (self._pools, self._totals, self._cuts, self._lines)
         self._restorers = [
             replace_for_a_time(name, Tensor, replacement)
             for names, replacement in [
@@ -43,6 +51,8 @@ class Pooling:
 
     def _cut(self, original: Function, tensor: Tensor, /, *args: Any, **kwargs: Any) -> Any:
         result = original(tensor, *args, **kwargs)
+        if _is_unpacking_objects():
+            return result
         first = result[0] if isinstance(result, tuple) and result else result
         if isinstance(first, Tensor) and first.ndim == tensor.ndim > 0 and not tensor.is_nested:
             mask = args[0] if args and isinstance(args[0], Tensor) else None
@@ -54,7 +64,9 @@ class Pooling:
 
     def _mask(self, original: Function, /, *args: Any, **kwargs: Any) -> Any:
         result = original(*args, **kwargs)
-        if isinstance(result, Tensor) and not args[0].is_floating_point():
+        if isinstance(result, Tensor) and not (
+            args[0].is_floating_point() or _is_unpacking_objects()
+        ):
             self._note_mask(result)
         return result
 
@@ -77,13 +89,16 @@ class Pooling:
             return
         if is_in_model():
             return
+        if is_gather:
+            places = ((frame.f_code.co_filename, frame.f_lineno) for frame in callers())
+            self._lines.update(place for place in places if not is_machinery(place[0]))
         if any(frames.moves_objects(frame.f_code) for frame in callers()):
             self._pools |= {"gather", "unseen"}
             return
         self._pools.add("gather" if is_gather else "reduce")
         results = [values for each in work.outputs if (values := readable(each)) is not None]
         if is_gather and work.inputs and self._are_indices(work.inputs[0]):
-            self._pools.add("unseen")
+            self._pools.add("indices")
         self._totals.update(float(len(r)) for r in results if r.ndim and not is_gather)
         own = work.inputs[0].numel() if is_gather and work.inputs else 0
         if len(self._totals) < _MOST_TOTALS and all(r.numel() <= _LONGEST_TOTALS for r in results):

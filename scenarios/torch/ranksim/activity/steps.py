@@ -96,6 +96,12 @@ class Steps:
             draw = Draw(call_site(), function, tuple(drawn.shape), values, is_in_model())
             self.current.draws.append(tuple(draw))
 
+    def forget_draws_in(self, arguments: object) -> None:
+        """Those that an evaluation is fed, as when a generator's samples are looked at."""
+        if self.current.draws:
+            fed = set(map(prints.print_of, tensors_in(arguments)))
+            self.current.draws = [d for d in self.current.draws if Draw._make(d).values not in fed]
+
     def end_update(self, optimizer: Optimizer, step: int, site: str) -> None:
         if not self._done or self._done[0] != step:
             self.finish()

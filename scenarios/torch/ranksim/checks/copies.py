@@ -1,7 +1,7 @@
 """Which of the ranks' tensors are copies of one another.
 
-DDP and DTensors say so. Otherwise copies must have begun equal, which is not enough: stages and
-shards may share a seed, and shards may all begin as zeros.
+DDP and DTensors say so. Otherwise copies get one gradient, or have begun equal. That alone is not
+enough: stages and shards may share a seed, and shards may all begin as zeros.
 """
 
 import collections
@@ -15,6 +15,7 @@ from .roles import Roles, alike
 class Copies(NamedTuple):
     entry: Entry
     is_declared: bool
+    began_equal: bool
     places: tuple[tuple[int, int], ...]  # each one's rank, and its position among the entries
 
 
@@ -59,8 +60,11 @@ def copies_among(entries: dict[int, list[Entry]], roles: Roles) -> Iterator[Copi
         evidence = not entry.is_constant or entry.is_norm or starts[rank].beside(entry)
         return (partners[0], roles.stage[rank], entry.first, evidence) if evidence else None
 
+    def with_one_gradient(rank: int, entry: Entry) -> Hashable:
+        return None if entry.is_declared or entry.replicas else entry.gradient or None
+
     places = [(rank, position) for rank, own in entries.items() for position in range(len(own))]
-    for rule in (declared, with_the_same_part, beside_other_shards):
+    for rule in (declared, with_the_same_part, beside_other_shards, with_one_gradient):
         keys = {}
         for rank, position in places:
             entry = entries[rank][position]
@@ -68,4 +72,5 @@ def copies_among(entries: dict[int, list[Entry]], roles: Roles) -> Iterator[Copi
                 keys[rank, position] = (key, entry.name, entry.shape)
         for same in alike(keys, keys.get):
             rank, position = same[0]
-            yield Copies(entries[rank][position], rule is declared, tuple(same))
+            began_equal = len({entries[r][p].first for r, p in same}) == 1
+            yield Copies(entries[rank][position], rule is declared, began_equal, tuple(same))

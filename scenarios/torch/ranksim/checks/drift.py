@@ -19,6 +19,10 @@ _ADVICE = {
     PARAMETER: "The ranks now train different models. Look for a gradient that is not reduced, or "
     "a change that only some ranks make.",
 }
+_OTHER_STARTS = (
+    "They differed before the first update. Load the weights on every rank, or broadcast them, or "
+    "seed all ranks alike while the model is made."
+)
 _NO_REDUCTION = (
     "No gradient was reduced in that step, so each rank trains alone. Call the model through DDP's "
     "wrapper and not through .module, and leave no_sync before the last backward."
@@ -119,14 +123,17 @@ def _finding(record: Record, history: _History, state: State) -> Found:
         return Found("drift", "note", what, advice, state.step, entry.name)
 
     is_declared = history.copies.is_declared
-    what += f", though they are replicas by {entry.declarer}" if is_declared else ""
-    what += "" if is_declared else ", though they began equal"
+    began_equal = history.copies.began_equal
+    reason = "began equal" if began_equal else "get the same gradient"
+    what += f", though they {f'are replicas by {entry.declarer}' if is_declared else reason}"
     if history.optimizer_keys:
         what += f"\nIts optimizer state differs too: {', '.join(sorted(history.optimizer_keys))}."
     if entry.site:
         what += f"\nIts module is made at {entry.site}."
     advice = _ADVICE[entry.kind]
-    if entry.kind == PARAMETER and entry.declarer == "DDP" and is_declared:
+    if entry.kind == PARAMETER and not began_equal:
+        advice = _OTHER_STARTS
+    elif entry.kind == PARAMETER and entry.declarer == "DDP" and is_declared:
         advice = advice if _has_reduced(record, rank, state.step) else _NO_REDUCTION
     severity = "error" if is_declared else "warning"
     return Found("drift", severity, what, advice, state.step, entry.name)

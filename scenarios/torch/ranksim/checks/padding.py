@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from ..activity.events import Evaluation
 from ..activity.log import side_by_side
 from .record import Found, Record, at, ranks_text
+from .source import may_trim_afterwards
 
 _FIX = (
     "Split the data without padding, or cut the gathered results to the data set's length, as "
@@ -33,7 +34,9 @@ def _judge(passes: dict[int, Evaluation]) -> Found | None:
         f"the evaluation{at(first.site)} takes {total} samples from a data set of {first.size}: "
         f"the sampler pads it, and {ranks_text(ranks)} repeat {padding}"
     )
-    if "unseen" in pools and total not in totals:
+    lines = (line for each in passes.values() for line in each.lines)
+    may_be_cut = "indices" in pools or ("unseen" in pools and any(map(may_trim_afterwards, lines)))
+    if may_be_cut and total not in totals:
         advice = f"Whether the script takes them off again could not be seen. {_FIX}"
         return Found("padding", "note", what, advice, first.number[0])
     advice = f"Those count twice, so the metric depends on the number of ranks. {_FIX}"
