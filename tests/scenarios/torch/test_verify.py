@@ -82,6 +82,26 @@ class Verdicts(VerifyCase):
         """
         self.assert_passes(self.script(job(setup)))
 
+    def test_weights_that_are_gathered_only_when_their_layer_runs(self):
+        body = """
+            torch.manual_seed(0)
+            net = torch.nn.Sequential(torch.nn.Linear(4, 6, bias=False), torch.nn.Tanh())
+            weight = net[0].weight
+            master = weight.data.chunk(ranks)[rank].clone()
+            optimizer = torch.optim.SGD([master], 0.1)
+            net[0].register_forward_pre_hook(
+                lambda *_: dist.all_gather(list(weight.data.chunk(ranks)), master)
+            )
+            for x in torch.randn(6, 8, 4):
+                weight.grad = None
+                (net(x.chunk(ranks)[rank]).square().mean() / ranks).backward()
+                dist.all_reduce(weight.grad)
+                master.grad = weight.grad.chunk(ranks)[rank]
+                optimizer.step()
+                weight.data.chunk(ranks)[rank].copy_(master)
+        """
+        self.assertIn("4 updates", self.assert_passes(self.script(body)))
+
     def test_a_module_whose_attribute_hides_a_method(self):
         self.assert_passes(self.script(job("net[1].buffers = []")))
 

@@ -141,6 +141,7 @@ def _look(original: Function, /, *args: Any, **kwargs: Any) -> Any:
 
 def install(note: Callable[[FileUse], object]) -> None:
     _listeners.append(note)
+    os.register_at_fork(after_in_child=_not_the_scripts.cache_clear)  # it may be another launch's
     sys.addaudithook(_audit)
     before_compiled_use(lambda name, writes: _use(WRITE if writes else READ, name))
     for name in ("exists", "isfile", "isdir"):

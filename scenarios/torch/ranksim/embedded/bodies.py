@@ -1,7 +1,6 @@
 """A rank that runs a function or a test, and not a script."""
 
 import io
-import os
 import pickle
 import sys
 import types
@@ -12,7 +11,6 @@ import torch
 import torch.distributed as dist
 
 from .. import settings
-from ..activity import files
 from ..device.native import has_gpus
 from ..internals.patching import replace
 from ..messages import Message
@@ -23,8 +21,6 @@ _given_group: object = None
 
 
 def install() -> None:
-    os.register_at_fork(after_in_child=files._not_the_scripts.cache_clear)  # a launch has its own
-
     # A function that was written for a launcher makes the group itself, in place of ours.
     @replace("init_process_group", dist)
     def take_over(original: Callable[..., None], *args: Any, **kwargs: Any) -> None:

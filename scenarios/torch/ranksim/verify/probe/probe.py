@@ -149,6 +149,8 @@ class Probe:
             self._has_updated, self._has_gradients = self._was_updated_by_hand(), False
         self._end_step()
         if len(self._log.steps) == self._plan.steps:
+            if self._models.masters:
+                return  # it goes on, unseen, until all weights have been gathered
             probing.stop()
         if not self.has_begun:
             self.has_begun = True
@@ -168,7 +170,15 @@ class Probe:
     def _after_update(self, *_: object) -> None:
         self._has_updated |= bool(self._step and self._step.rates)
 
+    def _note_late_gathers(self) -> None:
+        """Weights may be gathered from their masters layer by layer, in the next forward pass."""
+        self._log.steps[-1].after.parameters = self._models.state().parameters
+        if len(self._log.steps) == self._plan.steps:
+            probing.stop()
+
     def _note_update(self, optimizer: Optimizer) -> None:
+        if self._models.masters and self._log.steps and not (self._step and self._step.rates):
+            self._note_late_gathers()
         if not (step := self._step):
             return
         given = self._plan.rates[len(self._log.steps)] if self._plan.rates else []
