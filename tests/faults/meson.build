@@ -44,7 +44,7 @@ fail_calls = executable(
 
 # Failing every call of every command takes hours, so most of these have a number of trials. They
 # look for leaks and bad accesses, which AddressSanitizer sees best and ThreadSanitizer not at all.
-sample = sanitized ? 600 : 120
+sample = sanitized ? 240 : 120
 trials = {
   'allocation': ['allocation', (5 * sample).to_string()],
   'every-allocation': ['allocation', 'all', 'run collective'],

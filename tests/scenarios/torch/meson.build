@@ -22,7 +22,7 @@ foreach name, topics : {
     args: modules,
     env: {'RANKSIM_PROGRAM': ranksim.full_path()},
     depends: [ranksim, ranksim_core],
-    suite: name in ['embedded', 'libraries', 'restart', 'styles', 'verify'] ? 'slow' : 'external',
+    suite: name in ['checks', 'everyday', 'gloo', 'gpu', 'run'] ? 'external' : 'slow',
     priority: 1,
     timeout: 900,
   )
