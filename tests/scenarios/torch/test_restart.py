@@ -46,6 +46,13 @@ class Restart(RestartCase):
             with self.subTest(forgotten):
                 self.assert_names(pattern, RESUMING, "--forget", forgotten)
 
+    def test_an_average_that_is_made_afresh(self):
+        self.assert_names(r"of the Sequential made at resuming.py", RESUMING, "--new-average")
+
+    def test_the_second_start_has_other_default_seeds(self):
+        self.assert_names("batch is not restored", RESUMING, "--unseeded=data")
+        self.assert_names("from nothing", RESUMING, "--unseeded=all", "--ask", kind="undecided")
+
     def test_arguments_for_the_second_start_and_accepting(self):
         self.assert_names("from nothing", RESUMING, "--ask", kind="undecided")
         self.restart("--restart-args", "--resume", RESUMING, "--ask")
@@ -90,6 +97,10 @@ class Resharding(RestartCase):
             note = self.restart(f"--restart-ranks={ranks}", RESHARDING, "dtensor")["note"]
             self.assertIn("resumed at update 4", note)
         self.assert_names("exp_avg", "--restart-ranks=3", RESHARDING, "dtensor", "no-optimizer")
+
+    def test_a_replica_that_loads_no_optimizer(self):
+        options = ["--ranks=1", "--restart-ranks=2", RESUMING, "--forget=on-other-ranks"]
+        self.assert_names("exp_avg.* on rank 1: it is missing", *options)
 
     def test_shards_that_are_made_by_hand(self):
         options = ["--restart-ranks=4", RESHARDING, "by-hand"]

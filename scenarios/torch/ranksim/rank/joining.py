@@ -28,12 +28,12 @@ def prepare(refuse: Callable[[Exception], object]) -> None:
 
     setup.install()
     exit_status.watch()
-    probing.attach_if_asked(setup.on_rank)
     # Its rank is not known yet, but it may well draw its first weights before it joins.
     place = os.environ.get("RANK") or os.environ.get("LOCAL_RANK") or "0"
     name = multiprocessing.current_process().name
     is_launched = name == "MainProcess" and place.isdecimal()
     setup.seed_generators(int(place) if is_launched else zlib.crc32(f"{place} {name}".encode()))
+    probing.attach_if_asked(setup.on_rank)
 
 
 def join(address: str, index: int, size: int, timeout: float) -> "Rank":

@@ -8,7 +8,6 @@ from ..findings import Undecided
 from .logs import (
     BATCH,
     COMPANION,
-    KEPT,
     RANDOM,
     SCALE,
     SETTING,
@@ -29,8 +28,7 @@ _ADVICE = {
     COMPANION: "Save and load that model too, and save it after its own update.",
     SETTING: "Save the scheduler's state after its step, and load it and the optimizer's once both "
     "are made.",
-    BATCH: "Save the position in the data, with the epoch and the sampler's seed, and go on from "
-    "it.",
+    BATCH: "Seed what makes or splits the data, and save the epoch and the position in it.",
     RANDOM: "Save each rank's own random states, and load them just before training goes on.",
     UPDATED: "Look for a counter, a generator or a gradient that the checkpoint lacks.",
 }
@@ -55,6 +53,7 @@ def subject(key: Key) -> str:
     return {
         STATE: f"the optimizer's {key.field} of {key.name}",
         SCALE: "the loss scale",
+        COMPANION: f"{key.name} {key.field}",
         SETTING: f"{'the learning rate' if key.field == 'lr' else key.field} of {key.name}",
         BATCH: "the batch",
         RANDOM: f"{key.name} random state",
@@ -75,16 +74,24 @@ def fault_of(difference: Difference, resumed: int, more: str = "") -> Fault:
     return Fault("\n".join(filter(None, [what, more, _ADVICE[key.kind]])), step, tensor)
 
 
+def _counterpart(key: Key, value: Value, theirs: Moment) -> Value | None:
+    """Only an optimizer's state is missed if it is not there. A second start may make its
+    companions in another order, or more of them, so any of that class will do."""
+    if key.kind != COMPANION or theirs.get(key) == value:
+        return theirs.get(key, None if key.kind == STATE else value)
+    alike = [found for other, found in theirs.items() if other[:2] == key[:2]]
+    return alike[0] if alike and value not in alike else value
+
+
 def differences(
     step: int, expected: list[Moment], found: list[Moment], kinds: Iterable[str]
 ) -> Iterator[Difference]:
-    """In the order of the kinds. Only an optimizer's state is missed if it is not there."""
+    """In the order of the kinds."""
     for kind in kinds:
         of_keys: dict[Key, Difference] = {}
         for rank, (own, theirs) in enumerate(zip(expected, found, strict=True)):
             for key, value in own.items() if own != theirs else ():
-                other = theirs.get(key, None if kind == STATE else value)
-                if key.kind == kind and other != value:
+                if key.kind == kind and (other := _counterpart(key, value, theirs)) != value:
                     first = of_keys.setdefault(key, Difference(step, key, [], value, other))
                     first.ranks.append(rank)
         # A count of steps differs along with the moments, which say more.
@@ -149,7 +156,8 @@ class Comparison:
         """Of an update that differs though all that is kept was equal."""
         generators = (d for d in self._differences(update.step, RANDOM) if self._is_used(d.key))
         generator = next(generators, None)
-        cause = next(self._differences(update.step, SETTING, BATCH), generator or update)
+        cause = next(self._differences(update.step, SETTING, BATCH), generator)
+        cause = cause or next(self._differences(update.step, COMPANION), update)  # a teacher
         more = ""
         if cause.key.kind == BATCH and generator:
             more = f"So is {subject(generator.key)}, which may be what chooses it."
@@ -171,21 +179,28 @@ class Comparison:
         )
         return Fault(message, self.last)
 
+    def _lasting_companion(self) -> Fault | None:
+        """One that becomes equal again is a scratch copy; and a copy of the weights may be one."""
+        lasting = {each.key for each in self._differences(self.last, COMPANION)}
+        steps = range(self._resumed, self.last + 1)
+        found = (each for step in steps for each in self._differences(step, COMPANION))
+        if not (first := next((each for each in found if each.key in lasting), None)):
+            return None
+        moments = self._unbroken[first.ranks[0]].moments
+        is_copy = any(k.kind == WEIGHT and m[k] == first.expected for m in moments for k in m)
+        return fault_of(first, self._resumed)._replace(severity="warning" if is_copy else "error")
+
     def first_fault(self) -> Fault | None:
         kept = None
         for step in range(self._resumed, self.last + 1):
-            kept = kept or next(self._differences(step, *KEPT), None)
-            effect = next(self._differences(step, WEIGHT, COMPANION, UPDATED), None)
-            if effect and kept and (kept.key.kind != SCALE or effect.key.kind != UPDATED):
+            kept = kept or next(self._differences(step, WEIGHT, STATE, SCALE), None)
+            if not (effect := next(self._differences(step, WEIGHT, UPDATED), None)):
+                continue
+            is_explained = any(self._differences(step, SETTING, BATCH))
+            if kept and not (kept.key.kind == SCALE and is_explained):
                 return fault_of(kept, self._resumed)
-            if effect:
-                is_explained = any(self._differences(step, SETTING, BATCH))
-                return (
-                    fault_of(kept, self._resumed)
-                    if kept and not is_explained
-                    else self._cause(effect)
-                )
-        if (length := self._other_length()) or not kept:
-            return length
+            return self._cause(effect)
+        if (fault := self._other_length() or self._lasting_companion()) or not kept:
+            return fault
         more = f"No weight differs yet, up to update {self.last}."
         return fault_of(kept, self._resumed, more)._replace(severity="warning")

@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 # What a checkpoint must bring back, as each update finds it.
 WEIGHT, STATE, SCALE, COMPANION = "weight", "optimizer state", "loss scale", "companion"
-KEPT = (WEIGHT, STATE, SCALE, COMPANION)
 # What matters only if it changes the update, and that update.
 SETTING, BATCH, RANDOM, UPDATED = "setting", "batch", "random state", "updated"
 
@@ -13,12 +12,13 @@ class Plan(NamedTuple):
     last: int  # the run ends after this update
     killed_before: int | None = None
     shards_until: int = 0  # the last update whose tensors are also noted as Shards
+    has_other_seeds: bool = False  # for the generators that the script leaves unseeded
 
 
 class Key(NamedTuple):
     kind: str
     name: str
-    field: str = ""  # such as exp_avg or lr
+    field: str = ""  # such as exp_avg or lr; or which of the companions
 
 
 Value = int | float  # a tensor's print, or a number

@@ -19,7 +19,7 @@ from ..activity.clock import Clock
 from ..activity.entries import STATISTICS
 from ..activity.steps import tensors_in
 from ..internals import frames, hooks, wrappers
-from ..rank import exiting, probing
+from ..rank import exiting, probing, setup
 from .logs import (
     BATCH,
     COMPANION,
@@ -70,6 +70,10 @@ def _buffers_of(module: Module) -> dict[str, Tensor]:
     return {n: own[n] for n in own if not (n.endswith(STATISTICS) and probing.rank_index())}
 
 
+def _is_overwritten(buffer: Tensor, ddp: Any) -> bool:
+    return bool(ddp.process_group.rank()) and id(buffer) not in wrappers.left_to_each_rank(ddp)
+
+
 def _tensors_of(optimizer: Optimizer) -> list[Tensor]:
     return [tensor for group in optimizer.param_groups for tensor in group["params"]]
 
@@ -92,6 +96,8 @@ class Probe:
         self._names: dict[int, str] = {}  # of this step's tensors, by id
         self._kinds: collections.Counter[str] = collections.Counter()  # of this step's optimizers
         self._is_cut = False
+        if plan.has_other_seeds:
+            setup.seed_generators(torch.initial_seed())
         hooks.on_every_forward(self._before_forward)
         hooks.around_backward(self._backward)
         hooks.on_new_optimizer(lambda made: self._optimizers.append(weakref.ref(made)))
@@ -128,10 +134,12 @@ class Probe:
 
     def _saved_by(self, root: Module) -> Iterator[tuple[str, _Seen]]:
         step = self._clock.updates
-        for prefix, module, _ in census.walk(root):
+        for prefix, module, wrapper in census.walk(root):
             for name, parameter in module.named_parameters(recurse=False):
                 yield prefix + name, self._see(parameter, step)
             for name, buffer in _buffers_of(module).items():
+                if wrapper is not None and _is_overwritten(buffer, wrapper):
+                    continue
                 seen = self._buffers.get((id(module), name)) or self._see(buffer, step)
                 yield prefix + name, seen._replace(identity=id(buffer))
 
@@ -185,8 +193,7 @@ class Probe:
             probing.stop()
 
     def _note_models(self, optimizer: Optimizer) -> None:
-        """A companion is one that is not trained, such as an average of the weights. It is known by
-        where it was made, since a checkpoint may bring more models with it."""
+        """A companion is one that is not trained, such as an average of the weights."""
         self._optimizers = [ref for ref in self._optimizers if ref()]
         alive = [optimizer, *filter(None, (ref() for ref in self._optimizers))]
         updated = {id(tensor) for each in alive for tensor in _tensors_of(each)}
@@ -197,15 +204,14 @@ class Probe:
             if not own:
                 continue
             if id(root) in self._trained or any(seen.identity in updated for _, seen in own):
-                kind, model = WEIGHT, _numbered("model", counts)
+                model = _numbered("model", counts)
+                kind, owner, which = WEIGHT, f" of {model}" * (model != "model"), ""
             else:
-                made = f"the {type(root).__name__} made at {census.site_of(root) or 'import'}"
-                kind, model = COMPANION, _numbered(made, counts)
+                kind, owner = COMPANION, f" of the {type(root).__name__}"
+                which = _numbered(f"made at {census.site_of(root) or 'import'}", counts)
             for name, seen in own:
-                name = self._names.setdefault(
-                    seen.identity, name + f" of {model}" * (model != "model")
-                )
-                self._note(Key(kind, name), seen)
+                name = self._names.setdefault(seen.identity, name + owner)
+                self._note(Key(kind, name, which), seen)
 
     def _note_optimizer(self, optimizer: Optimizer) -> None:
         kind = _numbered(type(optimizer).__name__, self._kinds)

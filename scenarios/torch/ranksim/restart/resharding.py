@@ -73,7 +73,10 @@ def find_resumed_step(unbroken: list[Log], restarted: list[Log], killed_before: 
     before = [_weights(_shards_at(unbroken, step)) for step in steps]
     found = _weights(_shards_at(restarted, 1))
     if not counts and not any(found & (weights - before[0]) for weights in before):
-        found = before[0]  # other ranks may well make other first weights
+        raise Undecided(  # other ranks may well make other first weights
+            "the second start's weights are those of no update, so it began from nothing or has "
+            "restored them wrongly\nTry it on the same ranks first."
+        )
     return step_resumed(before, found, by_counts)
 
 
@@ -114,8 +117,18 @@ def _states_that_differ(saved: Shards, found: Shards) -> Iterator[Key]:
         yield next((k for k in own if _values(saved[k]) != _values(found.get(k, []))), own[0])
 
 
+def _without_state(logs: list[Log], step: int, field: str) -> list[int]:
+    fields = ({key.field for key in moment if key.kind == STATE} for moment in at(logs, step))
+    return [rank for rank, own in enumerate(fields) if field not in own]
+
+
 def first_difference(unbroken: list[Log], restarted: list[Log], step: int) -> Difference | None:
-    for key in _weights_that_differ(_shards_at(unbroken, step), _shards_at(restarted, 1)):
+    shards = _shards_at(unbroken, step)
+    for key in {key.field: key for key in reversed(shards) if key.kind == STATE}.values():
+        ranks = _without_state(restarted, 1, key.field)
+        if 0 < len(ranks) < len(restarted) and not _without_state(unbroken, step, key.field):
+            return Difference(step, key, ranks, expected=0)
+    for key in _weights_that_differ(shards, _shards_at(restarted, 1)):
         return Difference(step, key, [])
     kinds = (STATE, SCALE, SETTING)
     found = _counts(restarted, 1, kinds)

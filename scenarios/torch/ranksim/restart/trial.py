@@ -1,4 +1,4 @@
-"""Three runs from the same files: unbroken, killed, and started again in what that one left."""
+"""Runs from the same files: unbroken, killed, and started again in what that one left."""
 
 from ..findings import Undecided, finding, undecided
 from ..launch.outputs import Outputs
@@ -12,6 +12,10 @@ from .comparing import Comparison, Fault, at, fault_of, updates_in
 from .logs import BATCH, COMPANION, SCALE, STATE, WEIGHT, Log, Plan
 
 _UPDATES_AFTER_THE_KILL = 200
+_UNKNOWN_WEIGHTS = (
+    "the second start begins from weights that the unbroken run never had\n"
+    "Save and load all of the model's state, in its own dtype."
+)
 
 
 class Trial:
@@ -52,16 +56,23 @@ class Trial:
                 f"the script makes {count} updates with torch.optim, so it never comes to update "
                 f"{self._kill}\nChoose an update after a checkpoint is saved, and before the end."
             )
+        fault = self._kill_and_restart(unbroken, has_other_seeds=True)
+        if fault and fault.message == _UNKNOWN_WEIGHTS:  # as a fresh start's are, if unseeded
+            fault = self._kill_and_restart(unbroken, has_other_seeds=False) or fault
+        return [self._worded(fault)] if fault else []
+
+    def _kill_and_restart(self, unbroken: list[Log], has_other_seeds: bool) -> Fault | None:
         plan = Plan(self._last, self._kill)
         self._check_repeatable(unbroken, self._reruns.run("killed", plan, keeps_files=True))
+        argv = [*self._request.argv, *(self._request.words_of("restart-args") or ())]
+        plan = Plan(self._last, None, bool(self._other_ranks), has_other_seeds)
         try:
-            restarted = self._restart()
+            restarted = self._reruns.run("started again", plan, argv, self._other_ranks)
         except Failed as failure:
             if failure.status > EXIT_FINDING:
                 raise
-            return [self._worded(Fault(f"the second start fails: {failure}", self._kill))]
-        fault = self._compare(unbroken, restarted)
-        return [self._worded(fault)] if fault else []
+            return Fault(f"the second start fails: {failure}", self._kill)
+        return self._compare(unbroken, restarted)
 
     def _check_repeatable(self, unbroken: list[Log], killed: list[Log]) -> None:
         for step in range(1, self._kill + 1):
@@ -72,11 +83,6 @@ class Trial:
                     f"update {step}\nLook for a seed from the clock, or for a file that a shell "
                     "command has left."
                 )
-
-    def _restart(self) -> list[Log]:
-        argv = [*self._request.argv, *(self._request.words_of("restart-args") or ())]
-        plan = Plan(1, None, 1) if self._other_ranks else Plan(self._last)
-        return self._reruns.run("started again", plan, argv, self._other_ranks)
 
     def _compare(self, unbroken: list[Log], restarted: list[Log]) -> Fault | None:
         if not updates_in(restarted):
@@ -90,19 +96,19 @@ class Trial:
         else:
             resumed = comparing.find_resumed_step(unbroken, restarted, self._kill)
         if not resumed:
-            return Fault(
-                "the second start begins from weights that the unbroken run never had\n"
-                "Save and load all of the model's state, in its own dtype.",
-                self._kill,
-            )
+            return Fault(_UNKNOWN_WEIGHTS, self._kill)
         self._note = f"Killed before update {self._kill}, it resumed at update {resumed}"
         if self._other_ranks:
-            self._note += f" on {self._other_ranks} ranks. Only what it restored was compared."
+            self._note += f" in a world of {self._other_ranks}. No later update was compared."
             difference = resharding.first_difference(unbroken, restarted, resumed)
             return fault_of(difference, resumed) if difference else None
         comparison = Comparison(unbroken, restarted, resumed)
-        self._note += f". It was compared bit for bit up to update {comparison.last}."
-        return comparison.first_fault()
+        fault = comparison.first_fault()
+        agreed = (
+            f", and its modules and optimizers agree bit for bit up to update {comparison.last}"
+        )
+        self._note += agreed * (not fault) + "."
+        return fault
 
     def _worded(self, fault: Fault) -> Message:
         what = fault.message.partition("\n")[0]
