@@ -18,9 +18,11 @@ from typing import Any
 import torch
 
 from ..device import limits, native, node
+from ..importing import after_import
 
 _C: Any = torch._C
 _CUDA = 1  # as a type of device
+_KERNEL_REGISTRY = "torch._native.registry"
 _MEMORY_BYTES = 80 << 30
 _COUNTED_BYTES = ("allocated_bytes", "reserved_bytes", "active_bytes", "requested_bytes")
 _UNCOUNTED = ("allocation", "segment", "active", "inactive_split", "inactive_split_bytes")
@@ -190,7 +192,14 @@ def _exchange_device(index: int) -> int:
     return former
 
 
+def _leave_out_python_kernels() -> None:
+    """Newer versions put kernels for real GPUs in front of some operators, as they are imported."""
+    registry: Any = importlib.import_module(_KERNEL_REGISTRY)
+    registry._register_all_overrides = _nothing
+
+
 def install() -> None:
+    after_import(_KERNEL_REGISTRY, _leave_out_python_kernels)
     for name, function in _functions().items():
         # The compiler's import keys a table by these, so they must be distinct.
         setattr(_C, "_cuda_" + name, functools.partial(function))
