@@ -119,7 +119,8 @@ def step_resumed(before: list[set[object]], found: set[object], by_others: int |
                 "saved, and give --restart-args what the script needs to resume from it."
             )
         return 0
-    best = [step for step, share in enumerate(shares, 1) if share == max(shares)]
+    most = max(shares)
+    best = [step for step, share in enumerate(shares, 1) if share == most]
     return by_others if by_others and by_others in best else best[-1]
 
 

@@ -29,7 +29,6 @@ class Shard(NamedTuple):
     """A rank's part of a tensor, in sums that can be added to other parts'. See sums.py."""
 
     shape: tuple[int, ...]
-    filled: int  # how many elements are not 0
     values: int
     placed: int
     region: int | None  # tells a DTensor's parts apart; their `placed` is by the global indices

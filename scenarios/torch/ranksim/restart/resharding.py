@@ -27,14 +27,10 @@ def _values(shards: list[Shard]) -> int:
 def _wholes(shards: list[Shard]) -> set[int]:
     """The digest of each whole that they may make."""
     distinct = list(dict.fromkeys(shards))
-    if len(distinct) == 1 or distinct[0].region is not None:
-        wholes = {sums.total(shard.placed for shard in distinct)}
-        if distinct[0].region is not None:
-            return wholes
-    else:
-        wholes = set()
+    if distinct[0].region is not None:
+        return {sums.total(shard.placed for shard in distinct)}
     dimensions = range(min(len(shard.shape) for shard in shards))
-    return wholes | {sums.joined(own, d) for own in (distinct, shards) for d in dimensions}
+    return {sums.joined(own, d) for own in (distinct, shards) for d in dimensions}
 
 
 def _is_declared(shards: list[Shard]) -> bool:

@@ -36,8 +36,7 @@ def shard_of(words: Words, indices: Sequence[NDArray[np.int64]] | None) -> Shard
         powers = np.power(np.uint64(_base(dimension)), own.astype(np.uint64))
         placed = (placed * powers).sum(axis=-1, dtype=np.uint64)
     region = None if indices is None else hash(tuple(tuple(own.tolist()) for own in indices))
-    filled, values = int(np.count_nonzero(words)), int(words.sum(dtype=np.uint64))
-    return Shard(words.shape, filled, values, int(placed), region)
+    return Shard(words.shape, int(words.sum(dtype=np.uint64)), int(placed), region)
 
 
 def total(numbers: Iterable[int]) -> int:
