@@ -4,8 +4,7 @@
 
 #include <ranksim/module.h>
 
-/* Says that the module's parameters are shards over `group`, across which its norm is then taken.
- */
+/* Says that the module's parameters are shards over `group`, so that its norm sums them all. */
 void rsi_set_shard_group(rs_module *module, rs_group *group);
 
 double rsi_clip_factor(double norm, double max_norm);

@@ -46,8 +46,8 @@ rs_tensor *rsi_leave_module(rs_module *module, rs_tensor *y);
 /* As rs_add_child, but the child's parameters do not become the module's. */
 void rsi_add_child_without_params(rs_module *module, rs_module *child);
 
-/* Registers the 1-D `shard` as the stretch of `whole` from `first`, under its name, frozen if it
- * is. */
+/* Registers the 1-D `shard` as the stretch of `whole` from `first`. It takes the name of `whole`,
+ * and is frozen if that is. */
 rs_tensor *rsi_add_param_shard(rs_module *module, rs_tensor *shard, const rs_tensor *whole,
                                int64_t first);
 

@@ -20,9 +20,8 @@ static const char NAMES[] =
     "  WHERE run = ? AND variant = ? AND against IS NULL)"
     " SELECT name, a.id, b.id, a.hash = b.hash, a.shape = b.shape, a.shape = '[]'"
     " FROM a LEFT JOIN b USING (name)"
-    " UNION ALL SELECT name, NULL, id, 0, 0, shape = '[]' FROM b WHERE name NOT IN (SELECT name "
-    "FROM a)"
-    " ORDER BY 2 NULLS LAST";
+    " UNION ALL SELECT name, NULL, id, 0, 0, shape = '[]' FROM b"
+    " WHERE name NOT IN (SELECT name FROM a) ORDER BY 2 NULLS LAST";
 
 #define SHARED_STEPS(table)                                                                        \
     " FROM " table " a CROSS JOIN " table " b ON b.run = ?3 AND b.series = ?4 AND b.step = a.step" \

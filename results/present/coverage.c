@@ -16,11 +16,10 @@ static const char NOT_COMPARED[] =
     "SELECT kind, skipped AS reason, sum(times) AS times, count(*) AS tensors,"
     " (SELECT tensor FROM checks WHERE run = c.run AND kind = c.kind AND skipped = c.skipped"
     "  ORDER BY position) AS example, min(first_step) AS first_step, max(last_step) AS last_step"
-    " FROM checks c WHERE run = ? AND skipped NOT NULL GROUP BY skipped, kind ORDER BY "
-    "min(position)";
+    " FROM checks c WHERE run = ? AND skipped NOT NULL"
+    " GROUP BY skipped, kind ORDER BY min(position)";
 
-/* A fault such as drift or overflow has no share, whatever other pairs measured, and outranks any.
- */
+/* A fault such as drift or overflow has no share, whatever other pairs measured. It ranks first. */
 static const char RANKED[] =
     "SELECT tensor, worst_step AS step, iif(failed AND NOT share > 1, NULL, rel_l2) AS rel_l2,"
     " iif(failed AND NOT share > 1, NULL, share) AS share_of_bound FROM checks"

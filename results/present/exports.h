@@ -1,5 +1,4 @@
-/* Stored runs as files for other programs. Failed writes are left for the caller to find in `out`.
- */
+/* Stored runs as files for other programs. The caller looks for failed writes in `out`. */
 #ifndef RSI_EXPORTS_H
 #define RSI_EXPORTS_H
 

@@ -16,7 +16,7 @@
 
 /* By the busiest rank, over all steps. */
 #define RSI_MOST_SENT                                                                              \
-    "(SELECT ifnull(max(sent), 0) FROM (SELECT sum(wire_bytes) AS sent FROM traffic "              \
-    "WHERE" RSI_OF_SUBJECT " GROUP BY rank))"
+    "(SELECT ifnull(max(sent), 0) FROM (SELECT sum(wire_bytes) AS sent FROM traffic"               \
+    " WHERE" RSI_OF_SUBJECT " GROUP BY rank))"
 
 #endif

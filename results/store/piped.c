@@ -33,8 +33,7 @@ static bool make_room(rsi_pipes *pipe, rsi_problem *problem)
 
 static void read_to_the_end(rsi_pipes *pipe, int file, const char *path, rsi_problem *problem)
 {
-    /* A named pipe that nobody has opened to write reads as empty. One with a writer may be slow.
-     */
+    /* A named pipe reads as empty until a writer opens it, so wait a while for one. */
     struct pollfd readable = {.fd = file, .events = POLLIN};
     poll(&readable, 1, MILLISECONDS_FOR_A_WRITER);
     int64_t *size = &pipe->input.size;

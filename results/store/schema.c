@@ -98,8 +98,7 @@ const char *const rsi_migrations[] = {
     "CREATE VIEW events AS SELECT run, position, variant, rank, step, type, name, group_name,"
     " label, bytes, begins, ends FROM stored_event;\n",
 
-    /* Format 2. A row of stored_tensor has the bytes of its rsi_projection here, unless it is
-       older. */
+    /* Format 2. The bytes of an rsi_projection for each row of stored_tensor from then on. */
     "CREATE TABLE stored_projection ("
     " run INTEGER, series INTEGER, step INTEGER, projection BLOB NOT NULL,"
     " PRIMARY KEY (run, series, step)) WITHOUT ROWID;\n"
@@ -123,12 +122,11 @@ const char *const rsi_migrations[] = {
     "CREATE TABLE stored_check ("
     " run INTEGER, position INTEGER, tensor TEXT, kind TEXT NOT NULL, skipped TEXT,"
     " times INTEGER NOT NULL, first_step INTEGER, last_step INTEGER, worst_step INTEGER,"
-    " rel_l2 REAL, share REAL, failed INTEGER NOT NULL, PRIMARY KEY (run, position)) WITHOUT "
-    "ROWID;\n"
+    " rel_l2 REAL, share REAL, failed INTEGER NOT NULL,"
+    " PRIMARY KEY (run, position)) WITHOUT ROWID;\n"
 
-    "CREATE VIEW checks AS SELECT run, position, tensor, kind, skipped, times, first_step, "
-    "last_step,"
-    " worst_step, rel_l2, share, failed FROM stored_check;\n",
+    "CREATE VIEW checks AS SELECT run, position, tensor, kind, skipped, times, first_step,"
+    " last_step, worst_step, rel_l2, share, failed FROM stored_check;\n",
 };
 
 const int rsi_schema_version = RSI_COUNT(rsi_migrations);

@@ -13,8 +13,7 @@ typedef struct {
 
 typedef struct rsi_writer rsi_writer;
 
-/* The plan and the header's strings must outlive it. Problems, here and below, are the database's.
- */
+/* The plan and the header's strings must outlive it. All problems are the database's. */
 rsi_writer *rsi_writer_new(rsi_db *db, const rsi_run_header *header, const rsi_run_plan *plan);
 void rsi_writer_free(rsi_writer *writer);
 

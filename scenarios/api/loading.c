@@ -32,8 +32,7 @@ static char *path_beside(const char *path, const char *name, rsi_problem *proble
     return path_in(path, (size_t)(name_in(path) - path), name, problem);
 }
 
-/* For free(): the path itself, or for a folder the file in it to begin with. NULL after a problem.
- */
+/* For free(): the path itself, or a folder's weights or index. NULL after a problem. */
 static char *first_path(const char *path, rsi_problem *problem)
 {
     struct stat status;

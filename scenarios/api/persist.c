@@ -1,10 +1,12 @@
-/* A rank's part in checkpoints. It reads or logs its own piece of each tensor by that piece's
+/* A rank's part in checkpoints. It reads or logs its own shard of each tensor by that shard's
  * placement, so another layout needs no conversion. For a parameter w, the tensors are:
  *
  *     w                          in the model's dtype
  *     w.master                   if the optimizer keeps a wider copy
- *     w.exp_avg, w.exp_avg_sq    Adam's; SGD has w.momentum_buffer, and one's own w.state0 and so
- * on w.step                     how many updates it has had
+ *     w.exp_avg, w.exp_avg_sq    Adam's state
+ *     w.momentum_buffer          SGD's
+ *     w.state0 to w.state3       that of a scenario's own optimizer
+ *     w.step                     how many updates it has had
  *
  * Each function below goes both ways, so that what is restored is what was saved. */
 #include <float.h>
@@ -95,8 +97,8 @@ static int64_t move_count(const transfer *t, const char *name, const char *suffi
     return (int64_t)move_number(t, name, suffix, RS_I64, (double)count);
 }
 
-/* From the master if there is one: a parameter is its rounding, and a run in f64 has use for it
- * all. */
+/* From the master if there is one. A parameter is its rounding, and a run in f64 can use all of the
+ * master's bits. */
 static void restore_weights(const transfer *t, const char *name, rs_tensor *x)
 {
     rsi_safetensors *file = t->self->checkpoints->restored;
@@ -248,8 +250,7 @@ static void save_all(rsi_scenario_rank *self)
     rsi_forget_persisted(self);
 }
 
-/* `object` is live, or NULL after an error. Returns the rank's state if it is to write a
- * checkpoint. */
+/* `object` is live, or NULL after an error. NULL unless the rank is to write a checkpoint. */
 static rsi_scenario_rank *persist(rs_rank *r, const char *name, mover *move, void *object)
 {
     rsi_scenario_rank *self = rsi_variant_rank_of(r, "persist");

@@ -1,5 +1,4 @@
-/* From a tensor to a record in its rank's log: those that a scenario asks for, and automatic ones.
- */
+/* From a tensor to a record in its rank's log, whether a scenario asks for it or not. */
 #include "module.h"
 #include "scenario_rank.h"
 
@@ -64,8 +63,7 @@ static void record_tensor(rs_rank *r, rsi_record record, const char *suffix, rs_
         rsi_run_record(self->run, &record, &SNAPSHOTS, snapshot);
 }
 
-/* rs_record takes no kind, so it comes from the tensor, or from the name that scenario.h gives to
- * gradients. */
+/* rs_record takes no kind, so it comes from the tensor, or from a name that ends in ".grad". */
 static rsi_record_kind kind_of(const char *name, const rs_tensor *x)
 {
     if (!x || !name)

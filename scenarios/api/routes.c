@@ -10,8 +10,8 @@
 /* ---- On a rank ---- */
 
 /* The variant whose near ties this one takes, or 0. That one has had its turn, so its choices of
- * this step are in its logs. A nudged twin measures what rounding may do to the subject, flips
- * included. */
+ * this step are in its logs. A nudged twin takes the subject's, since it measures what rounding may
+ * do to the subject, and a flipped choice is part of that. */
 static int guide_of(const rsi_run_plan *plan, int variant)
 {
     const rsi_variant *own = &plan->variants[variant];
@@ -36,8 +36,7 @@ typedef struct {
     rs_tensor *choices;
 } guidance;
 
-/* Takes the guide's row unless one of its experts is clearly below the least of those chosen here.
- */
+/* Takes the guide's row unless one of its experts is clearly below all those chosen here. */
 static void take_if_near(int64_t *own, const double *guides, int64_t k, const double *scores,
                          int64_t count, double margin)
 {
@@ -129,16 +128,15 @@ rs_tensor *rs_route(rs_rank *r, const char *name, rs_tensor *scores, int64_t k)
 
 /* ---- Between the turns ---- */
 
-/* What the subject's choices are set against: those in f64, or else the reference's from the same
- * weights. */
+/* The variant whose choices the subject's are set against: the one in f64, or else the reference
+ * from the same weights. */
 static int standard_for(const rsi_run_plan *plan, const rsi_named_tensor *tensor)
 {
     int truth = rsi_finest(plan, 0), follower = rsi_follower_of(plan, plan->subject);
     return truth || !tensor->in[follower].count ? truth : follower;
 }
 
-/* Marks the rows of k in which the variant's choices are not `expected`. False when out of memory.
- */
+/* Marks the rows of k choices that differ from `expected`. False when out of memory. */
 static bool mark_differing(bool *marks, rsi_assembly *found, const rsi_assembly *standard,
                            const double *expected, int64_t k)
 {

@@ -3,8 +3,8 @@
  * Where two scores nearly tie, a rounding error sends a token to another expert, and two correct
  * runs then differ by as much as a bug would make them. So a run of the reference that exists only
  * to be compared with another variant takes that variant's choice at a near tie, as a follower
- * takes its weights. The declared variants always make their own, and the run says how often those
- * differed. */
+ * takes its weights. The declared variants always make their own, and the run's note says how often
+ * those differed between them. */
 #ifndef RSI_ROUTES_H
 #define RSI_ROUTES_H
 
@@ -20,8 +20,7 @@ typedef struct {
     char first_name[RSI_NAME_SIZE];
 } rsi_routes;
 
-/* While no rank runs: compares the choices up to this step, and drops them. False when out of
- * memory. */
+/* While no rank runs: compares and drops the choices up to `step`. False when out of memory. */
 bool rsi_count_routes(rsi_routes *routes, int64_t step);
 
 /* Appends a line if any have differed. */

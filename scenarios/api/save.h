@@ -11,8 +11,8 @@
 void rsi_save_records(const char *path, const rsi_run_plan *plan, rsi_step_records *records,
                       rsi_db *db, int64_t run);
 
-/* The subject's part of a checkpoint's records, unless ranks disagree on any. It adds to
- * `metadata`. */
+/* Writes the subject's part of a checkpoint's records, unless its ranks disagree on any. It adds
+ * the key "format" to `metadata`. */
 void rsi_save_state(const char *path, const rsi_run_plan *plan, rsi_step_records *records,
                     json_t *metadata, rsi_problem *problem);
 

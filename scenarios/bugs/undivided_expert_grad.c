@@ -1,8 +1,8 @@
 /* Seen in Megatron-LM (github.com/NVIDIA/Megatron-LM/pull/5956) and in DeepSpeed
  * (github.com/deepspeedai/DeepSpeed/issues/6545). Each gradient is averaged over the ranks that
  * have a copy of its parameter. But the all-to-all has brought an expert the rows of its whole
- * group, so its gradient is a sum over ranks already, and comes out too large by the size of that
- * group. */
+ * group, so its gradient is a sum over ranks already. It comes out too large, by a factor of the
+ * size of that group. */
 #include "bug_options.h"
 #include "small_mixture.h"
 #include "small_model.h"

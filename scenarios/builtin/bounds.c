@@ -33,8 +33,7 @@ void compare_each_step(rs_scenario *s, const char *variant, const char *pattern,
 }
 
 /* Left to themselves, the runs' weights differ by rounding, and every later result has that error
- * too. No bound on it follows from first principles, so the one on the mean gap only adds a note.
- */
+ * too. No bound on it can be derived, so the one on the mean gap only adds a note. */
 void compare_training(rs_scenario *s, double bound, double gradient)
 {
     compare_each_step(s, "parallel", "*", bound, 0);

@@ -8,8 +8,8 @@
 double typical_size(rs_rank *r, const char *name, double drawn);
 
 /* How far two correct results may lie apart, relative to the tensor's largest magnitude, if each
- * has been rounded to `dtype` `roundings` times and has added up `terms` numbers in its compute
- * type. */
+ * has been rounded to `dtype` `roundings` times and has added up `terms` numbers in the type of
+ * rs_dtype_wide. */
 double rounding_bound(rs_dtype dtype, double roundings, double terms);
 
 /* The size that the rounding error of a result of this size scales with. */
@@ -20,8 +20,7 @@ void compare_each_step(rs_scenario *s, const char *variant, const char *pattern,
                        double atol);
 
 /* Declares the comparisons of "parallel" and "single", which train. `bound` is one step's
- * rounding_bound. `gradient` is the size of the terms of a parameter's gradient, which may cancel.
- */
+ * rounding_bound. `gradient` is the size of a parameter gradient's terms, which may cancel. */
 void compare_training(rs_scenario *s, double bound, double gradient);
 
 #endif

@@ -163,8 +163,8 @@ static void prepare(rs_scenario *s, rs_rank *r)
 RS_SCENARIO(collective, s, "One collective against a plain computation on one rank")
 {
     rs_param_choice(s, "op",
-                    "all-reduce|reduce|reduce-scatter|broadcast|all-gather|gather|scatter|all-to-"
-                    "all|send-recv|barrier",
+                    "all-reduce|reduce|reduce-scatter|broadcast|all-gather|gather|scatter|"
+                    "all-to-all|send-recv|barrier",
                     "the collective; send-recv passes round a ring");
     rs_param_int(s, "count", 5040, "elements in each rank's input");
     rs_param_choice(s, "reduce-op", "sum|avg/mean|product/prod|min|max",

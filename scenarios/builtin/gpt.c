@@ -1,5 +1,4 @@
-/* A GPT trained under tensor, pipeline and data parallelism, against one rank on the whole batch.
- */
+/* A GPT under tensor, pipeline and data parallelism, against one rank on the whole batch. */
 #include "gpt_model.h"
 #include "gpt_training.h"
 #include "language_model.h"

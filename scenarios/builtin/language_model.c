@@ -54,8 +54,7 @@ void tie_over_stages(rs_tensor *embedding, rs_group *pp)
 
 void record_whole_params(rs_rank *r, rs_optim *optim, rs_module *const *chunks, int count)
 {
-    /* A gather that is left to the next forward must not be forced here, or it would go untested.
-     */
+    /* Forcing a gather that is left to the next forward would leave it untested. */
     if (rs_switch(r, "overlap-param-gather") && rs_step(r) < rs_int(r, "steps"))
         return;
     rs_grid_sync(optim);
@@ -109,14 +108,13 @@ static void compare_results(rs_scenario *s, rs_rank *r, int64_t first, double ga
 
     /* The mean of the tokens' gradients may cancel; each is about the size of a logit's weight. */
     double gradient = INITIAL_STD / sqrt(tokens);
-    /* There is no loss scale, so in f16 the logits' gradients underflow, and alike for all tokens.
-     */
+    /* There is no loss scale, so in f16 the logits' gradients underflow, alike for all tokens. */
     double underflow =
         dtype == RS_F16 ? 0x1p-24 * tokens * (1 + sqrt((double)rs_int(r, "vocab")) / 4) : 0;
     compare_from(s, first, "*", bound, bound * gradient + underflow);
     /* The errors of single elements mostly cancel in a norm, and still more in the loss. But a
-     * rounding before a norm layer scales all of one token's gradient, so that takes many tokens.
-     */
+     * rounding before a norm layer scales all of one token's gradient, so it takes many tokens for
+     * those to cancel. */
     double norm = bound * fmin(1, fmax(0.25, 4 / sqrt(tokens))) + summing_bound(r);
     compare_from(s, first, "grad_norm", norm, 4 * (norm * gradient + underflow));
     compare_from(s, first, "loss", bound / 32 + summing_bound(r), 0);

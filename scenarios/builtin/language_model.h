@@ -1,5 +1,4 @@
-/* What the `gpt` and `llama` scenarios share: batches of tokens, the pipeline's options, and
- * bounds. */
+/* What the `gpt` and `llama` scenarios share: batches of tokens, options and bounds. */
 #ifndef RS_BUILTIN_LANGUAGE_MODEL_H
 #define RS_BUILTIN_LANGUAGE_MODEL_H
 

@@ -129,8 +129,7 @@ static double mean_gradient(rs_rank *r)
     return isfinite(mean) ? fabs(mean) : 0;
 }
 
-/* A sum's error scales with its terms even where they cancel, so each name also has an absolute
- * part. */
+/* A sum's error scales with its terms even where they cancel, so each bound has an atol. */
 static void compare(rs_scenario *s, rs_rank *r, const char *variant, const char *against,
                     double operand_error)
 {
@@ -168,8 +167,7 @@ static void prepare(rs_scenario *s, rs_rank *r)
     bool megatron_only = check_options(r), te = rs_chose(r, "form", "te"),
          fused = rs_switch(r, "fused");
 
-    /* Blocks that a shard's edge cuts get other scales than on one rank; other scales are the same.
-     */
+    /* Blocks that a shard's edge cuts get other scales than on one rank; all others agree. */
     rs_dtype operands = prepare_fp8(s, r);
     int64_t block = fp8_block_side(r);
     int64_t shard = rs_int(r, rs_chose(r, "style", "column") ? "out" : "in") / rs_int(r, "ranks");

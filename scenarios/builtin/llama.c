@@ -77,8 +77,7 @@ typedef struct {
     rs_module *last_chunk; /* of the model, if this rank has it */
 } stage;
 
-/* The sequence is shifted before it is cut, since a position's label may be another rank's input.
- */
+/* The sequence is shifted before it is cut, since a label may be another rank's input. */
 static rs_tensor *own_tokens(const llama *l, int64_t shift)
 {
     rs_tensor *tokens = draw_tokens(l->r, l->first_sample, rs_int(l->r, "micro-batch"));

@@ -110,8 +110,8 @@ static rs_tensor *branch(rs_module *layer, int norm, int child, rs_tensor *x)
 static rs_tensor *layer_forward(rs_module *self, rs_tensor *x)
 {
     llama *l = model_of(self);
-    l->first_sample =
-        rs_global_first(x, 1); /* when this is recomputed, other micro-batches have come between */
+    /* When this is recomputed, other micro-batches have come between. */
+    l->first_sample = rs_global_first(x, 1);
     x = rs_add(x, dropout(self, branch(self, INPUT_NORM, ATTENTION, x), "attention_dropout"));
     x = rs_add(x, dropout(self, branch(self, MLP_NORM, MLP, x), "mlp_dropout"));
     return llama_placed(l, x, l->outer_positions);

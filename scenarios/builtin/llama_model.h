@@ -30,8 +30,8 @@ typedef struct {
     rs_tensor *balance_loss;    /* the plain model's, from its latest forward */
 } llama;
 
-/* Says which positions and samples `x` has. Dropout and the router's choices then line up with the
- * reference's. */
+/* Says which positions and samples `x` has. Dropout masks and the router's choices then line up
+ * with those of the reference. */
 rs_tensor *llama_placed(const llama *l, rs_tensor *x, rs_tensor *positions);
 
 int64_t llama_kv_heads(rs_rank *r);

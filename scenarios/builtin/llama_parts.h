@@ -30,8 +30,7 @@ rs_tensor *add_weight(const llama *l, rs_module *module, const char *name, int64
 rs_tensor *enter_tp(const llama *l, rs_tensor *x);
 rs_tensor *leave_tp(const llama *l, rs_tensor *term);
 
-/* The three weights of an MLP, by these names; and that rank's term of down(silu(gate(x)) * up(x)).
- */
+/* An MLP's three weights, by these names; and this rank's term of down(silu(gate(x)) * up(x)). */
 void add_mlp_weights(const llama *l, rs_module *module, const char *gate, const char *up,
                      const char *down);
 rs_tensor *swiglu(rs_module *module, rs_tensor *x);

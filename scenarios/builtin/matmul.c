@@ -1,5 +1,4 @@
-/* A product and a collective, plain or fused, against a golden result that is kept in f32 or f64.
- */
+/* A product and a collective, plain or fused, against a golden result in f32 or f64. */
 #include <math.h>
 
 #include "bounds.h"

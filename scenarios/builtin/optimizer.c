@@ -109,7 +109,7 @@ static void prepare(rs_scenario *s, rs_rank *r)
     if (rs_switch(r, "reuse-fp32-param")) {
         rs_variant(s, "plain", parallel, "reuse-fp32-param=off deterministic=off");
         compare_with_single(s, r, "plain");
-        /* The masters are the same, so only a tie can round otherwise, and by one step. */
+        /* The masters are the same, so only a tie can round otherwise, and by one ulp. */
         double ulp = rs_switch(r, "deterministic") ? 0 : rs_dtype_epsilon(RS_BF16);
         rs_compare_by(s, "parallel", "plain", "*.@(weight|bias)", RS_EACH_ELEMENT, ulp, 0);
     }

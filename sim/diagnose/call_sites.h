@@ -1,4 +1,5 @@
-/* The warning that members reach one collective from different places in their code. */
+/* The warnings that members reach one collective from different places in their code, and that NCCL
+ * pairs messages of different tags. */
 #ifndef RSI_CALL_SITES_H
 #define RSI_CALL_SITES_H
 

@@ -74,8 +74,8 @@ static void advance(call_queue *queue, call_queue **due)
     }
 }
 
-/* A member whose own call is, or will be, queued behind another, for a call in this rank's head
- * batch. */
+/* A member that holds up a call of this rank's head batch, because its own call is, or will be,
+ * queued behind another. */
 static const rs_rank *queue_blocker(const rs_rank *rank)
 {
     for (const rsi_call *call = queue_of(rank)->head; call && call->nccl.reached;

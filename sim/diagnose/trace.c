@@ -43,8 +43,7 @@ void rsi_start_trace(rs_rank *rank)
     int64_t capacity = rank->world->events_per_rank;
     if (!capacity)
         return;
-    /* No machine has room for the largest capacity, so clamping only keeps the size from wrapping.
-     */
+    /* Clamping only keeps the size from wrapping: no machine has room for that many events. */
     size_t ring_bytes = (size_t)rsi_min(capacity, RSI_MAX_ELEMENTS) * sizeof(rsi_event);
     rank->tracer = rsi_calloc(rank, 1, sizeof(rsi_tracer) + ring_bytes);
     rsi_trace_by_clock(rank, CLOCK_THREAD_CPUTIME_ID);

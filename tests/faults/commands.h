@@ -9,8 +9,7 @@ enum { MOST_COMMANDS = 160, SETUP_COMMANDS = 5 };
 /* They make the files that the others read. */
 extern const char *const setup_commands[SETUP_COMMANDS];
 
-/* A run and a verify of every scenario, its other forms, and the other commands. Returns how many.
- */
+/* Run and verify of every scenario, its other forms, and the other commands. Returns how many. */
 int list_commands(rsi_phrase commands[MOST_COMMANDS]);
 
 #endif

@@ -1,6 +1,5 @@
 /* The cases that PyTorch, MMEngine, gloo and Transformers computed, as check.py replays them but
- * without Python.
- */
+ * without Python. */
 #include <glob.h>
 #include <jansson.h>
 #include <math.h>

@@ -6,8 +6,7 @@
 
 #include "support.h"
 
-/* Begins a test that every rank `r` of a world runs, and that must end with this status and text.
- */
+/* Begins a test that every rank `r` of a world runs, and must end with this status and text. */
 #define FAILING_TEST(suite, name, ranks, status, text)                                             \
     static rank_body name;                                                                         \
     Test(suite, name)                                                                              \

@@ -7,8 +7,8 @@
 #include <ranksim.h>
 #include <string.h>
 
-/* One value for every suite: Criterion lets a shorter timeout cancel a longer one that is running.
- */
+/* One value for all suites: Criterion lets a shorter timeout cancel a longer one that is running,
+ * in any suite. */
 #define SUITE(name) TestSuite(name, .timeout = 600)
 
 #define assert_contains(text, part)                                                                \

@@ -9,8 +9,8 @@
 #include <ranksim/autograd.h>
 
 /* The positions of this member's zigzag shard, as i64. The sequence is cut into 2 n equal chunks
- * for n members, and member i has the i-th from each end. A single member has any sequence whole.
- */
+ * for n members, and member i has the i-th from each end. A single member has the whole sequence,
+ * whatever its length. */
 RS_API rs_tensor *rs_zigzag_positions(rs_group *group, int64_t seq);
 
 /* On zigzag shards. Keys and values go round the group, and a member never holds all of them. */

@@ -10,8 +10,7 @@
 
 /* Gives every member the first one's parameters, and returns `module`. From now on a backward
  * through it leaves the members' average in every gradient. Buckets of gradients are reduced while
- * backward runs: 1 MiB for the first and 25 MiB for the rest, in the reverse of the parameters'
- * order. */
+ * backward runs, from the last parameter to the first. The first has 1 MiB and the rest 25 MiB. */
 RS_API rs_module *rs_ddp(rs_module *module, rs_group *group);
 
 /* `bucket_bytes` is every bucket's size, or 0 for the above. Without `find_unused`, a parameter
@@ -19,9 +18,9 @@ RS_API rs_module *rs_ddp(rs_module *module, rs_group *group);
 RS_API rs_module *rs_ddp_with(rs_module *module, rs_group *group, int64_t bucket_bytes,
                               bool find_unused);
 
-/* MMEngine's separate wrapper: the above for each child that has a trainable parameter, so that
- * each can have a backward and an optimizer of its own. The module's own parameters are not
- * averaged. */
+/* MMEngine's separate wrapper: rs_ddp_with on each child that has a trainable parameter, so that
+ * each can have a backward and an optimizer of its own. Parameters that the module holds itself,
+ * outside any child, are not averaged. */
 RS_API rs_module *rs_separate_ddp(rs_module *module, rs_group *group, int64_t bucket_bytes,
                                   bool find_unused);
 
@@ -35,8 +34,7 @@ RS_API void rs_set_grad_sync(rs_module *module, bool sync);
 /* ---- FSDP ---- */
 
 typedef enum rs_sharding {
-    RS_FULL_SHARD =
-        0, /* a unit's weights are freed after its forward and gathered again for backward */
+    RS_FULL_SHARD = 0,    /* a unit's weights are freed after its forward, and gathered again */
     RS_SHARD_GRAD_OP = 1, /* they stay until its backward */
 } rs_sharding;
 
@@ -45,13 +43,12 @@ typedef enum rs_sharding {
 RS_API rs_module *rs_fsdp_unit(rs_module *module);
 
 /* A module that computes what `module` does. Its parameters, for an optimizer, are this rank's 1-D
- * pieces of the original ones, which are in memory only while in use. Nothing is broadcast. Members
+ * shards of the original ones, which are in memory only while in use. Nothing is broadcast. Members
  * must call the same units in the same order. The rank's memory peaks start anew. */
 RS_API rs_module *rs_fsdp(rs_module *module, rs_group *group, rs_sharding sharding);
 
 /* Hybrid sharding also averages each shard over `replicas`, unless NULL. Units compute in
- * `param_dtype` and reduce in `reduce_dtype`; the pieces and their gradients keep the original
- * dtype. */
+ * `param_dtype` and reduce in `reduce_dtype`; the shards and their gradients keep their dtype. */
 RS_API rs_module *rs_fsdp_with(rs_module *module, rs_group *group, rs_sharding sharding,
                                rs_group *replicas, rs_dtype param_dtype, rs_dtype reduce_dtype);
 

@@ -18,10 +18,10 @@ typedef enum rs_grid_flag {
     RS_GRID_DETERMINISTIC = 1 << 4,
 } rs_grid_flag;
 
-/* `chunks` are this rank's pieces of the model, whose parameters have one dtype, and `grid` is from
- * rs_mesh_megatron. Masters, moments and gradients are in rs_dtype_wide; gradients collect until
- * a step, after which they need rs_zero_grad. 1-D parameters do not decay. `bucket_elements` is 0
- * for Megatron's default. A step with a gradient that is not finite fails with RS_ERR_CHECK.
+/* `chunks` are this rank's parts of the model, whose parameters have one dtype, and `grid` is from
+ * rs_mesh_megatron. Masters, moments and gradients are in rs_dtype_wide; gradients collect until a
+ * step, after which they need rs_zero_grad. 1-D parameters do not decay. `bucket_elements` is 0 for
+ * Megatron's default. A step with a gradient that is not finite fails with RS_ERR_CHECK.
  *
  * The grid may be any mesh. Its axes other than "pp" and "tp", such as "cp", together count as dp,
  * and it may lack any. A parameter that dp cuts is refused, unless it names its own replicas.
@@ -32,8 +32,8 @@ typedef enum rs_grid_flag {
 RS_API rs_optim *rs_grid_adamw(rs_module *const *chunks, int count, rs_mesh *grid, double lr,
                                unsigned flags, int64_t bucket_elements);
 
-/* Clips to this norm of the whole model's gradient, in which each element counts once; 0 for not at
- * all. */
+/* Clips to this norm of the whole model's gradient, in which each element counts once. A norm of 0
+ * turns clipping off. */
 RS_API void rs_grid_set_clip(rs_optim *optim, double max_norm);
 
 /* That norm at the latest step, before clipping. */
@@ -52,8 +52,8 @@ RS_API void rs_grid_mark_partial(rs_tensor *param);
 RS_API void rs_grid_mark_tied(rs_tensor *param, rs_group *group);
 
 /* Only the members of `group` have it, as with an expert, and each one's gradient already sums the
- * tokens of several dp ranks. So it is summed and sharded over `group`, but divided by dp's size.
- */
+ * tokens of several dp ranks. So the gradient is summed and sharded over `group`, but divided by
+ * the size of dp. */
 RS_API void rs_grid_mark_replicas(rs_tensor *param, rs_group *group);
 
 #endif

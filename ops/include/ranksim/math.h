@@ -84,8 +84,7 @@ RS_API rs_tensor *rs_expand(rs_tensor *x, rs_shape shape);
 /* ---- Indices. Results are i64, arguments of any integer type, and one out of range is an error.
  * Equal elements keep their order, and NaN counts as the largest. ---- */
 
-/* Each returns the values, and sets `*indices` unless that is NULL. The largest of k comes first.
- */
+/* Both return the values, and set `*indices` unless NULL. rs_topk puts the largest first. */
 RS_API rs_tensor *rs_sort(rs_tensor *x, int dim, bool descending, rs_tensor **indices);
 RS_API rs_tensor *rs_topk(rs_tensor *x, int64_t k, int dim, rs_tensor **indices);
 

@@ -15,8 +15,7 @@ typedef enum rs_hyper {
     RS_EPS = 5,          /* 1e-8 */
 } rs_hyper;
 
-/* State has the parameter's dtype, except f32 for f16, whose range cannot hold a squared gradient.
- */
+/* State has the parameter's dtype, but f32 for f16, which cannot hold a squared gradient. */
 RS_API rs_optim *rs_sgd(rs_module *module, double lr);
 RS_API rs_optim *rs_adam(rs_module *module, double lr);
 RS_API rs_optim *rs_adamw(rs_module *module, double lr);
@@ -31,12 +30,12 @@ RS_API double rs_optim_get(const rs_optim *optim, rs_hyper hyper);
 RS_API void rs_optim_step(rs_optim *optim);
 RS_API void rs_zero_grad(rs_optim *optim);
 
-/* The norm of all the module's gradients; for FSDP's module, of all members' pieces. Clipping
+/* The norm of all the module's gradients; for FSDP's module, of all members' shards. Clipping
  * scales them down to `max_norm` if they are above it, and returns the norm that they had. */
 RS_API double rs_grad_norm(rs_module *module);
 RS_API double rs_clip_grad_norm(rs_module *module, double max_norm);
 
-/* A module that holds what this rank updates: whole parameters, or its pieces of them. For
+/* A module that holds what this rank updates: whole parameters, or its shards of them. For
  * rs_grid_adamw, which leaves some out and renumbers the rest, see there. */
 RS_API rs_module *rs_optim_params(const rs_optim *optim);
 
@@ -49,7 +48,7 @@ RS_API int64_t rs_optim_steps(const rs_optim *optim, int index);
 RS_API void rs_optim_set_steps(rs_optim *optim, int index, int64_t steps);
 
 /* A copy of its most precise values, with its placement: the master if the optimizer keeps one, and
- * otherwise the parameter. Setting them also rounds them into this rank's piece of the parameter,
+ * otherwise the parameter. Setting them also rounds them into this rank's shard of the parameter,
  * and comes after any write to the state. */
 RS_API rs_tensor *rs_optim_master(rs_optim *optim, int index);
 RS_API void rs_optim_set_master(rs_optim *optim, int index, rs_tensor *values);

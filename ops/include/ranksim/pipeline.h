@@ -9,10 +9,10 @@
 typedef rs_tensor *rs_stage_fn(rs_module *chunk, rs_tensor *x, int64_t micro_batch, void *arg);
 
 /* Forward and backward of the mean loss over all micro-batches, of which there may be any number.
- * With n stages, this rank's chunk c is piece c * n + (its position in `stages`) of the model. One
- * chunk gives the 1F1B schedule and more give the interleaved one. What passes between pieces has
- * `shape` and the default dtype. Gradient sync (rs_set_grad_sync) is on only for a chunk's last
- * micro-batch.
+ * With n stages, this rank's chunk c is number c * n + (its position in `stages`) in the model's
+ * chain. One chunk gives the 1F1B schedule and more give the interleaved one. What passes between
+ * chunks has `shape` and the default dtype. Gradient sync (rs_set_grad_sync) is on only for a
+ * chunk's last micro-batch.
  *
  * Returns the mean loss on the last stage, and 0 on the others. */
 RS_API rs_tensor *rs_pipeline_step(rs_module *const *chunks, int count, rs_group *stages,

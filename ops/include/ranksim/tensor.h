@@ -121,12 +121,12 @@ RS_API rs_tensor *rs_as_indices(rs_tensor *x, int dim, const rs_tensor *indices,
 /* One term of a reduction over the group. Several groups must use one operator. */
 RS_API rs_tensor *rs_as_partial(rs_tensor *x, rs_group *group, rs_op op);
 
-/* The 1-D `x` is a stretch of the flattened `whole`, from its element `first`, as in FSDP and ZeRO.
- * `whole` may have a placement of its own. */
+/* A flat piece: the 1-D `x` is a stretch of the flattened `whole`, from its element `first`, as the
+ * shards of FSDP and ZeRO are. `whole` may have a placement of its own. */
 RS_API rs_tensor *rs_as_flat_piece(rs_tensor *x, const rs_tensor *whole, int64_t first);
 
-/* By the placement: a dimension's global size, and where this tensor starts in it. Not for flat
- * pieces. */
+/* By the placement: a dimension's global size, and where this tensor starts in it. Both refuse a
+ * flat piece, which has rs_flat_first. */
 RS_API int64_t rs_global_dim(const rs_tensor *x, int dim);
 RS_API int64_t rs_global_first(const rs_tensor *x, int dim);
 

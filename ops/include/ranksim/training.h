@@ -30,8 +30,8 @@ RS_API void rs_wrapper_before_step(rs_optim_wrapper *wrapper, void (*hook)(void 
 RS_API void rs_wrapper_begin(rs_optim_wrapper *wrapper, rs_module *model);
 RS_API void rs_wrapper_end(rs_optim_wrapper *wrapper, rs_module *model);
 
-/* Backward for this loss's share of its window; at the window's end, clip, step and clear
- * gradients. */
+/* Backward for this loss's share of its window; at the window's end, it also clips, steps and
+ * clears the gradients. */
 RS_API void rs_update_params(rs_optim_wrapper *wrapper, rs_tensor *loss);
 
 typedef enum rs_update_outcome {
@@ -71,8 +71,7 @@ typedef rs_dict *rs_model_fn(rs_module *self, rs_dict *data, rs_model_mode mode)
 typedef rs_dict *rs_preprocess_fn(rs_module *self, rs_dict *data, bool training);
 typedef rs_dict *rs_step_fn(rs_module *self, rs_dict *data, rs_dict *optimizers);
 
-/* A module, with state as in rs_module_new, that is run by the steps below. `preprocess` may be
- * NULL. */
+/* A module for the steps below, with state as in rs_module_new. `preprocess` may be NULL. */
 RS_API rs_module *rs_model_new(rs_rank *rank, rs_model_fn *forward, rs_preprocess_fn *preprocess,
                                const void *state, int64_t state_bytes);
 
@@ -88,14 +87,14 @@ RS_API rs_dict *rs_train_step(rs_module *model, rs_dict *data, rs_dict *optimize
 RS_API rs_dict *rs_val_step(rs_module *model, rs_dict *data);
 RS_API rs_dict *rs_test_step(rs_module *model, rs_dict *data);
 
-/* The log: "loss", the sum of the means of all entries whose names contain "loss"; then the others'
- * means. */
+/* Returns the log. First comes "loss", the sum of the means of all entries whose names contain
+ * "loss", and then the mean of each entry but one of that very name. */
 RS_API rs_dict *rs_parse_losses(rs_dict *losses);
 
 /* ---- Exponential moving average ---- */
 
-/* A module of frozen copies of the parameters, named "ema.<name>". `momentum` weights the new
- * value. */
+/* A module of frozen copies of the parameters, named "ema.<name>". In the average, `momentum` is
+ * the weight of the new value. */
 RS_API rs_module *rs_ema(rs_module *source, double momentum, int64_t interval);
 
 /* The first call copies the source; every `interval`-th after it moves the average. */

@@ -24,8 +24,7 @@ RS_API rs_tensor *rs_rotary(rs_tensor *x, rs_tensor *positions, double base);
 RS_API rs_tensor *rs_dropout(rs_tensor *x, double p, const char *name);
 
 /* From qkv [seq, batch, heads * 3 * d], with each head's q, k and v side by side as in Megatron, to
- * [seq, batch, heads * d]. Dropout of the probabilities follows qkv's placement in batch and heads.
- */
+ * [seq, batch, heads * d]. The probabilities' dropout goes by qkv's place in batch and heads. */
 RS_API rs_tensor *rs_causal_attention(rs_tensor *qkv, int64_t heads, double dropout,
                                       const char *name);
 

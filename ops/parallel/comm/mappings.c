@@ -75,8 +75,7 @@ static rs_tensor *across(const char *op, rs_tensor *x, rs_group *group, int dim,
     return in_parts(op, x, group, dim, NULL, forward, backward);
 }
 
-/* Each member uses the same x for its own part of the work, so x's gradient is the sum of theirs.
- */
+/* Each member uses the same x for its own part of the work, so dx is the sum of theirs. */
 rs_tensor *rs_copy_across(rs_tensor *x, rs_group *group)
 {
     return across("copy_across", x, group, 0, NOTHING, ALL_REDUCE);

@@ -17,8 +17,8 @@
  *     queries' 1       \   .         #   .          .   .
  *     queries' 4       #   \         #   .          #   #
  *
- * Every meeting is half a square, on every member. The transfers block, where a real ring hides
- * each behind the block before it. */
+ * Every block is half a square, on every member. The transfers block, where a real ring hides each
+ * behind the block before it. */
 #include <ranksim/context_parallel.h>
 #include <ranksim/transformer.h>
 

@@ -153,8 +153,7 @@ static void lay_out(rsi_buckets *all, const rs_module *chunk, const rs_group *re
         rs_tensor *param = rs_param_at(chunk, i);
         if (!needs_place(param) || replicas_of(all, param) != replicas)
             continue;
-        /* Alone in a bucket, the copies of a tied parameter are cut into the same shards on every
-         * stage. */
+        /* Alone in a bucket, a tied parameter is cut into the same shards on every stage. */
         bool alone = distributed && rsi_grid_marks_of(param).tied_over;
         if (alone) {
             close_bucket(all, chunk, first, length);
@@ -196,8 +195,8 @@ bool rsi_make_buckets(rsi_buckets *buckets, rs_module *const *chunks, int count,
         return false;
     if (bucket_elements == 0) /* Megatron's default */
         bucket_elements = rsi_max(40000000, INT64_C(1000000) * rs_group_size(buckets->dp));
-    /* Only the first chunk of the first stage ends the backward; the others' reductions hide behind
-     * it. */
+    /* Only the first stage's first chunk gains by several buckets. It ends the backward, and the
+     * other chunks' reductions hide behind it. */
     bool splits = flags & RS_GRID_OVERLAP_GRAD_REDUCE && rs_group_index(pp) == 0;
     for (int i = 0; i < count; i++)
         lay_out_chunk(buckets, chunks[i], splits && i == 0 ? bucket_elements : INT64_MAX);

@@ -33,8 +33,7 @@ struct rsi_buckets {
     rsi_bucketed *members; /* likewise */
 };
 
-/* Lays out the trainable parameters, and points their gradients into the buffers. False after an
- * error. */
+/* Lays out the trainable parameters, whose gradients become views. False after an error. */
 bool rsi_make_buckets(rsi_buckets *buckets, rs_module *const *chunks, int count, const rs_group *pp,
                       rs_group *dp, unsigned flags, int64_t bucket_elements);
 

@@ -204,8 +204,7 @@ static int ranks_averaged(const rsi_fsdp *f)
     return rs_group_size(f->group) * rs_group_size(f->replicas);
 }
 
-/* Dividing partly before the sum and partly after keeps a 16-bit sum from overflow and underflow.
- */
+/* Dividing partly before a 16-bit sum and partly after keeps it from overflow and underflow. */
 static int early_divisor(const rsi_fsdp *f)
 {
     int ranks = ranks_averaged(f), divisor = 1;

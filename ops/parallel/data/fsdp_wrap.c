@@ -145,8 +145,7 @@ static rs_module *wrap(rs_module *module, rs_group *group, rs_sharding sharding,
                     .units = units,
                     .pass_began = 1};
 
-    /* The root's backward follows its forward at once, so freeing it in between would gain nothing.
-     */
+    /* The root's backward follows its forward at once, so freeing it between gains nothing. */
     open_unit(f, module, false);
     collect(f, module, &units[0], sharding);
     for (int i = 0; units[0].params && i < rs_param_count(module); i++)

@@ -16,8 +16,7 @@ int64_t rsi_zero_shard_bucket(rsi_bucket *b, const rsi_bucketed *members, int64_
 void rsi_zero_scatter_grads(rsi_bucket *b);
 rs_work *rsi_zero_scatter_grads_async(rsi_bucket *b);
 
-/* Says that each rank has updated its own shards; they are gathered now, or with overlap, when
- * needed. */
+/* Once each rank has updated its shards: gathers them now or, with overlap, when needed. */
 void rsi_zero_publish_params(rsi_buckets *buckets);
 void rsi_zero_finish_gathers(rsi_buckets *buckets);
 

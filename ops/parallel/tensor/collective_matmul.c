@@ -13,8 +13,8 @@
  *
  * Here a product and its collective are one node, which allows three things. The column layer can
  * save only its shard of x and gather it again for dW, as Megatron and Transformer Engine do.
- * Transfers can run beside products, whole or in chunks (overlap.c). And the
- * operands can be rounded to FP8 (nn/fp8.c). */
+ * Transfers can run beside products, whole or in chunks (overlap.c). And the operands can be
+ * rounded to FP8 (nn/fp8.c). */
 #include "collective_matmul.h"
 
 #include "mappings.h"

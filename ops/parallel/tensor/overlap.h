@@ -1,5 +1,4 @@
-/* Products fused with a collective, unseen by autograd. `how` is "NT" or "NN", as in
- * rsi_product_into. */
+/* Products fused with a collective, unseen by autograd. `how` is as in rsi_product_into. */
 #ifndef RSI_OVERLAP_H
 #define RSI_OVERLAP_H
 

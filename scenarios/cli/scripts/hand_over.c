@@ -52,8 +52,8 @@ static bool find_python_side(python_side *side, rsi_problem *problem)
     return access(side->library, R_OK) == 0 ||
            is_installed_in(side, folder, RSI_PREFIX_FROM_PROGRAM) ||
            is_installed_in(side, RSI_PREFIX, ".") ||
-           rsi_reject(problem, "cannot find " CORE_LIBRARY "; build it with `./dev "
-                               "build`, or install it with `meson install`");
+           rsi_reject(problem, "cannot find " CORE_LIBRARY "; build it with `./dev build`, "
+                               "or install it with `meson install`");
 }
 
 static bool is_exec(const rsi_cli *cli)

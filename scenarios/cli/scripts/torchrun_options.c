@@ -95,8 +95,8 @@ static bool settle_ranks(rsi_options *options, rsi_problem *problem)
     if (!read_count(nodes, most ? most + 1 : nodes->text, problem))
         return false;
 
-    /* --ranks decides what the machine would; without it, a node has as many GPUs as its default.
-     */
+    /* Where torchrun would ask the machine, --ranks decides. If that is not given, "cpu" means the
+     * cores, and otherwise each node has as many ranks as its default. */
     bool is_open =
         !asked || is_word(asked, "auto") || is_word(asked, "gpu") || is_word(asked, "cpu");
     int64_t count = ranks->given            ? rsi_max(ranks->integer / nodes->integer, 1)

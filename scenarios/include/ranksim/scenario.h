@@ -44,8 +44,8 @@ RS_API void rs_fuzz_ranges(rs_scenario *s, const char *settings);
 
 /* What the keys of a config.json mean, where --load names a model that Transformers saved. With
  * "hidden_size=--hidden" a key sets an option, or must agree if the user gave that, and with
- * "model_type=llama|mixtral" it must have one of those values. Absent and null keys are passed
- * over. */
+ * "model_type=llama|mixtral" it must have one of those values. A key that is absent or null is
+ * ignored, and "a.b" is the key b within a. */
 RS_API void rs_config_keys(rs_scenario *s, const char *keys);
 
 /* ---- Declaring variants and comparisons ---- */
@@ -69,8 +69,7 @@ typedef enum rs_criterion {
     /* rs_compare's, against the reference made to take this variant's gradient at each update and
      * its weights after it. So one bound serves every step, and also holds for the gradients that
      * the optimizers get. Both variants must use rs_optim_step. A bound on the mean then only adds
-     * a note.
-     */
+     * a note. */
     RS_FROM_SAME_WEIGHTS = 4,
 } rs_criterion;
 
@@ -112,8 +111,8 @@ RS_API bool rs_chose(rs_rank *r, const char *name, const char *choice);
 /* A file parameter's bytes, or NULL if the user named none. */
 RS_API const uint8_t *rs_file(rs_rank *r, const char *name, int64_t *size);
 
-/* A copy of a tensor of the --restore or else the --load file, or NULL without an error if there is
- * none. */
+/* A copy of the tensor of this name in the --restore file, or else in the --load file. If neither
+ * has it, NULL without an error. */
 RS_API rs_tensor *rs_loaded(rs_rank *r, const char *name);
 
 /* Ends a step, freeing what it made, and begins the next. False after the last, or after an error.

@@ -50,8 +50,8 @@ RS_API rs_status rs_world_set_reduction(rs_world *world, rs_order order, rs_roun
 RS_API rs_status rs_world_run(rs_world *world, void (*body)(rs_rank *rank, void *arg), void *arg);
 
 /* For threads of your own, in place of rs_world_run: blocks until rank `index` may run. Every rank
- * must be attached once and then detached.
- * NULL, failing the world, on a bad or repeated index. Bus calls after the detach are refused. */
+ * must be attached once and then detached. NULL, failing the world, on a bad or repeated index. Bus
+ * calls after the detach are refused. */
 RS_API rs_rank *rs_world_attach(rs_world *world, int index);
 RS_API void rs_rank_detach(rs_rank *rank);
 

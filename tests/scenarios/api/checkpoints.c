@@ -1,5 +1,4 @@
-/* --checkpoint and --restore; and a scenario's own optimizer, router and state, from own_parts.c.
- */
+/* --checkpoint and --restore; and the own optimizer, router and state of own_parts.c. */
 #include <math.h>
 #include <stdlib.h>
 

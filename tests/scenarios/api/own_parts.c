@@ -1,5 +1,4 @@
-/* A scenario with an optimizer, a router and training state of its own, which go wrong on request.
- */
+/* A scenario with its own optimizer, router and training state, which go wrong on request. */
 #include <math.h>
 #include <ranksim.h>
 
@@ -8,8 +7,7 @@ static bool has_fault(rs_rank *r, const char *fault)
     return rs_group_size(rs_world_group(r)) > 1 && rs_chose(r, "fault", fault);
 }
 
-/* Like Muon's, the update is normalised over the whole parameter, so its shards must communicate.
- */
+/* Like Muon's, the update is normalised over the whole parameter, so shards communicate. */
 static void normalised_momentum(rs_optim *optim, int index, rs_tensor *param, rs_tensor *grad,
                                 void *group)
 {
@@ -21,8 +19,8 @@ static void normalised_momentum(rs_optim *optim, int index, rs_tensor *param, rs
     rs_add_(param, momentum, -rs_optim_get(optim, RS_LR) / sqrt(rs_item(squares)));
 }
 
-/* Under "tipped-tie" all scores tie on one rank, and on several the later ones are a rounding
- * higher. */
+/* Under "tipped-tie" all scores tie on one rank, and on several ranks each is one rounding higher
+ * than the one before. */
 static rs_tensor *as_router_sees(rs_rank *r, rs_tensor *scores)
 {
     if (!rs_chose(r, "fault", "tipped-tie"))

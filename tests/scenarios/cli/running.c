@@ -78,8 +78,8 @@ Test(running, a_pipe_gets_plain_text)
     cr_assert_str_empty(got.err);
 }
 
-/* Runs without end on a terminal, types Ctrl-C once the bar shows the time left, and returns what
- * appeared. */
+/* Runs without end on a terminal, types Ctrl-C once the bar shows the time left, and returns all
+ * that appeared on the terminal. */
 static result interrupt_on_a_terminal(const char *environment)
 {
     static char screen[1 << 16];
