@@ -57,7 +57,7 @@ static const char TRAFFIC[] =
     " max(bytes) AS payload_bytes, max(wire_bytes) AS sent_bytes FROM traffic WHERE run = ?"
     " GROUP BY variant, group_name, kind ORDER BY variant, max(wire_bytes) DESC LIMIT 32";
 
-const char *rsi_conclusion(const char *verdict, const char *finding)
+static const char *conclusion_of(const char *verdict, const char *finding)
 {
     static const char *const of_the_bus[] = {"hang",  "mismatch",  "race", "unwaited",
                                              "order", "call-site", "tag"};
@@ -71,14 +71,20 @@ const char *rsi_conclusion(const char *verdict, const char *finding)
     return strcmp(finding, "precision") == 0 ? "right but losing precision" : "wrong";
 }
 
+bool rsi_is_of_script(const json_t *facts)
+{
+    const char *mode = rsi_text_in(facts, "mode");
+    return strcmp(mode, "torchrun") == 0 || strcmp(mode, "exec") == 0;
+}
+
 /* Whether the noise judge judged the run. */
 static bool was_verified(const json_t *facts)
 {
-    const char *mode = rsi_text_in(facts, "mode");
     const json_t *options = json_object_get(facts, "options");
-    return strcmp(mode, "verify") == 0 ||
-           (strcmp(mode, "torchrun") == 0 && (json_is_true(json_object_get(options, "reference")) ||
-                                              json_is_true(json_object_get(options, "verify"))));
+    if (rsi_is_of_script(facts))
+        return json_is_true(json_object_get(options, "reference")) ||
+               json_is_true(json_object_get(options, "verify"));
+    return strcmp(rsi_text_in(facts, "mode"), "verify") == 0;
 }
 
 json_t *rsi_run_json(rsi_db *db, int64_t run)
@@ -88,7 +94,7 @@ json_t *rsi_run_json(rsi_db *db, int64_t run)
     json_object_del(facts, "id");
     if (was_verified(facts))
         rsi_json_put(db, facts, "conclusion",
-                     json_string(rsi_conclusion(rsi_text_in(facts, "verdict"),
+                     json_string(conclusion_of(rsi_text_in(facts, "verdict"),
                                                 rsi_text_in(facts, "finding"))));
     return facts;
 }

@@ -14,8 +14,8 @@ json_t *rsi_summary_json(rsi_db *db, int64_t run);
 /* Only its row of the runs view, and verify's conclusion. */
 json_t *rsi_run_json(rsi_db *db, int64_t run);
 
-/* What verify concluded, from a run's verdict and finding. */
-const char *rsi_conclusion(const char *verdict, const char *finding);
+/* Whether those facts are of a PyTorch program's run, and not a scenario's. */
+bool rsi_is_of_script(const json_t *facts);
 
 /* plot.c */
 void rsi_plot_loss(rsi_db *db, rsi_screen screen, int64_t run);

@@ -19,8 +19,7 @@ static bool restore_scenario(rsi_cli *cli, json_t *stored)
 {
     const rs_scenario_entry *entry = entry_named(cli, rsi_text_in(stored, "scenario"));
     const char *verdict = rsi_text_in(stored, "verdict"), *obstacle = NULL;
-    const char *mode = rsi_text_in(stored, "mode");
-    if (strcmp(mode, "torchrun") == 0 || strcmp(mode, "exec") == 0)
+    if (rsi_is_of_script(stored))
         obstacle = "is of a PyTorch script";
     else if (!entry)
         obstacle = "is of a scenario that this program does not have";

@@ -65,3 +65,14 @@ Test(listing, a_pytorch_run_can_be_shown_compared_and_reported)
     ranksim_ok("report");
     cr_assert_str_eq(member(report_data("report.html"), "$[0].memory_curves"), "[]");
 }
+
+Test(listing, a_script_has_a_conclusion_if_it_was_verified_whichever_command_ran_it)
+{
+    static const char *const modes[] = {"torchrun", "exec"};
+    for (size_t i = 0; i < sizeof modes / sizeof *modes; i++) {
+        invent((invented){.mode = modes[i], .steps = 1});
+        cr_assert_str_eq(member(ranksim_ok("show --json").out, "$.conclusion"), "");
+        sql("UPDATE stored_run SET options = json_set(options, '$.verify', json('true'))");
+        assert_contains(ranksim_ok("show").out, "PASS  invented: equivalent up to rounding");
+    }
+}
