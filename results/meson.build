@@ -24,7 +24,7 @@ results = static_library(
   files(
     'store/check_rows.c', 'store/database.c', 'store/files.c', 'store/merge.c', 'store/piped.c',
     'store/one_machine.c', 'store/schema.c', 'store/series.c', 'store/writer.c',
-    'present/coverage.c',
+    'present/coverage.c', 'present/json_rows.c',
     'present/compare_batch.c', 'present/compare_runs.c', 'present/compare_tensors.c',
     'present/compare_text.c', 'present/plot.c', 'present/report.c',
     'present/summary.c', 'present/table.c', 'present/timeline.c',

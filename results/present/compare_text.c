@@ -1,5 +1,4 @@
 /* A comparison of two runs or batches, for people. */
-#include <ctype.h>
 #include <inttypes.h>
 #include <string.h>
 
@@ -105,16 +104,9 @@ static void print_side(FILE *out, const char *letter, const json_t *facts)
 
 static void print_result(rsi_screen screen, const json_t *comparison)
 {
-    rsi_phrase word = rsi_format("%s", rsi_text_in(comparison, "result"));
-    for (char *c = word.text; *c; c++)
-        *c = (char)toupper((unsigned char)*c);
-    rsi_print_styled(screen, rsi_comparison_passed(comparison) ? RSI_GREEN : RSI_RED, word.text);
+    rsi_print_in_capitals(screen, rsi_comparison_passed(comparison) ? RSI_GREEN : RSI_RED,
+                          rsi_text_in(comparison, "result"));
     fputs("  ", screen.out);
-}
-
-static rsi_phrase counted(int64_t count, const char *noun)
-{
-    return rsi_format("%" PRId64 " %s%s", count, noun, count == 1 ? "" : "s");
 }
 
 static void print_distances(FILE *out, const json_t *distances, double tolerance)
@@ -125,7 +117,7 @@ static void print_distances(FILE *out, const json_t *distances, double tolerance
     int64_t tensors = rsi_integer_in(distances, "tensors"),
             scalars = rsi_integer_in(distances, "scalars");
     fprintf(out, "Of %s and %s, the number within %g at every shared step is %" PRId64 ".\n",
-            counted(tensors, "tensor").text, counted(scalars, "scalar").text, tolerance,
+            rsi_counted(tensors, "tensor").text, rsi_counted(scalars, "scalar").text, tolerance,
             tensors + scalars - failed - noise - unmeasured);
     const json_t *old_runs = json_object_get(distances, "format_1_runs");
     for (size_t i = 0; i < json_array_size(old_runs); i++)
@@ -135,10 +127,10 @@ static void print_distances(FILE *out, const json_t *distances, double tolerance
                 json_integer_value(json_array_get(old_runs, i)));
     if (noise)
         fprintf(out, "Left out as the rounding noise of a zero: %s.\n",
-                counted(noise, "tensor").text);
+                rsi_counted(noise, "tensor").text);
     if (rsi_integer_in(distances, "left_out"))
         fprintf(out, "Left out, at steps that only one run checked: %s.\n",
-                counted(rsi_integer_in(distances, "left_out"), "value").text);
+                rsi_counted(rsi_integer_in(distances, "left_out"), "value").text);
 }
 
 static bool is_close_by_losses_alone(const json_t *comparison)
@@ -216,13 +208,13 @@ static void print_batch_totals(FILE *out, const json_t *batch)
         by_losses_alone |= is_close_by_losses_alone(pair);
     }
     fprintf(out, "%s: %" PRId64 " equal, %" PRId64 " close, %" PRId64 " neither; %s unpaired.\n",
-            counted(total, "pair").text, equal, passed - equal, total - passed,
-            counted((int64_t)json_array_size(json_object_get(batch, "unpaired")), "run").text);
+            rsi_counted(total, "pair").text, equal, passed - equal, total - passed,
+            rsi_counted((int64_t)json_array_size(json_object_get(batch, "unpaired")), "run").text);
     if (by_losses_alone)
         fputs(TENSORS_LEFT_OUT, out);
     if (rsi_integer_in(batch, "superseded"))
         fprintf(out, "Left out for a later run with the same tag and options: %s.\n",
-                counted(rsi_integer_in(batch, "superseded"), "run").text);
+                rsi_counted(rsi_integer_in(batch, "superseded"), "run").text);
 }
 
 void rsi_print_batch_comparison(rsi_screen screen, const json_t *batch)

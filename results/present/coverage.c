@@ -28,10 +28,8 @@ static const char RANKED[] =
 
 static json_t *compared_json(rsi_db *db, int64_t run)
 {
-    json_t *rows = rsi_json_rows(db, rsi_db_query(db, COMPARED, "i", run), false);
-    json_t *compared = json_array_size(rows) ? json_incref(json_array_get(rows, 0)) : json_null();
-    json_decref(rows);
-    return compared;
+    json_t *compared = rsi_json_row(db, rsi_db_query(db, COMPARED, "i", run));
+    return compared ? compared : json_null();
 }
 
 void rsi_put_coverage(rsi_db *db, int64_t run, json_t *summary)
@@ -53,8 +51,7 @@ void rsi_put_coverage(rsi_db *db, int64_t run, json_t *summary)
 
 static rsi_phrase count_text(int64_t count, const char *kind)
 {
-    return rsi_format("%" PRId64 " %s%s%s", count, kind, strcmp(kind, "other") ? "" : " value",
-                      count == 1 ? "" : "s");
+    return rsi_counted(count, strcmp(kind, "other") == 0 ? "other value" : kind);
 }
 
 static rsi_phrase steps_text(const json_t *row)

@@ -1,6 +1,5 @@
 #include "summary.h"
 
-#include <ctype.h>
 #include <inttypes.h>
 #include <string.h>
 
@@ -95,7 +94,7 @@ json_t *rsi_run_json(rsi_db *db, int64_t run)
     if (was_verified(facts))
         rsi_json_put(db, facts, "conclusion",
                      json_string(conclusion_of(rsi_text_in(facts, "verdict"),
-                                                rsi_text_in(facts, "finding"))));
+                                               rsi_text_in(facts, "finding"))));
     return facts;
 }
 
@@ -112,13 +111,12 @@ static void print_between(FILE *out, const char *before, const char *text, const
 static void print_headline(rsi_screen screen, const json_t *facts)
 {
     FILE *out = screen.out;
-    rsi_phrase verdict = rsi_format("%s", rsi_text_in(facts, "verdict"));
-    rsi_style style = *verdict.text == 'p'   ? RSI_GREEN
-                      : *verdict.text == 'i' ? RSI_YELLOW
-                                             : RSI_RED;
-    for (char *c = verdict.text; *c; c++)
-        *c = (char)toupper((unsigned char)*c);
-    rsi_print_styled(screen, style, verdict.text);
+    const char *verdict = rsi_text_in(facts, "verdict");
+    bool is_unfinished = strcmp(verdict, "interrupted") == 0 || strcmp(verdict, "incomplete") == 0;
+    rsi_style style = strcmp(verdict, "pass") == 0 ? RSI_GREEN
+                      : is_unfinished              ? RSI_YELLOW
+                                                   : RSI_RED;
+    rsi_print_in_capitals(screen, style, verdict);
     fputs("  ", out);
     rsi_print_styled(screen, RSI_BOLD, rsi_text_in(facts, "scenario"));
     print_between(out, ": ", rsi_text_in(facts, "conclusion"), "");
@@ -127,10 +125,10 @@ static void print_headline(rsi_screen screen, const json_t *facts)
     int64_t ranks = rsi_integer_in(options, "ranks"), steps = rsi_integer_in(facts, "steps");
     fprintf(out, "\nrun %" PRId64, rsi_integer_in(facts, "run"));
     print_between(out, " (", rsi_text_in(facts, "tag"), ")");
-    fprintf(out, ", %" PRId64 " rank%s", ranks, ranks == 1 ? "" : "s");
+    fprintf(out, ", %s", rsi_counted(ranks, "rank").text);
     print_between(out, ", ", rsi_text_in(options, "dtype"), "");
     if (steps || json_object_get(options, "steps")) /* a PyTorch script need not have steps */
-        fprintf(out, ", %" PRId64 " step%s", steps, steps == 1 ? "" : "s");
+        fprintf(out, ", %s", rsi_counted(steps, "step").text);
     fprintf(out, ", %.2f s", json_number_value(json_object_get(facts, "seconds")));
     print_between(out, ", digest ", rsi_text_in(facts, "digest"), "");
     fputc('\n', out);

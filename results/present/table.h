@@ -2,11 +2,7 @@
 #ifndef RSI_TABLE_H
 #define RSI_TABLE_H
 
-#include <jansson.h>
-#include <stdio.h>
-
-#include "database.h"
-#include "json_text.h"
+#include "json_rows.h"
 
 typedef enum { RSI_AS_TEXT, RSI_AS_CSV, RSI_AS_JSON } rsi_table_format;
 
@@ -19,6 +15,10 @@ typedef struct {
 typedef enum { RSI_BOLD = 1, RSI_DIM = 2, RSI_RED = 31, RSI_GREEN = 32, RSI_YELLOW = 33 } rsi_style;
 
 void rsi_print_styled(rsi_screen screen, rsi_style style, const char *text);
+void rsi_print_in_capitals(rsi_screen screen, rsi_style style, const char *word);
+
+/* "1 step", "2 steps" */
+rsi_phrase rsi_counted(int64_t count, const char *noun);
 
 /* Control characters, which could drive a terminal, become '?'. With `indent`, line breaks stay and
  * each is followed by it. */
@@ -34,26 +34,5 @@ void rsi_print_objects(rsi_screen screen, json_t *all, const char *title);
 
 /* Enough digits to read back as the same number. */
 rsi_phrase rsi_exact_text(double value);
-
-/* A number, or one of the strings "NaN", "Infinity" and "-Infinity". */
-json_t *rsi_json_number(double value);
-
-/* An object for each row, or with `as_lists` an array. Finalizes `rows`. A column named "options"
- * holds JSON already. NULL after a problem. */
-json_t *rsi_json_rows(rsi_db *db, sqlite3_stmt *rows, bool as_lists);
-
-/* The first row as an object. */
-json_t *rsi_json_row(rsi_db *db, sqlite3_stmt *rows);
-
-/* A member of an object; "" or 0 if there is none of that type. */
-const char *rsi_text_in(const json_t *object, const char *key);
-int64_t rsi_integer_in(const json_t *object, const char *key);
-
-/* Set a member or append an element, taking the value over. A failure is the database's problem. */
-void rsi_json_put(rsi_db *db, json_t *object, const char *key, json_t *value);
-void rsi_json_add(rsi_db *db, json_t *array, json_t *value);
-
-/* Prints `value` on one line and releases it. */
-void rsi_print_json(rsi_db *db, FILE *out, json_t *value);
 
 #endif

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "json_rows.h"
 #include "save.h"
 
 /* A new version needs a way to read each earlier one, and a sample in tests/scenarios/api. */
@@ -29,16 +30,10 @@ static rsi_phrase key_of(const rsi_option *option)
 
 /* ---- Reading ---- */
 
-static const char *text_in(const json_t *metadata, const char *key)
-{
-    const char *text = json_string_value(json_object_get(metadata, key));
-    return text ? text : "";
-}
-
 /* -1 unless it is a whole number. */
 static int64_t number_in(const json_t *metadata, const char *key)
 {
-    const char *text = text_in(metadata, key);
+    const char *text = rsi_text_in(metadata, key);
     size_t digits = strspn(text, "0123456789");
     return digits > 0 && digits < 18 && !text[digits] ? strtoll(text, NULL, 10) : -1;
 }
@@ -46,12 +41,12 @@ static int64_t number_in(const json_t *metadata, const char *key)
 static bool check_model(const json_t *metadata, const rs_scenario *s, const char *path,
                         rsi_problem *problem)
 {
-    if (strcmp(text_in(metadata, "scenario"), s->name) != 0)
+    if (strcmp(rsi_text_in(metadata, "scenario"), s->name) != 0)
         return rsi_reject(problem, "%s is of another model: the scenario %.64s made it, not %s",
-                          path, text_in(metadata, "scenario"), s->name);
+                          path, rsi_text_in(metadata, "scenario"), s->name);
     const rsi_option *option;
     for (const char *at = s->model_options; (option = next_model_option(s, &at));) {
-        const char *stored = text_in(metadata, key_of(option).text);
+        const char *stored = rsi_text_in(metadata, key_of(option).text);
         if (*stored && strcmp(stored, rsi_option_text(option).text) != 0)
             return rsi_reject(problem, "%s is of another model: it has --%s %.64s, and this run %s",
                               path, option->name, stored, rsi_option_text(option).text);
@@ -62,7 +57,7 @@ static bool check_model(const json_t *metadata, const rs_scenario *s, const char
 static bool check_metadata(const json_t *metadata, const rs_scenario *s, const char *path,
                            rsi_problem *problem)
 {
-    const char *version = text_in(metadata, "checkpoint_version");
+    const char *version = rsi_text_in(metadata, "checkpoint_version");
     int64_t step = number_in(metadata, "step"), steps = s->options.at[RSI_STEPS_OPTION].integer;
     if (!*version)
         return rsi_reject(
@@ -76,7 +71,7 @@ static bool check_metadata(const json_t *metadata, const rs_scenario *s, const c
             version, VERSION);
     if (step < 1 || step > MOST_STEPS)
         return rsi_reject(problem, "%s: its step is \"%.20s\", not a number from 1 to %" PRId64,
-                          path, text_in(metadata, "step"), MOST_STEPS);
+                          path, rsi_text_in(metadata, "step"), MOST_STEPS);
     return check_model(metadata, s, path, problem) &&
            (steps > step ||
             rsi_reject(problem,
@@ -134,7 +129,7 @@ void rsi_write_checkpoint(rsi_checkpoints *checkpoints, const rs_scenario *s,
                    "cannot write %s: %s persists no state, or left its loop before the last step",
                    checkpoints->path, plan->variants[plan->subject].name);
     else
-        rsi_save_state(checkpoints->path, plan, &state, metadata, problem);
+        rsi_save_checkpoint(checkpoints->path, plan, &state, metadata, problem);
     rsi_step_records_clear(&state);
     json_decref(metadata);
 }

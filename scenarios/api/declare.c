@@ -248,11 +248,11 @@ rs_scenario *rsi_declare(const rs_scenario_entry *entry, rsi_problem *problem)
                               .most = 1e12, .integer = 1, .fuzz = "1..3"},
         [RSI_SEED_OPTION] = {"seed", "key of all random values", RSI_INT, RSI_OF_EVERY_RUN,
                              .fuzz = "0..9999"},
-        [RSI_DTYPE_OPTION] =
-            {"dtype", "type of parameters and activations", RSI_CHOICE, RSI_OF_EVERY_RUN,
-             "f64/float64/fp64/double|f32/float32/fp32/float/single|bf16/bfloat16|"
-             "f16/float16/fp16/half",
-             .integer = RS_F32},
+        [RSI_DTYPE_OPTION] = {"dtype", "type of parameters and activations", RSI_CHOICE,
+                              RSI_OF_EVERY_RUN,
+                              "f64/float64/fp64/double|f32/float32/fp32/float/single|bf16/bfloat16|"
+                              "f16/float16/fp16/half",
+                              .integer = RS_F32},
         [RSI_LOAD_OPTION] = {"load", "take inputs and initial parameters from a safetensors file",
                              RSI_FILE, RSI_OF_EVERY_RUN},
     };

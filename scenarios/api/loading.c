@@ -10,12 +10,6 @@
 
 static const char WEIGHTS[] = "model.safetensors", INDEX[] = "model.safetensors.index.json";
 
-static const char *name_in(const char *path)
-{
-    const char *slash = strrchr(path, '/');
-    return slash ? slash + 1 : path;
-}
-
 /* For free(): the first `length` bytes of `folder`, and `name` within it. NULL after a problem. */
 static char *path_in(const char *folder, size_t length, const char *name, rsi_problem *problem)
 {
@@ -29,7 +23,7 @@ static char *path_in(const char *folder, size_t length, const char *name, rsi_pr
 
 static char *path_beside(const char *path, const char *name, rsi_problem *problem)
 {
-    return path_in(path, (size_t)(name_in(path) - path), name, problem);
+    return path_in(path, (size_t)(rsi_file_name(path) - path), name, problem);
 }
 
 /* For free(): the path itself, or a folder's weights or index. NULL after a problem. */
@@ -92,7 +86,7 @@ static const rsi_loaded_file *shard_named(rsi_loaded_files *loaded, const char *
                                           const char *name, rsi_problem *problem)
 {
     for (int i = 0; i < loaded->count; i++)
-        if (strcmp(name_in(loaded->files[i].path), name) == 0)
+        if (strcmp(rsi_file_name(loaded->files[i].path), name) == 0)
             return &loaded->files[i];
     char *path = path_beside(index, name, problem);
     if (!path)
@@ -120,7 +114,7 @@ static void refuse_copies(const rsi_loaded_files *loaded, const json_t *map, rsi
          file++) {
         for (int64_t i = 0; (tensor = rsi_safetensors_at(file->tensors, i)); i++) {
             const char *home = json_string_value(json_object_get(map, tensor->name));
-            if (home && strcmp(home, name_in(file->path)) != 0)
+            if (home && strcmp(home, rsi_file_name(file->path)) != 0)
                 rsi_reject(problem, "%s has %s, but so has %s", file->path, tensor->name, home);
         }
     }
@@ -176,7 +170,7 @@ bool rsi_open_loaded(rsi_loaded_files *loaded, const rsi_option *option, rsi_pro
         return false;
     }
     bool indexed = !option->piped && is_index(&first.input);
-    if (indexed || strcmp(name_in(first.path), WEIGHTS) == 0)
+    if (indexed || strcmp(rsi_file_name(first.path), WEIGHTS) == 0)
         open_config(&loaded->config, first.path, problem);
     if (indexed) {
         loaded->index = first;

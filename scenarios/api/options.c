@@ -8,6 +8,7 @@
 #include <string.h>
 
 #include "arithmetic.h"
+#include "table.h"
 
 static const char BLANKS[] = " \t\r\n";
 
@@ -294,9 +295,7 @@ rsi_phrase rsi_option_text(const rsi_option *option)
     case RSI_INT: return rsi_format("%" PRId64, option->integer);
     case RSI_SWITCH: return rsi_format("%s", option->integer ? "on" : "off");
     case RSI_CHOICE: return rsi_choice_name(option->choices, (int)option->integer);
-    case RSI_REAL:
-        text = rsi_format("%.15g", option->real);
-        return strtod(text.text, NULL) == option->real ? text : rsi_format("%.17g", option->real);
+    case RSI_REAL: return rsi_exact_text(option->real);
     case RSI_SHAPE:
         for (int i = 0; i < option->ndim; i++)
             rsi_append(text.text, sizeof text.text, "%s%" PRId64, i ? "x" : "", option->dims[i]);

@@ -7,10 +7,9 @@
 
 #include "arithmetic.h"
 #include "files.h"
-#include "json_text.h"
+#include "json_rows.h"
 #include "named_tensor.h"
 #include "safetensors.h"
-#include "table.h"
 
 typedef struct {
     rsi_stored *entries;
@@ -87,8 +86,8 @@ static bool write_header(const saving *s, json_t *metadata, rsi_problem *problem
     return length >= 0 || rsi_out_of_memory(problem);
 }
 
-void rsi_save_state(const char *path, const rsi_run_plan *plan, rsi_step_records *records,
-                    json_t *metadata, rsi_problem *problem)
+void rsi_save_checkpoint(const char *path, const rsi_run_plan *plan, rsi_step_records *records,
+                         json_t *metadata, rsi_problem *problem)
 {
     saving s = {calloc((size_t)records->count + 1, sizeof(rsi_stored)), .variant = plan->subject,
                 .strict = problem, .path = path};

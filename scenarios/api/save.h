@@ -13,7 +13,7 @@ void rsi_save_records(const char *path, const rsi_run_plan *plan, rsi_step_recor
 
 /* Writes the subject's part of a checkpoint's records, unless its ranks disagree on any. It adds
  * the key "format" to `metadata`. */
-void rsi_save_state(const char *path, const rsi_run_plan *plan, rsi_step_records *records,
-                    json_t *metadata, rsi_problem *problem);
+void rsi_save_checkpoint(const char *path, const rsi_run_plan *plan, rsi_step_records *records,
+                         json_t *metadata, rsi_problem *problem);
 
 #endif

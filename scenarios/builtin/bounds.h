@@ -8,8 +8,7 @@
 double typical_size(rs_rank *r, const char *name, double drawn);
 
 /* How far two correct results may lie apart, relative to the tensor's largest magnitude, if each
- * has been rounded to `dtype` `roundings` times and has added up `terms` numbers in the type of
- * rs_dtype_wide. */
+ * has been rounded to `dtype` `roundings` times and has summed `terms` numbers in its wide type. */
 double rounding_bound(rs_dtype dtype, double roundings, double terms);
 
 /* The size that the rounding error of a result of this size scales with. */
