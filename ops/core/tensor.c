@@ -125,20 +125,15 @@ rs_tensor *rsi_evicted(rs_rank *rank, rs_dtype dtype, rs_shape shape, rs_memory_
     return x;
 }
 
-rs_tensor *rsi_view_as(const rs_tensor *x, int64_t first_byte, rs_dtype dtype, rs_shape shape)
+rs_tensor *rsi_view(const rs_tensor *x, int64_t first, rs_shape shape)
 {
-    rs_tensor *view = x ? new_handle(x->rank, dtype, shape) : NULL;
+    rs_tensor *view = x ? new_handle(x->rank, x->dtype, shape) : NULL;
     if (!view)
         return NULL;
     view->storage = x->storage;
     view->storage->references++;
-    view->offset = x->offset + first_byte;
+    view->offset = x->offset + first * rs_dtype_size(x->dtype);
     return view;
-}
-
-rs_tensor *rsi_view(const rs_tensor *x, int64_t first, rs_shape shape)
-{
-    return x ? rsi_view_as(x, first * rs_dtype_size(x->dtype), x->dtype, shape) : NULL;
 }
 
 rs_tensor *rs_detach(rs_tensor *x)

@@ -96,7 +96,6 @@ rsi_fold3 rsi_around(rs_shape shape, int dim);
 
 /* A new handle to part of x's data, without history or placement. `first` counts x's elements. */
 rs_tensor *rsi_view(const rs_tensor *x, int64_t first, rs_shape shape);
-rs_tensor *rsi_view_as(const rs_tensor *x, int64_t first_byte, rs_dtype dtype, rs_shape shape);
 
 /* A new handle with the same history and placement. */
 rs_tensor *rsi_alias(const rs_tensor *x);

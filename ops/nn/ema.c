@@ -43,10 +43,12 @@ int64_t *rsi_ema_updates(const rs_module *module)
 
 void rs_ema_update(rs_module *ema)
 {
-    if (!rsi_live_module(ema, "ema_update") ||
-        (ema->forward != no_forward &&
-         !rsi_refuse(ema->rank, "ema_update: this module is not from rs_ema")))
+    if (!rsi_live_module(ema, "ema_update"))
         return;
+    if (ema->forward != no_forward) {
+        rsi_refuse(ema->rank, "ema_update: this module is not from rs_ema");
+        return;
+    }
     average *self = ema->state;
     for (int i = 0; self->updates % self->interval == 0 && i < rs_param_count(ema); i++) {
         rs_tensor *mean = rs_param_at(ema, i), *latest = rs_param_at(self->source, i);

@@ -104,10 +104,8 @@ rs_module *rs_nn_layer_norm(rs_rank *rank, const char *name, int64_t width)
 {
     rs_module *module = rs_module_new(rank, name, layer_norm_forward, NULL, 0);
     rs_dtype dtype = rs_default_dtype(rank);
-    rs_init_constant(rs_add_param(module, "weight", rs_empty(rank, dtype, RS_SHAPE(width))), NULL,
-                     1);
-    return rs_init_constant(rs_add_param(module, "bias", rs_empty(rank, dtype, RS_SHAPE(width))),
-                            NULL, 0)
-               ? module
-               : NULL;
+    rs_tensor *weight = rs_add_param(module, "weight", rs_empty(rank, dtype, RS_SHAPE(width)));
+    rs_init_constant(weight, NULL, 1);
+    rs_tensor *bias = rs_add_param(module, "bias", rs_empty(rank, dtype, RS_SHAPE(width)));
+    return rs_init_constant(bias, NULL, 0) ? module : NULL;
 }

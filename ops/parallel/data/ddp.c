@@ -28,10 +28,10 @@ typedef struct {
 
 typedef struct {
     ddp *owner;
-    rs_tensor *param, *slot;
+    rs_tensor *tensor, *slot;
     bucket *bucket;
     bool arrived, filled; /* in this backward: its gradient, and its slot */
-} member;
+} ddp_param;
 
 struct ddp {
     rs_module *module;
@@ -39,8 +39,8 @@ struct ddp {
     bool find_unused, in_backward;
     bool reducing; /* this backward synchronises */
     int count, bucket_count, buckets_sent;
-    member *members;
-    int32_t *used; /* by member: whether it has had a gradient since the last reduction */
+    ddp_param *params;
+    int32_t *used; /* by parameter: whether it has had a gradient since the last reduction */
     bucket *buckets;
 };
 
@@ -55,18 +55,18 @@ static void send_full_buckets(ddp *d)
 }
 
 /* Scaling comes before the sum, as in PyTorch, which keeps a 16-bit sum in range. */
-static void fill_slot(member *m)
+static void fill_slot(ddp_param *p)
 {
-    if (rs_has_grad(m->param)) {
-        rsi_map_into(m->slot, RSI_MAP_AFFINE, rs_grad(m->param), NULL,
-                     1.0 / rs_group_size(m->owner->group), -0.0, "ddp");
-        rs_set_grad(m->param, m->slot);
+    if (rs_has_grad(p->tensor)) {
+        rsi_map_into(p->slot, RSI_MAP_AFFINE, rs_grad(p->tensor), NULL,
+                     1.0 / rs_group_size(p->owner->group), -0.0, "ddp");
+        rs_set_grad(p->tensor, p->slot);
     } else {
-        rs_fill_(m->slot, 0);
+        rs_fill_(p->slot, 0);
     }
-    m->filled = true;
-    m->bucket->missing--;
-    send_full_buckets(m->owner);
+    p->filled = true;
+    p->bucket->missing--;
+    send_full_buckets(p->owner);
 }
 
 /* PyTorch complains only at the next forward, and the other ranks block meanwhile. */
@@ -74,8 +74,8 @@ static void refuse_unused(const ddp *d)
 {
     char names[320] = "";
     for (int i = d->count - 1; i >= 0; i--)
-        if (!d->members[i].filled)
-            rsi_append(names, sizeof names, "%s%s", *names ? ", " : "", d->members[i].param->name);
+        if (!d->params[i].filled)
+            rsi_append(names, sizeof names, "%s%s", *names ? ", " : "", d->params[i].tensor->name);
     if (*names)
         rsi_refuse(d->module->rank,
                    "ddp: backward gave no gradient to %s; if that is meant, turn on find_unused",
@@ -87,8 +87,8 @@ static void finish_reducing(ddp *d)
     if (!d->find_unused)
         refuse_unused(d);
     for (int i = 0; i < d->count; i++)
-        if (!d->members[i].filled)
-            fill_slot(&d->members[i]);
+        if (!d->params[i].filled)
+            fill_slot(&d->params[i]);
     if (d->find_unused) {
         rs_label(d->module->rank, "used parameters");
         rs_bus_all_reduce(d->group, d->used, d->used, d->count, RS_I32, RS_MAX, NULL);
@@ -98,7 +98,7 @@ static void finish_reducing(ddp *d)
     /* One that nobody used keeps its lack of a gradient, so that optimizers skip it. */
     for (int i = 0; i < d->count; i++) {
         if (d->used[i])
-            rs_set_grad(d->members[i].param, d->members[i].slot);
+            rs_set_grad(d->params[i].tensor, d->params[i].slot);
         d->used[i] = false;
     }
 }
@@ -118,7 +118,7 @@ static void join_backward(ddp *d)
     d->in_backward = true;
     d->buckets_sent = 0;
     for (int i = 0; i < d->count; i++)
-        d->members[i].arrived = d->members[i].filled = false;
+        d->params[i].arrived = d->params[i].filled = false;
     for (int i = 0; i < d->bucket_count; i++) {
         d->buckets[i].missing = d->buckets[i].size;
         d->buckets[i].work = NULL;
@@ -128,12 +128,12 @@ static void join_backward(ddp *d)
 
 static void on_gradient(void *arg)
 {
-    member *m = arg;
-    join_backward(m->owner);
-    m->arrived = true;
-    m->owner->used[m - m->owner->members] = true;
-    if (m->owner->reducing)
-        fill_slot(m);
+    ddp_param *p = arg;
+    join_backward(p->owner);
+    p->arrived = true;
+    p->owner->used[p - p->owner->params] = true;
+    if (p->owner->reducing)
+        fill_slot(p);
 }
 
 static void begin_reducing(rs_node *node, rs_tensor *dy)
@@ -143,8 +143,8 @@ static void begin_reducing(rs_node *node, rs_tensor *dy)
     d->reducing = true;
     /* A parameter that only the loss uses, after the module's forward, has its gradient by now. */
     for (int i = 0; i < d->count; i++)
-        if (d->members[i].arrived && !d->members[i].filled)
-            fill_slot(&d->members[i]);
+        if (d->params[i].arrived && !d->params[i].filled)
+            fill_slot(&d->params[i]);
     rs_add_grad(node, 0, dy);
 }
 
@@ -154,26 +154,26 @@ static rs_tensor *leave(void *arg, rs_tensor *y)
     ddp *d = arg;
     if (!rsi_syncs_grads(d->module) || d->count == 0)
         return y;
-    return rsi_before_backward(d->module, y, d->members[d->count - 1].param, begin_reducing, &arg,
+    return rsi_before_backward(d->module, y, d->params[d->count - 1].tensor, begin_reducing, &arg,
                                sizeof arg);
 }
 
-/* Takes members from `first` until the bucket has `bytes`, and returns the next. */
+/* Takes parameters from `first` until the bucket has `bytes`, and returns the next. */
 static int make_bucket(ddp *d, int first, int64_t bytes)
 {
-    const rs_tensor *lead = d->members[first].param;
+    const rs_tensor *lead = d->params[first].tensor;
     int end = first;
     int64_t elements = 0;
-    while (end < d->count && d->members[end].param->dtype == lead->dtype &&
+    while (end < d->count && d->params[end].tensor->dtype == lead->dtype &&
            elements * rs_dtype_size(lead->dtype) < bytes)
-        elements += d->members[end++].param->numel;
+        elements += d->params[end++].tensor->numel;
 
     bucket *b = &d->buckets[d->bucket_count++];
     *b = (bucket){rsi_zeros(lead->rank, lead->dtype, RS_SHAPE(elements), RS_MEMORY_GRADIENTS),
                   end - first, .name = lead->name};
-    for (int64_t i = first, at = 0; i < end; at += d->members[i++].param->numel) {
-        d->members[i].bucket = b;
-        d->members[i].slot = rsi_view(b->flat, at, d->members[i].param->shape);
+    for (int64_t i = first, at = 0; i < end; at += d->params[i++].tensor->numel) {
+        d->params[i].bucket = b;
+        d->params[i].slot = rsi_view(b->flat, at, d->params[i].tensor->shape);
     }
     return end;
 }
@@ -185,26 +185,26 @@ static rs_module *wrap(rs_module *module, rs_group *group, int64_t bucket_bytes,
         return NULL;
     if (bucket_bytes < 0)
         return rsi_refuse(module->rank, "ddp: the bucket size is negative");
-    int64_t params = rs_param_count(module);
+    int64_t count = rs_param_count(module);
     ddp *d = rs_scope_alloc(module->rank, sizeof *d);
     if (d)
         *d = (ddp){.module = module,
                    .group = group,
                    .find_unused = find_unused,
-                   .members = rs_scope_alloc(module->rank, params * (int64_t)sizeof(member)),
-                   .used = rs_scope_alloc(module->rank, params * (int64_t)sizeof(int32_t)),
-                   .buckets = rs_scope_alloc(module->rank, params * (int64_t)sizeof(bucket))};
+                   .params = rs_scope_alloc(module->rank, count * (int64_t)sizeof(ddp_param)),
+                   .used = rs_scope_alloc(module->rank, count * (int64_t)sizeof(int32_t)),
+                   .buckets = rs_scope_alloc(module->rank, count * (int64_t)sizeof(bucket))};
     if (!d || rs_rank_status(module->rank))
         return NULL;
 
     /* Backward reaches the last parameters first. */
-    for (int i = (int)params - 1; i >= 0; i--) {
+    for (int i = (int)count - 1; i >= 0; i--) {
         rs_tensor *param = rs_param_at(module, i);
         rs_label(module->rank, param->name);
         rs_broadcast(param, group, 0);
         if (param->node) {
-            d->members[d->count] = (member){d, param};
-            rs_on_grad(param, on_gradient, &d->members[d->count++]);
+            d->params[d->count] = (ddp_param){d, param};
+            rs_on_grad(param, on_gradient, &d->params[d->count++]);
             rsi_guard_node(param, module);
         }
     }

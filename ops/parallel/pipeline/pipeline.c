@@ -88,7 +88,7 @@ static void forward(pipeline *p, rsi_pass pass, micro_batch_state *state)
     if (!y) {
         rsi_refuse(p->rank, "pipeline: chunk %d gave NULL", pass.chunk);
     } else if (last && y->numel != 1) {
-        rsi_refuse(p->rank, "pipeline: the last piece gave %s, but a loss has one element",
+        rsi_refuse(p->rank, "pipeline: the last chunk gave %s, but a loss has one element",
                    rsi_shape_text(y->shape).text);
     } else if (last) {
         y = rs_mul_scalar(y, 1.0 / (double)p->shape.micro_batches);
@@ -200,7 +200,7 @@ rs_tensor *rs_pipeline_step(rs_module *const *chunks, int count, rs_group *stage
         return NULL;
     if (!run || micro_batches < 1 || micro_batches > MOST_PASSES / count / rs_group_size(stages))
         return rsi_refuse(
-            rank, "pipeline: it needs a function, and from 1 to %d micro-batches times pieces",
+            rank, "pipeline: it needs a function, and from 1 to %d micro-batches times chunks",
             MOST_PASSES);
     rs_scope_begin(rank);
     pipeline p = {

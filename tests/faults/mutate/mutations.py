@@ -43,8 +43,8 @@ MUTATIONS = [
         "comm-parts-taken-as-even", EXCHANGE, "dim, sizes, i)", "dim, sizes, rs_group_index(group))"
     ),
     Mutation("ddp-first-broadcast-dropped", DDP, "rs_broadcast(param, group, 0);", ""),
-    Mutation("ddp-unused-slot-stale", DDP, "rs_fill_(m->slot, 0);", ""),
-    Mutation("ddp-sum-not-averaged", DDP, "1.0 / rs_group_size(m->owner->group)", "1.0"),
+    Mutation("ddp-unused-slot-stale", DDP, "rs_fill_(p->slot, 0);", ""),
+    Mutation("ddp-sum-not-averaged", DDP, "1.0 / rs_group_size(p->owner->group)", "1.0"),
     Mutation("ddp-used-only-if-by-all", DDP, "RS_I32, RS_MAX", "RS_I32, RS_MIN"),
     Mutation("fsdp-accumulation-overwritten", FSDP, "if (rs_has_grad(p->shard))", "if (false)"),
     Mutation("fsdp-replicas-not-summed", FSDP, "rs_all_reduce(sum, f->replicas, RS_SUM);", ""),

@@ -46,10 +46,10 @@ static void note_backward(rs_node *node, rs_tensor *dy)
     rs_add_grad(node, 0, dy);
 }
 
-static rs_module *piece_new(rs_rank *r, int piece)
+static rs_module *chunk_new(rs_rank *r, int number)
 {
     return rs_sequential(
-        r, RS_MODULES(rs_nn_linear(r, rsi_format("piece%d", piece).text, WIDTH, WIDTH),
+        r, RS_MODULES(rs_nn_linear(r, rsi_format("chunk%d", number).text, WIDTH, WIDTH),
                       rs_nn_gelu(r)));
 }
 
@@ -60,7 +60,7 @@ static rs_tensor *whole_batch(const witness *w, const char *name)
                   RS_SHAPE(w->plan->replicas * w->plan->shape.micro_batches * ROWS, WIDTH));
 }
 
-static rs_tensor *run_piece(rs_module *chunk, rs_tensor *x, int64_t micro_batch, void *arg)
+static rs_tensor *run_chunk(rs_module *chunk, rs_tensor *x, int64_t micro_batch, void *arg)
 {
     witness *w = arg;
     rsi_pipeline_shape shape = w->plan->shape;
@@ -80,10 +80,10 @@ static void check_against_one_rank(const witness *w, rs_tensor *loss)
 {
     rs_rank *r = w->r;
     rsi_pipeline_shape shape = w->plan->shape;
-    rs_module *pieces[MOST_STAGES * MOST_CHUNKS];
+    rs_module *chunks[MOST_STAGES * MOST_CHUNKS];
     for (int i = 0; i < shape.stages * shape.chunks; i++)
-        pieces[i] = piece_new(r, i);
-    rs_module *model = rs_sequential(r, pieces, shape.stages * shape.chunks);
+        chunks[i] = chunk_new(r, i);
+    rs_module *model = rs_sequential(r, chunks, shape.stages * shape.chunks);
     rs_tensor *expected =
         rs_mse_loss(rs_forward(model, whole_batch(w, "x")), whole_batch(w, "target"));
     rs_backward(expected);
@@ -106,12 +106,12 @@ static void train_mlp(rs_rank *r, void *arg)
     rs_group *pp = rs_mesh_group(grid, "pp"), *dp = rs_mesh_group(grid, "dp");
     witness w = {p, r, rs_group_index(pp), rs_group_index(dp)};
     for (int c = 0; c < p->shape.chunks; c++) {
-        w.chunks[c] = piece_new(r, c * p->shape.stages + w.stage);
+        w.chunks[c] = chunk_new(r, c * p->shape.stages + w.stage);
         if (p->replicas > 1)
             rs_ddp(w.chunks[c], dp);
     }
     rs_tensor *loss = rs_pipeline_step(w.chunks, p->shape.chunks, pp, p->shape.micro_batches,
-                                       RS_SHAPE(ROWS, WIDTH), run_piece, &w);
+                                       RS_SHAPE(ROWS, WIDTH), run_chunk, &w);
     check_against_one_rank(&w, loss);
     if (p->orders[0])
         rs_check(r, strcmp(w.order, p->orders[w.stage]) == 0, "the order was %s", w.order);
@@ -143,7 +143,7 @@ Test(pipeline, an_mlp_gets_one_ranks_gradients_with_few_micro_batches_alive_also
 }
 
 /* Lets each stage go as far as its inputs allow. Returns how many passes were taken, each at most
- * once and each piece's in the order of the micro-batches. */
+ * once and each chunk's in the order of the micro-batches. */
 static int64_t play(rsi_pipeline_shape shape)
 {
     int64_t next[MOST_STAGES] = {0}, done[MOST_STAGES * MOST_CHUNKS][2] = {0}, taken = 0;
@@ -154,12 +154,12 @@ static int64_t play(rsi_pipeline_shape shape)
             if (next[stage] == 2 * shape.micro_batches * shape.chunks)
                 continue;
             rsi_pass pass = rsi_pass_at(shape, stage, next[stage]);
-            int piece = pass.chunk * shape.stages + stage;
-            int64_t ready = !pass.backward ? (piece ? done[piece - 1][0] : shape.micro_batches)
-                            : piece < last ? done[piece + 1][1]
-                                           : done[piece][0];
-            if (pass.micro_batch < ready && pass.micro_batch == done[piece][pass.backward])
-                done[piece][pass.backward]++, next[stage]++, taken++;
+            int number = pass.chunk * shape.stages + stage;
+            int64_t ready = !pass.backward  ? (number ? done[number - 1][0] : shape.micro_batches)
+                            : number < last ? done[number + 1][1]
+                                            : done[number][0];
+            if (pass.micro_batch < ready && pass.micro_batch == done[number][pass.backward])
+                done[number][pass.backward]++, next[stage]++, taken++;
         }
     }
     return taken;
@@ -183,7 +183,7 @@ static rs_tensor *sum_at_the_end(rs_module *chunk, rs_tensor *x, int64_t micro_b
 
 RANK_TEST(pipeline, memory_does_not_grow_with_the_micro_batches_and_a_first_stage_may_be_frozen, 3)
 {
-    rs_module *chunk = rs_rank_index(r) ? piece_new(r, 1) : rs_freeze(piece_new(r, 0));
+    rs_module *chunk = rs_rank_index(r) ? chunk_new(r, 1) : rs_freeze(chunk_new(r, 0));
     int64_t peaks[2];
     for (int i = 0; i < 2; i++) {
         rs_release(rs_pipeline_step(&chunk, 1, rs_world_group(r), i ? 40 : 6, RS_SHAPE(64, WIDTH),
@@ -202,7 +202,7 @@ static rs_tensor *give(rs_module *chunk, rs_tensor *x, int64_t micro_batch, void
 RANK_TEST(pipeline, bad_arguments_and_results_are_refused, 1)
 {
     rs_group *pp = rs_world_group(r);
-    rs_module *two[] = {piece_new(r, 0), piece_new(r, 1)};
+    rs_module *two[] = {chunk_new(r, 0), chunk_new(r, 1)};
     rs_shape shape = RS_SHAPE(2);
     REFUSED(rs_pipeline_step(two, 0, pp, 1, shape, give, NULL), "at least one chunk");
     REFUSED(rs_pipeline_step(two, 2, NULL, 1, shape, give, NULL), "this rank's group");
