@@ -2,11 +2,7 @@
 
 rs_tensor *tensor_of(rs_rank *r, const double *values, int count)
 {
-    rs_tensor *x = rs_empty(r, RS_F64, RS_SHAPE(count));
-    double *data = rs_mutable_data(x);
-    if (data)
-        memcpy(data, values, (size_t)count * sizeof *values);
-    return x;
+    return rs_from_array(r, RS_F64, RS_SHAPE(count), values);
 }
 
 rs_tensor *normal(rs_rank *r, const char *name, rs_shape shape)

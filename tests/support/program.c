@@ -6,6 +6,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "arithmetic.h"
+#include "safetensors.h"
 #include "support.h"
 
 /* Criterion runs each test in a process of its own. */
@@ -75,6 +77,20 @@ void write_file(const char *path, const void *bytes, size_t size)
     enter_scratch();
     FILE *file = fopen(path, "wb");
     cr_assert(file && fwrite(bytes, 1, size, file) == size && fclose(file) == 0);
+}
+
+void write_tensor_file(const char *path, const char *name, rs_dtype dtype, rs_shape shape,
+                       const double *values)
+{
+    enter_scratch();
+    int64_t count = rsi_product(shape.dims, shape.ndim);
+    rsi_stored entry = {name, dtype, {shape.ndim}, .bytes = count * rs_dtype_size(dtype)};
+    memcpy(entry.shape.dims, shape.dims, sizeof shape.dims);
+    char *bytes = keep(malloc((size_t)entry.bytes));
+    rs_convert(bytes, dtype, values, RS_F64, count);
+    FILE *out = fopen(path, "wb");
+    cr_assert(out && rsi_safetensors_write_header(out, &entry, 1, &(rsi_problem){0}));
+    cr_assert(fwrite(bytes, (size_t)entry.bytes, 1, out) == 1 && fclose(out) == 0);
 }
 
 result shell(const char *format, ...)

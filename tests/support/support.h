@@ -72,6 +72,10 @@ FORMATTED const char *sql(const char *format, ...);
 const char *read_file(const char *path, size_t *size);
 void write_file(const char *path, const void *bytes, size_t size);
 
+/* A safetensors file of one tensor, with `values` converted to `dtype`. */
+void write_tensor_file(const char *path, const char *name, rs_dtype dtype, rs_shape shape,
+                       const double *values);
+
 /* Enters the test's directory; the functions above do so themselves. */
 void enter_scratch(void);
 

@@ -80,7 +80,8 @@ static void assert_close(const char *found_path, const char *expected_path, doub
         cr_assert(a && a->bytes == b->bytes, "%s", b->name);
         double error = 0, scale = 0;
         for (int64_t j = 0; j < b->bytes / rs_dtype_size(b->dtype); j++) {
-            error = fmax(error, fabs(element(a, j) - element(b, j)));
+            double gap = fabs(element(a, j) - element(b, j));
+            error = fmax(error, isnan(gap) ? INFINITY : gap); /* fmax would drop a NaN */
             scale = fmax(scale, fabs(element(b, j)));
         }
         cr_assert_leq(error, tolerance * scale, "%s is off by %g of %g", b->name, error, scale);

@@ -1,10 +1,8 @@
 /* The scenarios gpt and optimizer, through the program. */
 #include <math.h>
-#include <stdio.h>
 #include <stdlib.h>
 
 #include "arithmetic.h"
-#include "safetensors.h"
 #include "support.h"
 #include "text.h"
 
@@ -41,11 +39,7 @@ Test(optimizer_gpt, sizes_and_options_that_cannot_work_are_refused_before_a_run_
     };
     write_file("short.txt", "abc", 3);
     write_file("empty.txt", "", 0);
-    const int64_t ids[] = {0, 7};
-    rsi_stored tokens = {"tokens", RS_I64, {3, {1, 1, 2}}, .bytes = sizeof ids};
-    FILE *out = fopen("tokens.safetensors", "wb");
-    cr_assert(out && rsi_safetensors_write_header(out, &tokens, 1, &(rsi_problem){0}));
-    cr_assert(fwrite(ids, sizeof ids, 1, out) == 1 && fclose(out) == 0);
+    write_tensor_file("tokens.safetensors", "tokens", RS_I64, RS_SHAPE(1, 1, 2), (double[]){0, 7});
     for (int i = 0; i < RSI_COUNT(cases); i++)
         assert_refused(ranksim("run %s", cases[i][0]), 2, cases[i][1]);
     cr_assert_neq(shell("test -e ranksim.db").status, 0);

@@ -1,9 +1,7 @@
 /* The scenarios view, matmul and linear, through the program. */
 #include <math.h>
-#include <stdio.h>
 
 #include "arithmetic.h"
-#include "safetensors.h"
 #include "support.h"
 
 SUITE(view_matmul_linear);
@@ -74,25 +72,14 @@ Test(view_matmul_linear, a_view_that_is_not_the_expected_one_fails)
     ranksim_ok("run view --ranks 2 --to -1 --expect sharded --rule dtensor");
 }
 
-/* The file holds `input` for two ranks of [2, 2]. */
-static void write_input(float last)
-{
-    const float values[] = {1, 2, 3, 4, 5, 6, 7, last};
-    rsi_stored input = {"input", RS_F32, {3, {2, 2, 2}}, .bytes = sizeof values};
-    rsi_problem problem = {0};
-    enter_scratch();
-    FILE *out = fopen("in.safetensors", "wb");
-    cr_assert(out && rsi_safetensors_write_header(out, &input, 1, &problem));
-    cr_assert(fwrite(values, sizeof values, 1, out) == 1 && fclose(out) == 0);
-}
-
 Test(view_matmul_linear, a_nan_never_passes_matmul)
 {
     const char *options[] = {"--op all-gather", "--op reduce-scatter --fp8 e4m3",
                              "--op all-reduce --dtype bf16 --fused --criterion l0",
                              "--no-reference"};
     for (int faulty = 0; faulty < 2; faulty++) {
-        write_input(faulty ? NAN : 8);
+        write_tensor_file("in.safetensors", "input", RS_F32, RS_SHAPE(2, 2, 2),
+                          (double[]){1, 2, 3, 4, 5, 6, 7, faulty ? NAN : 8});
         for (int i = 0; i < RSI_COUNT(options); i++) {
             result got =
                 ranksim("run matmul --ranks 2 --seq 2 --in 2 --load in.safetensors %s", options[i]);

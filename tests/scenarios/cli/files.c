@@ -6,21 +6,6 @@
 
 SUITE(files);
 
-static void write_tensor(const char *path, const char *name, rs_dtype dtype, rs_shape shape,
-                         const double *values, int64_t count)
-{
-    enter_scratch();
-    rsi_stored entry = {name, dtype, {shape.ndim}, .bytes = count * rs_dtype_size(dtype)};
-    memcpy(entry.shape.dims, shape.dims, sizeof shape.dims);
-    void *bytes = malloc((size_t)entry.bytes);
-    FILE *out = fopen(path, "wb");
-    cr_assert(bytes && out && rsi_safetensors_write_header(out, &entry, 1, &(rsi_problem){0}));
-    rs_convert(bytes, dtype, values, RS_F64, count);
-    fwrite(bytes, 1, (size_t)entry.bytes, out);
-    fclose(out);
-    free(bytes);
-}
-
 /* The dtype, the shape and the first few elements of a tensor in the file "saved". */
 static rsi_phrase saved(const char *name)
 {
@@ -62,7 +47,7 @@ Test(files, every_collective_turns_a_loaded_input_into_the_right_output)
         {"send-recv", "f32 [2, 2] 3 4 1 2"},
         {"barrier", "f32 [2, 2] 1 2 3 4"},
     };
-    write_tensor("input", "input", RS_F32, RS_SHAPE(2, 2), (double[]){1, 2, 3, 4}, 4);
+    write_tensor_file("input", "input", RS_F32, RS_SHAPE(2, 2), (double[]){1, 2, 3, 4});
     for (int i = 0; i < RSI_COUNT(outputs); i++) {
         ranksim_ok(ON_INPUT " --root 1 --op %s", outputs[i][0]);
         rsi_phrase output = saved("output");
@@ -77,19 +62,19 @@ Test(files, every_collective_turns_a_loaded_input_into_the_right_output)
 Test(files, a_loaded_float_is_converted_and_an_integer_refused)
 {
     for (rs_dtype dtype = RS_F64; dtype <= RS_F16; dtype++) {
-        write_tensor("input", "input", dtype, RS_SHAPE(2, 2), (double[]){0.5, -2, 257, 259}, 4);
+        write_tensor_file("input", "input", dtype, RS_SHAPE(2, 2), (double[]){0.5, -2, 257, 259});
         ranksim_ok(ON_INPUT " --op barrier --dtype bf16");
         rsi_phrase output = saved("output");
         cr_assert_str_eq(output.text, "bf16 [2, 2] 0.5 -2 256 260");
     }
-    write_tensor("input", "input", RS_I32, RS_SHAPE(2, 2), (double[]){1, 2, 3, 4}, 4);
+    write_tensor_file("input", "input", RS_I32, RS_SHAPE(2, 2), (double[]){1, 2, 3, 4});
     assert_refused(ranksim(ON_INPUT), 2, "input is i32, but the scenario needs floats");
 }
 
 Test(files, a_tensor_drawn_in_the_loop_is_loaded_step_by_step)
 {
     static double tables[2][8000] = {{1, 2}, {3, 4}};
-    write_tensor("input", "table", RS_F32, RS_SHAPE(2, 4, 2000), (double *)tables, 16000);
+    write_tensor_file("input", "table", RS_F32, RS_SHAPE(2, 4, 2000), (double *)tables);
     cr_assert_eq(faulty("run records --steps 2 --load input --save saved").status, 0);
     rsi_phrase flat = saved("flat"), loss = saved("loss");
     cr_assert_str_eq(flat.text, "f32 [4, 2000] 3 4 0 0 0 0 0 0");
@@ -98,7 +83,7 @@ Test(files, a_tensor_drawn_in_the_loop_is_loaded_step_by_step)
                    "holds 2 steps, but the run has 3");
 
     tables[0][5] = 100;
-    write_tensor("input", "table", RS_F32, RS_SHAPE(4, 2000), tables[0], 8000);
+    write_tensor_file("input", "table", RS_F32, RS_SHAPE(4, 2000), tables[0]);
     assert_refused(faulty("run records --load input"), 2, "holds 100, which is outside 0..99");
 }
 

@@ -22,18 +22,10 @@ Test(replay, says_when_the_build_or_the_cpu_has_changed)
     assert_contains(text, "The CPU has changed");
 }
 
-static void write_bias(float value)
+static void write_bias(double value)
 {
-    struct {
-        uint64_t header_size;
-        char header[80];
-        float bias[2];
-    } file = {80, "", {value, value}};
-    const char *header =
-        "{\"conv1.bias\":{\"dtype\":\"F32\",\"shape\":[2],\"data_offsets\":[0,8]}}";
-    memset(file.header, ' ', sizeof file.header);
-    memcpy(file.header, header, strcspn(header, ""));
-    write_file("bias.safetensors", &file, sizeof file);
+    write_tensor_file("bias.safetensors", "conv1.bias", RS_F32, RS_SHAPE(2),
+                      (double[]){value, value});
 }
 
 Test(replay, blames_a_loaded_file_that_has_changed_and_says_where_the_runs_part)
