@@ -47,4 +47,8 @@ def before_import(name: str, action: Action) -> None:
 
 
 def after_import(name: str, action: Action) -> None:
-    sys.meta_path.insert(0, _After(name, action))
+    """At once, if it has been imported."""
+    if name in sys.modules:
+        action()
+    else:
+        sys.meta_path.insert(0, _After(name, action))

@@ -23,10 +23,7 @@ def before_compiled_use(note: Callable[[object, bool], object]) -> None:
             note(args[position] if len(args) > position else kwargs.get(keyword), writes)
             return original(*args, **kwargs)
 
-        if module in sys.modules:
-            replace(function, sys.modules[module])(use)
-        else:
-            after_import(module, lambda: replace(function, sys.modules[module])(use))
+        after_import(module, lambda: replace(function, sys.modules[module])(use))
 
     for described in _FUNCTIONS:
         watch(*described)

@@ -5,7 +5,7 @@ from typing import Any
 from torch import Tensor
 
 from ..internals import dtensors
-from ..internals.lifting import unseen
+from ..internals.modes import unseen
 from ..observe.placements import UnknownPlacement, held_indices
 from ..rank.sources import call_site
 from .events import Contradiction

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import weakref
 from collections.abc import Callable, Container, Iterator
 from typing import Any, NamedTuple
@@ -13,7 +14,7 @@ from torch.nn.parallel import DistributedDataParallel
 from torch.optim import Optimizer
 
 from ..internals import hooks, wrappers
-from ..internals.lifting import unseen
+from ..internals.modes import unseen
 from ..internals.tensors import is_dtensor, unwatched_list
 from . import census
 from .events import BUFFER, PARAMETER, Entry, Ranks
@@ -76,13 +77,11 @@ def of_model(
 ) -> Iterator[Held]:
     """It skips the modules and tensors whose ids are `taken`, and adds its own. `starts` has the
     buffers as they were before their modules first ran."""
-    left_out: dict[int, set[int]] = {}
+    left_to_each_rank = functools.cache(wrappers.left_to_each_rank)
     for prefix, module, wrapper in census.walk(root):
         if id(module) in taken:
             continue
         taken.add(id(module))
-        if wrapper is not None and id(wrapper) not in left_out:
-            left_out[id(wrapper)] = wrappers.left_to_each_rank(wrapper)
         own = [(PARAMETER, *item) for item in module.named_parameters(recurse=False)]
         for kind, name, tensor in own + [(BUFFER, *i) for i in shared_buffers(module).items()]:
             if id(tensor) in taken or torch.nn.parameter.is_lazy(tensor):
@@ -96,7 +95,7 @@ def of_model(
                 is_norm=isinstance(module, LayerNorm | RMSNorm),
                 is_updated=id(tensor) in updated,
             )
-            if wrapper is not None and id(tensor) in left_out[id(wrapper)]:
+            if wrapper is not None and id(tensor) in left_to_each_rank(wrapper):
                 entry = entry._replace(is_declared=True)
             elif wrapper is not None:
                 entry = entry._replace(replicas=members(wrapper), declarer="DDP")

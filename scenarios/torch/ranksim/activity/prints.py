@@ -10,7 +10,7 @@ from torch.nn import Parameter
 from .. import library, settings
 from ..device.native import has_gpus
 from ..internals import cuda
-from ..internals.lifting import unseen
+from ..internals.modes import unseen
 from ..internals.tensors import has_memory, local_part, unwatched_list
 from .events import UNSEEN
 
@@ -36,10 +36,8 @@ def readable(tensor: Tensor | None) -> Tensor | None:
         return None
     if tensor.layout is not torch.strided or tensor.is_nested or not tensor.data_ptr():
         return None
-    if (
-        tensor.is_meta or not tensor.untyped_storage().nbytes()
-    ):  # FSDP frees a storage under its views
-        return None
+    if tensor.is_meta or not tensor.untyped_storage().nbytes():
+        return None  # FSDP frees a storage under its views
     if tensor.is_contiguous():
         return tensor
     with unseen():

@@ -32,10 +32,7 @@ def on_every_new(made: Callable[[Tensor, Tensor], object]) -> None:
                 made(tensor, tensor._local_tensor)
                 return original(tensor, *args, **kwargs)
 
-    if _MODULE in sys.modules:
-        watch()
-    else:
-        after_import(_MODULE, watch)
+    after_import(_MODULE, watch)
 
 
 def spec_of(tensor: Any) -> object:

@@ -4,30 +4,17 @@ import sys
 import types
 import weakref
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
-from torch.utils._pytree import tree_flatten, tree_unflatten
 
+from .modes import Mode, unseen
 from .patching import Function, replace
 
 NARROW = (torch.float32, torch.bfloat16, torch.float16)
 _DRAWS = {"rand", "randn", "rand_like", "randn_like", "normal_", "uniform_"}
 _CASTS = ("float", "half", "bfloat16")
-
-
-def unseen() -> AbstractContextManager[None]:
-    """For our own work on tensors."""
-    return _disable_current_modes()
-
-
-def leaves_of(tree: object) -> tuple[list[Any], Callable[[list[Any]], Any]]:
-    """What nested lists and dicts hold, and a function that puts others in their place."""
-    leaves, shape = tree_flatten(tree)
-    return leaves, lambda others: tree_unflatten(others, shape)
 
 
 def is_narrow(thing: object) -> bool:
@@ -44,13 +31,7 @@ def _wide(thing: Any) -> Any:
     return thing.double() if is_narrow(thing) else _wide_type(thing)
 
 
-class _Mode(TorchDispatchMode):  # type: ignore[no-untyped-call]
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # it would import the compiler
-
-
-class _Widening(_Mode):  # type: ignore[no-untyped-call]
+class _Widening(Mode):  # type: ignore[no-untyped-call]
     def __init__(self, missed: Callable[[str], object]):
         super().__init__()  # type: ignore[no-untyped-call]
         self._missed = missed
@@ -84,27 +65,6 @@ class _Widening(_Mode):  # type: ignore[no-untyped-call]
     def _is_in_a_file(self, tensor: Tensor) -> bool:
         """Those bytes really are of the type that they are read as."""
         return any(0 <= tensor.data_ptr() - file.data_ptr() < file.nbytes() for file in self._files)
-
-
-def after_operators(see: Callable[[list[Tensor], list[Tensor]], None]) -> None:
-    """`see` gets the operands and the results of each that computes, from now on."""
-
-    def tensors(tree: object) -> list[Tensor]:
-        return [leaf for leaf in tree_flatten(tree)[0] if isinstance(leaf, Tensor)]
-
-    class Seeing(_Mode):  # type: ignore[no-untyped-call]
-        def __torch_dispatch__(
-            self, func: Any, types: Any, args: Any = (), kwargs: Any = None
-        ) -> Any:
-            result = func(*args, **(kwargs or {}))
-            if func.namespace == "aten" and not func.is_view:
-                see(
-                    tensors(args[1:] if func is torch.ops.aten.copy_.default else args),
-                    tensors(result),
-                )
-            return result
-
-    Seeing().__enter__()  # type: ignore[no-untyped-call]
 
 
 def _draw_in_f32(func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:

@@ -1,25 +1,58 @@
-"""Seeing the tensors of every operator, through a dispatch mode."""
+"""Dispatch modes: seeing the tensors of every operator, and hiding our own from all modes."""
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatch_mode_stack
+from torch.utils._python_dispatch import (
+    TorchDispatchMode,
+    _disable_current_modes,
+    _get_current_dispatch_mode_stack,
+)
+
+from .tensors import leaves_of
 
 _NEED_NO_VALUES = ("new_", "sym_", "is_same", "record_stream")
 
 
-class OperandWatch(TorchDispatchMode):
+def unseen() -> AbstractContextManager[None]:
+    """For our own work on tensors."""
+    return _disable_current_modes()
+
+
+class Mode(TorchDispatchMode):  # type: ignore[no-untyped-call]
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # it would import the compiler, which takes a second
+
+
+def after_operators(see: Callable[[list[Tensor], list[Tensor]], None]) -> None:
+    """`see` gets the operands and the results of each that computes, from now on."""
+
+    def tensors(tree: object) -> list[Tensor]:
+        return [leaf for leaf in leaves_of(tree)[0] if isinstance(leaf, Tensor)]
+
+    class Seeing(Mode):  # type: ignore[no-untyped-call]
+        def __torch_dispatch__(
+            self, func: Any, types: Any, args: Any = (), kwargs: Any = None
+        ) -> Any:
+            result = func(*args, **(kwargs or {}))
+            if func.namespace == "aten" and not func.is_view:
+                operands = args[1:] if func is torch.ops.aten.copy_.default else args
+                see(tensors(operands), tensors(result))
+            return result
+
+    Seeing().__enter__()  # type: ignore[no-untyped-call]
+
+
+class OperandWatch(Mode):  # type: ignore[no-untyped-call]
     """Calls `see(tensor, operator, writes)` for each operand whose values an operator uses."""
 
     def __init__(self, see: Callable[[Tensor, str, bool], None]):
         super().__init__()  # type: ignore[no-untyped-call]
         self._see = see
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # it would import the compiler, which takes a second
 
     def switch(self, on: bool) -> None:
         """Calls and waits do not nest with the script's own modes, so this one goes under them."""

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeGuard
 
 import torch
 from torch import Tensor
 from torch.multiprocessing.reductions import StorageWeakRef
+from torch.utils._pytree import tree_flatten, tree_unflatten
 
 if TYPE_CHECKING:
     from torch.distributed.tensor import DTensor
@@ -47,6 +49,12 @@ def has_memory(tensor: Tensor) -> bool:
 def unwatched_list(tensor: Tensor) -> list[Any]:
     """Past our own hook on `tolist`."""
     return torch._C.TensorBase.tolist(tensor)
+
+
+def leaves_of(tree: object) -> tuple[list[Any], Callable[[list[Any]], Any]]:
+    """What nested lists and dicts hold, and a function that puts others in their place."""
+    leaves, shape = tree_flatten(tree)
+    return leaves, lambda others: tree_unflatten(others, shape)
 
 
 def storage_lifetime(tensor: Tensor) -> Any:

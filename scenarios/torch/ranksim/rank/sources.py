@@ -27,24 +27,25 @@ def begin_stack_here() -> None:
     _outermost = sys._getframe(1)
 
 
+def _is_installed(path: str) -> bool:
+    return not {"site-packages", "dist-packages"}.isdisjoint(path.split(os.sep))
+
+
 @functools.cache
-def is_users(path: str) -> bool:
-    installed = not {"site-packages", "dist-packages"}.isdisjoint(path.split(os.sep))
-    return not installed and not path.startswith(
-        ("<", TORCH_FOLDER, OWN_FOLDER, *_STANDARD_FOLDERS)
-    )
+def _is_users(path: str) -> bool:
+    others = ("<", TORCH_FOLDER, OWN_FOLDER, *_STANDARD_FOLDERS)
+    return not (_is_installed(path) or path.startswith(others))
 
 
 def is_machinery(path: str) -> bool:
     """Whether it is Python's, PyTorch's or ours, and so neither the user's nor a framework's."""
-    installed = not {"site-packages", "dist-packages"}.isdisjoint(path.split(os.sep))
-    is_standard = path.startswith(("<frozen", *_STANDARD_FOLDERS)) and not installed
+    is_standard = path.startswith(("<frozen", *_STANDARD_FOLDERS)) and not _is_installed(path)
     is_decorator = os.path.basename(path) == "typing_extensions.py"  # of PyTorch's older names
     return is_standard or is_decorator or path.startswith((TORCH_FOLDER, OWN_FOLDER))
 
 
 def is_users_frame(frame: FrameType) -> bool:
-    return is_users(frame.f_code.co_filename) or frame.f_globals.get("__name__") == "__main__"
+    return _is_users(frame.f_code.co_filename) or frame.f_globals.get("__name__") == "__main__"
 
 
 @functools.lru_cache(maxsize=4096)

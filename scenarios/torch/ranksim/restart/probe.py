@@ -1,6 +1,7 @@
 """Notes a rank's state before each update, and kills the rank when the plan says so."""
 
 import collections
+import functools
 import numbers
 import random
 import sys
@@ -70,10 +71,6 @@ def _buffers_of(module: Module) -> dict[str, Tensor]:
     return {n: own[n] for n in own if not (n.endswith(STATISTICS) and probing.rank_index())}
 
 
-def _is_overwritten(buffer: Tensor, ddp: Any) -> bool:
-    return bool(ddp.process_group.rank()) and id(buffer) not in wrappers.left_to_each_rank(ddp)
-
-
 def _tensors_of(optimizer: Optimizer) -> list[Tensor]:
     return [tensor for group in optimizer.param_groups for tensor in group["params"]]
 
@@ -133,12 +130,13 @@ class Probe:
             self._shards[self._clock.updates][key] = seen.shard
 
     def _saved_by(self, root: Module) -> Iterator[tuple[str, _Seen]]:
-        step = self._clock.updates
+        step, left_to_each_rank = self._clock.updates, functools.cache(wrappers.left_to_each_rank)
         for prefix, module, wrapper in census.walk(root):
+            is_broadcast_to = wrapper is not None and wrapper.process_group.rank() != 0
             for name, parameter in module.named_parameters(recurse=False):
                 yield prefix + name, self._see(parameter, step)
             for name, buffer in _buffers_of(module).items():
-                if wrapper is not None and _is_overwritten(buffer, wrapper):
+                if is_broadcast_to and id(buffer) not in left_to_each_rank(wrapper):
                     continue
                 seen = self._buffers.get((id(module), name)) or self._see(buffer, step)
                 yield prefix + name, seen._replace(identity=id(buffer))

@@ -6,7 +6,7 @@ import numpy as np
 from torch import Tensor
 
 from ..activity.prints import readable
-from ..internals.lifting import unseen
+from ..internals.modes import unseen
 from ..internals.tensors import is_dtensor
 from ..observe.placements import UnknownPlacement, held_indices
 from . import sums

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from ...internals import cuda
-from ...internals.lifting import unseen
+from ...internals.modes import unseen
 from ...internals.tensors import arrived, local_part
 from ..logs import Array
 

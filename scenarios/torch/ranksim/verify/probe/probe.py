@@ -14,6 +14,7 @@ from torch.optim import Optimizer
 from ...group.buffers import DTYPES
 from ...internals import hooks, lifting
 from ...internals.patching import Function, replace
+from ...internals.tensors import leaves_of
 from ...rank import probing, setup
 from ...rank.sources import call_site, is_machinery
 from ..logs import MOST_CALLS_IN_A_STEP, MOST_ELEMENTS, Call, Log, Plan, Step
@@ -34,7 +35,7 @@ def _is_data(thing: object) -> bool:
 
 
 def _first_output(result: object) -> Tensor | None:
-    tensors = (leaf for leaf in lifting.leaves_of(result)[0] if isinstance(leaf, Tensor))
+    tensors = (leaf for leaf in leaves_of(result)[0] if isinstance(leaf, Tensor))
     return next(
         (t for t in tensors if t.ndim > 1 and t.is_floating_point() and not t.is_meta), None
     )
@@ -198,7 +199,7 @@ class Probe:
     def _feed(self, place: str, args: Any, kwargs: Any) -> Any:
         """Notes the data that enter there, having put any replayed ones in their stead."""
         assert self._step
-        leaves, rebuild = lifting.leaves_of((args, kwargs))
+        leaves, rebuild = leaves_of((args, kwargs))
         at = [i for i, leaf in enumerate(leaves) if _is_data(leaf)]
         if self._plan.has_optimizer:  # a stage's input comes from the stage before
             at = [i for i in at if not leaves[i].requires_grad]
@@ -245,7 +246,7 @@ class Probe:
         if name is not None and output is not None:
             self._mark_output(name, output)
             if step and not self._plan.has_optimizer:
-                leaves = lifting.leaves_of((args, kwargs))[0]
+                leaves = leaves_of((args, kwargs))[0]
                 inputs = [array_of(leaf) for leaf in leaves if _is_data(leaf)]
                 self._log.calls.append(Call(name, inputs, array_of(output)))
         return result

@@ -8,7 +8,7 @@ import numpy as np
 from torch import Tensor
 
 from ...group.work import Work
-from ...internals import lifting
+from ...internals import modes
 from ...internals.patching import Function, replace
 from ...internals.tensors import has_memory, is_dtensor
 from ...rank.sources import call_site, is_machinery
@@ -25,7 +25,7 @@ class Reads:
         self._pooled: weakref.WeakSet[Any] = weakref.WeakSet()  # storages
 
     def install(self) -> None:
-        lifting.after_operators(self._pass_on)
+        modes.after_operators(self._pass_on)
         for name in _READS:
             replace(name, Tensor)(self._read)
 

@@ -6,10 +6,11 @@ from typing import Any
 
 import torch
 
-from ...device.native import has_gpus
+from ...activity.prints import random_states
 from ...internals import hooks
-from ...internals.lifting import leaves_of, unseen
+from ...internals.modes import unseen
 from ...internals.patching import Function, replace
+from ...internals.tensors import leaves_of
 from ...rank.sources import OWN_FOLDER, callers, is_machinery
 from ..logs import Log, Plan, Site
 from .arrays import array_of, overwrite, tensor_like
@@ -68,13 +69,6 @@ def watch_samples(plan: Plan, log: Log) -> None:
     hooks.before_collating(fetched)
 
 
-def _random_state() -> bytes:
-    on_gpu = has_gpus() and torch.cuda.is_initialized()  # type: ignore[no-untyped-call]
-    with unseen():
-        states = [torch.get_rng_state(), *([torch.cuda.get_rng_state()] if on_gpu else [])]
-        return b"".join(state.numpy().tobytes() for state in states)
-
-
 def _site_of_draw() -> Site | None:
     """None for PyTorch's own draws, for first weights, and for what is replayed as samples."""
     frames = [frame for frame in callers() if not frame.f_code.co_filename.startswith(OWN_FOLDER)]
@@ -97,7 +91,7 @@ class Draws:
 
     def __init__(self, plan: Plan, log: Log, is_training: Callable[[], bool]):
         self._plan, self._log, self._is_training = plan, log, is_training
-        self._state = b""
+        self._states: dict[str, int] = {}
         self._has_missed = False
 
     def install(self) -> None:
@@ -107,10 +101,10 @@ class Draws:
             replace(name, torch.Tensor)(self._draw)
 
     def have_others_been_made(self) -> bool:
-        """Than can be replayed, since it was last asked."""
-        before, self._state = self._state, _random_state()
+        """Draws that cannot be replayed, since this was last asked."""
+        before, self._states = self._states, random_states()
         has_missed, self._has_missed = self._has_missed, False
-        return has_missed or before != self._state
+        return has_missed or before != self._states
 
     def _draw(self, original: Function, /, *args: Any, **kwargs: Any) -> Any:
         if not self._is_training() or not (site := _site_of_draw()):
@@ -120,7 +114,7 @@ class Draws:
         if not result.ndim or result.is_meta or result.grad_fn:
             self._has_missed = has_missed
             return result
-        self._state, self._has_missed = _random_state(), has_missed
+        self._states, self._has_missed = random_states(), has_missed
         made, given = self._log.draws.setdefault(site, []), self._plan.draws.get(site, [])
         if len(made) < len(given) and given[len(made)].shape == result.shape:
             overwrite(result, given[len(made)])
