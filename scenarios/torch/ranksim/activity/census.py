@@ -1,5 +1,6 @@
 """The modules and loss scalers that a process has made, which may be before it is a rank."""
 
+import functools
 import weakref
 from collections.abc import Iterator
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 from torch.nn import Module
 from torch.nn.parallel import DistributedDataParallel
 
+from ..internals import hooks, wrappers
 from ..internals.tensors import WRAPPED_MODULE_NAMES
 from ..rank.sources import call_site
 
@@ -14,13 +16,19 @@ _modules: dict[int, tuple[weakref.ref[Module], str]] = {}  # by id, in the order
 _scalers: list[weakref.ref[Any]] = []
 
 
-def note_module(module: Module) -> None:
+def _note_module(module: Module) -> None:
     key, known = id(module), _modules
     known[key] = (weakref.ref(module, lambda _: known.pop(key, None)), call_site())
 
 
-def note_scaler(scaler: object) -> None:
+def _note_scaler(scaler: object) -> None:
     _scalers[:] = [ref for ref in _scalers if ref()] + [weakref.ref(scaler)]
+
+
+@functools.cache
+def install() -> None:
+    hooks.on_new_module(_note_module)
+    wrappers.on_new_scaler(_note_scaler)
 
 
 def scalers() -> list[Any]:
@@ -32,12 +40,16 @@ def site_of(module: Module) -> str:
 
 
 def roots() -> list[Module]:
-    """The modules that are no other's child: DDP's wrappers first, and then the oldest."""
+    """The modules that are no other's child, from the oldest on."""
     alive = [ref() for ref, _ in list(_modules.values())]
     whole = [module for module in alive if module is not None and "_modules" in vars(module)]
     children = {id(child) for module in whole for child in module.children()}
-    found = [module for module in whole if id(module) not in children]
-    return sorted(found, key=lambda module: not isinstance(module, DistributedDataParallel))
+    return [module for module in whole if id(module) not in children]
+
+
+def roots_with_ddp_first() -> list[Module]:
+    """A tensor that several hold is then met where its replicas are declared."""
+    return sorted(roots(), key=lambda module: not isinstance(module, DistributedDataParallel))
 
 
 def walk(root: Module) -> Iterator[tuple[str, Module, DistributedDataParallel | None]]:

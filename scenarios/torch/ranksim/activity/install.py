@@ -73,8 +73,7 @@ def _follow_files(on_rank: OnRank) -> None:
 
 
 def install(on_rank: OnRank) -> None:
-    hooks.on_new_module(census.note_module)
-    wrappers.on_new_scaler(census.note_scaler)
+    census.install()
     hooks.on_every_forward(_tell(Observer.before_forward))
     hooks.around_backward(_backward)
     hooks.on_new_optimizer(_tell(Observer.new_optimizer))

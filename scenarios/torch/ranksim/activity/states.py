@@ -167,7 +167,7 @@ class States:
         found = Updated()
         own = {id(p) for group in optimizer.param_groups for p in group["params"]}
         left = set(own)
-        for root in [*self._known_roots().values(), *census.roots()]:
+        for root in [*self._known_roots().values(), *census.roots_with_ddp_first()]:
             if held := left & {id(p) for p in root.parameters()}:
                 found.models.append(self._model_of(root, own))
                 left -= held

@@ -119,10 +119,9 @@ def on_question_about_gpus(asked: Callable[[], object]) -> None:
             return original()
 
 
-def around_module_calls(call: Function, made: Callable[[torch.nn.Module], object]) -> None:
+def around_module_calls(call: Function) -> None:
     """`call` gets the real call and the module, before any hook has run."""
     replace("__call__", torch.nn.Module)(call)
-    on_new_module(made)
 
 
 def on_new_module(made: Callable[[torch.nn.Module], object]) -> None:

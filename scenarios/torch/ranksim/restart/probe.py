@@ -95,6 +95,7 @@ class Probe:
         self._is_cut = False
         if plan.has_other_seeds:
             setup.seed_generators(torch.initial_seed())
+        census.install()
         hooks.on_every_forward(self._before_forward)
         hooks.around_backward(self._backward)
         hooks.on_new_optimizer(lambda made: self._optimizers.append(weakref.ref(made)))
@@ -197,7 +198,7 @@ class Probe:
         updated = {id(tensor) for each in alive for tensor in _tensors_of(each)}
         counts: collections.Counter[str] = collections.Counter()
         self._names = {}
-        for root in census.roots():
+        for root in census.roots_with_ddp_first():
             own = [item for item in self._saved_by(root) if item[1].identity not in self._names]
             if not own:
                 continue

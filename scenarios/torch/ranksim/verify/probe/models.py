@@ -1,6 +1,5 @@
 """Finding the models among all the modules that a script has made."""
 
-import weakref
 import zlib
 from collections.abc import Container
 
@@ -10,10 +9,10 @@ from torch.nn import Module, Parameter
 from torch.nn.parallel import DistributedDataParallel
 from torch.optim import Optimizer
 
+from ...activity import census
 from ...internals import hooks
 from ...internals.tensors import WRAPPED_MODULE_NAMES, is_dtensor, local_part
 from ...observe.placements import UnknownPlacement, held_indices
-from ...rank.sources import call_site
 from ..logs import Array, Log, Plan, State, digest, direction
 from .arrays import array_of, overwrite
 from .deepspeed_adapter import stored
@@ -33,20 +32,12 @@ class Models:
         self.names: dict[int, str] = {}  # of modules, by id
         self.used: set[int] = set()  # parameters that an optimizer has, or whose module has run
         self._log = log
-        self._made: list[tuple[weakref.ref[Module], str]] = []
         self._buffers: dict[str, tuple[Module, str]] = {}
         self._called: dict[int, Module] = {}  # up to the end of the first step
 
-    def note_module(self, module: Module) -> None:
-        self._made.append((weakref.ref(module), call_site()))
-
     def find(self, called: Module) -> None:
         """Those without a parent that hold an optimizer's parameters."""
-        made = [(ref(), site) for ref, site in self._made]
-        alive = [module for module, _ in made if module is not None and "_modules" in vars(module)]
-        sites = {id(module): site for module, site in made}
-        children = {id(child) for module in alive for child in module.children()}
-        roots = [module for module in alive if id(module) not in children]
+        roots = census.roots()
         updated = {
             id(p): p for o in self.optimizers for group in o.param_groups for p in group["params"]
         }
@@ -65,7 +56,7 @@ class Models:
         found = 0
         for model in models:
             if not all(id(p) in first_names for p in model.parameters()):  # no part of an earlier
-                self._name(model, f"model{found}." if found else "", first_names, sites)
+                self._name(model, f"model{found}." if found else "", first_names)
                 found += 1
         self.used |= updated.keys()
 
@@ -87,29 +78,20 @@ class Models:
                     self._log.frozen.add(digest(array_of(tensor)))
         self._called.clear()
 
-    def _name(
-        self, module: Module, path: str, first_names: dict[int, str], sites: dict[int, str]
-    ) -> None:
+    def _name(self, module: Module, path: str, first_names: dict[int, str]) -> None:
         self.names[id(module)] = path[:-1]
-        self._log.sites[path[:-1]] = sites.get(id(module), "")
+        self._log.sites[path[:-1]] = census.site_of(module)
         for name, parameter in module.named_parameters(recurse=False, remove_duplicate=False):
-            first = self._log.aliases[path + name] = first_names.setdefault(
-                id(parameter), path + name
-            )
-            self.parameters[first] = parameter
+            first = first_names.setdefault(id(parameter), path + name)
+            self._log.aliases[path + name], self.parameters[first] = first, parameter
             if is_dtensor(parameter):
                 self._declare(path + name, parameter)
-        for name, buffer in hooks.saved_buffers(module).items():
-            if (
-                buffer.is_floating_point()
-                and not buffer.is_meta
-                and not hooks.is_batch_norm(module)
-            ):
+        buffers = {} if hooks.is_batch_norm(module) else hooks.saved_buffers(module)
+        for name, buffer in buffers.items():
+            if buffer.is_floating_point() and not buffer.is_meta:
                 self._buffers[path + name] = (module, name)
         for name, child in module.named_children():
-            self._name(
-                child, path if _only_wraps(module, name) else f"{path}{name}.", first_names, sites
-            )
+            self._name(child, path if _only_wraps(module, name) else f"{path}{name}.", first_names)
 
     def _declare(self, name: str, parameter: Tensor) -> None:
         assert is_dtensor(parameter)

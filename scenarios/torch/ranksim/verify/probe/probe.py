@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.nn import Module
 from torch.optim import Optimizer
 
+from ...activity import census
 from ...group.buffers import DTYPES
 from ...internals import hooks, lifting
 from ...internals.patching import Function, replace
@@ -77,7 +78,8 @@ class Probe:
         lifting.around_casts(self._cast)
         if not plan.is_noisy:
             noise.switch_dropout_off(log.switched_off.add)
-        hooks.around_module_calls(self._call, self._models.note_module)
+        census.install()
+        hooks.around_module_calls(self._call)
         hooks.on_new_optimizer(self._models.optimizers.append)
         hooks.on_every_update(self._before_update, self._after_update)
         hooks.around_backward(self._backward)
