@@ -23,6 +23,7 @@ from ..rank.rank import Rank
 from . import races, rules
 from .buffers import DTYPES
 from .gpu_work import GpuWork
+from .rules import MESSAGES
 from .store import BusStore
 from .work import Work
 
@@ -30,7 +31,6 @@ if TYPE_CHECKING:
     from .group import Group
 
 _MOST_PENDING = 256  # a script need never wait, but their buffers must not pile up
-_MESSAGES = {"send", "recv"}
 _REDUCTIONS = {"all_reduce", "all_reduce_coalesced", "reduce", "reduce_scatter"}
 
 
@@ -147,7 +147,7 @@ class NcclWork(GpuWork):
                 f"{list(tensor.shape)}, strides {list(tensor.stride())}); NCCL would take its "
                 "memory as it lies and give a wrong result, so make it contiguous",
             )
-        if self.kind in _MESSAGES and stored.is_contiguous():
+        if self.kind in MESSAGES and stored.is_contiguous():
             warnings.warn("Detected non-contiguous tensor in P2P operations.", stacklevel=2)
         elif not _is_contiguous(tensor):
             raise ValueError("Tensors must be contiguous")
@@ -162,7 +162,7 @@ class NcclWork(GpuWork):
 
     def post(self, kind: str, **fields: Any) -> Work:
         fields |= {"backend": "nccl", "group": self._communicator.number}
-        if kind in _MESSAGES:
+        if kind in MESSAGES:
             fields["root"] = self._communicator.members.index(fields["root"])
             fields |= {"ignored_tag": fields.pop("tag"), "in_order": self._communicator.is_of_pair}
         return super().post(kind, **fields)

@@ -16,9 +16,9 @@ from .buffers import DTYPES
 if TYPE_CHECKING:
     from .work import Work
 
-_MESSAGES = {"send", "recv"}
+MESSAGES = {"send", "recv"}
 _IGNORE_STRIDES = {"all_reduce", "broadcast", "reduce", "scatter"}
-_REFUSE_STRIDES = _MESSAGES | {"all_to_all_single"}
+_REFUSE_STRIDES = MESSAGES | {"all_to_all_single"}
 _COPY_THEIR_RESULTS = {"all_gather", "gather", "reduce_scatter", "all_reduce_coalesced"}
 CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
 BITWISE = {"band", "bor", "bxor"}
@@ -47,11 +47,11 @@ def moves_version_counter(work: Work) -> bool:
 
 def as_sent(work: Work, tensor: Tensor) -> Tensor:
     if tensor.dtype not in DTYPES or tensor.dtype == torch.int16:
-        if work.kind not in _MESSAGES:
+        if work.kind not in MESSAGES:
             raise RuntimeError(f"{work.kind}: Invalid scalar type {tensor.dtype}")
         if tensor.dtype not in DTYPES and tensor.is_contiguous():
             return tensor.reshape(-1).view(torch.uint8)
-    elif tensor.itemsize == 1 and tensor.is_floating_point() and work.kind not in _MESSAGES:
+    elif tensor.itemsize == 1 and tensor.is_floating_point() and work.kind not in MESSAGES:
         work.note_if_gloo(f"a tensor of {tensor.dtype}")
     return tensor if tensor.is_contiguous() else _as_stored(work, tensor)
 
@@ -65,7 +65,7 @@ def _as_stored(work: Work, tensor: Tensor) -> Tensor:
     if work.kind not in _IGNORE_STRIDES | _REFUSE_STRIDES:
         return tensor
     layout = CHANNELS_LAST.get(tensor.ndim, torch.contiguous_format)
-    if work.kind in _MESSAGES:
+    if work.kind in MESSAGES:
         raise RuntimeError(f"{work.kind}: the tensor has to be contiguous")
     if work.kind in _REFUSE_STRIDES and not tensor.is_contiguous(memory_format=layout):
         raise ValueError(f"{work.kind}: Tensors must be contiguous")

@@ -5,9 +5,9 @@ import signal
 import sys
 
 from .. import settings
-from ..library import EXIT_FINDING, EXIT_PASSED, EXIT_USAGE, BadInput
+from ..library import EXIT_FINDING, EXIT_PASSED, EXIT_USAGE
 from . import environment
-from .outputs import STDERR, STDOUT, Outputs
+from .outputs import STDERR, Outputs, shown_descriptors
 from .world import Launch
 
 
@@ -15,7 +15,7 @@ class Commands:
     def __init__(self, launch: Launch, outputs: Outputs | None):
         self._launch = launch
         request = launch.request
-        shown = [STDERR if request.options["json"] else STDOUT, STDERR]
+        shown = shown_descriptors(request)
         if not outputs:
             self._pids = [self._spawn({}, shown)]
             return
@@ -30,11 +30,7 @@ class Commands:
             ]
 
     def _spawn(self, variables: dict[str, str], outputs: list[int]) -> int:
-        argv = self._launch.request.argv
-        try:
-            return self._launch.keeper.spawn(argv, variables, outputs)
-        except OSError as error:
-            raise BadInput(f"cannot run {argv[0]}: {error.strerror}") from None
+        return self._launch.keeper.spawn(self._launch.request.argv, variables, outputs)
 
     def have_ended(self) -> bool:
         statuses = self._launch.keeper.statuses(self._pids)

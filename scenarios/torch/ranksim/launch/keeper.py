@@ -67,7 +67,10 @@ class Keeper:
         return self._start({"do": "fork", "task": task}, descriptors)
 
     def spawn(self, argv: list[str], variables: dict[str, str], outputs: Sequence[int]) -> int:
-        return self._start({"do": "spawn", "argv": argv, "variables": variables}, outputs)
+        try:
+            return self._start({"do": "spawn", "argv": argv, "variables": variables}, outputs)
+        except OSError as error:
+            raise BadInput(f"cannot run {argv[0]}: {error.strerror}") from None
 
     def statuses(self, pids: Sequence[int]) -> list[int | None]:
         """As subprocess gives them: None while it runs, and negative after a signal."""

@@ -43,8 +43,7 @@ def _prepare_keeper(request: Request, source: bytes | None, body: Body | None) -
 
 
 def _run_once(launch: Launch, outputs: Outputs | None) -> int:
-    request, core = launch.request, library.load(launch.request.library)
-    lobby = Lobby(launch)
+    request, lobby = launch.request, Lobby(launch)
     forked = commands = None
 
     def is_over() -> bool:
@@ -59,7 +58,7 @@ def _run_once(launch: Launch, outputs: Outputs | None) -> int:
             forked.start()
         else:
             commands = Commands(launch, outputs)
-        while not is_over() and not core.rsi_torch_interrupted():
+        while not is_over() and not launch.is_interrupted:
             lobby.serve(0 if forked else _LOOK_SECONDS)
     finally:
         lobby.close()
@@ -67,7 +66,7 @@ def _run_once(launch: Launch, outputs: Outputs | None) -> int:
         for world in worlds:
             while not world.await_end(_LOOK_SECONDS):
                 pass
-    if core.rsi_torch_interrupted():
+    if launch.is_interrupted:
         return EXIT_INTERRUPTED
     statuses = [world.status for world in worlds]
     return max([*statuses, commands.conclude(statuses)] if commands else statuses)
@@ -82,8 +81,7 @@ def _play(launch: Launch, outputs: Outputs | None) -> int:
         status = Trial(launch, outputs).run()
     else:
         return _run_once(launch, outputs)
-    is_interrupted = library.load(launch.request.library).rsi_torch_interrupted()
-    return EXIT_INTERRUPTED if is_interrupted else status
+    return EXIT_INTERRUPTED if launch.is_interrupted else status
 
 
 def _values_by_rank() -> dict[int, bytes]:

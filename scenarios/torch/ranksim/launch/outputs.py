@@ -28,6 +28,11 @@ class Streams(NamedTuple):
     is_hidden: bool
 
 
+def shown_descriptors(request: Request) -> list[int]:
+    """Where a program's standard output and error go if they are shown."""
+    return [STDERR if request.options["json"] else STDOUT, STDERR]
+
+
 def _read_ranks(option: str, text: str, count: int) -> set[int]:
     if text.strip().lower() == "all":
         return set(range(count))
@@ -63,6 +68,7 @@ class Outputs:
             # A published line may name ranks of a larger node, as torchrun allows.
             local = _read_ranks("local-ranks-filter", text, 1 << 14)
             self.shown = {rank for rank in range(ranks) if rank % self._on_node in local}
+        self._targets = dict(zip((STDOUT, STDERR), shown_descriptors(request), strict=True))
         self._logs = self._make_log_folder()
         # One rank alone can have the terminal itself, for its progress bars and prompts.
         self._is_direct = len(self.shown) == 1 and not any(self._tee + self._redirects)
@@ -83,16 +89,13 @@ class Outputs:
             print(f"The ranks' logs are in {made}.", file=sys.stderr)
         return made
 
-    def target_of(self, stream: int) -> int:
-        return STDERR if self._options["json"] else stream
-
     def _route(self, rank: int, stream: int) -> Route:
         local = rank % self._on_node
         teed, redirected = self._tee[local] & stream, self._redirects[local] & stream
         name = "stdout.log" if stream == STDOUT else "stderr.log"
         shown = rank in self.shown and (teed or not redirected)
         return Route(
-            self.target_of(stream) if shown else NOWHERE,
+            self._targets[stream] if shown else NOWHERE,
             self._logs / str(rank) / name if self._logs and (teed or redirected) else None,
             printable(f"[{self._options['role'][:60]}{local}]:") if teed else "",
         )

@@ -9,15 +9,17 @@ import pickle
 import shutil
 import sys
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from .. import journal, library
+from ..findings import finding, undecided
 from ..messages import Message
 from ..probes import FOLDER_VARIABLE, Origin, Report
 from .forked_world import ForkedWorld
 from .lobby import Lobby
-from .outputs import STDERR, STDOUT, Outputs
+from .outputs import Outputs, shown_descriptors
 from .world import Launch, World
 
 _LOOK_SECONDS = 0.02
@@ -27,7 +29,7 @@ _SIZES = ("WORLD_SIZE", "LOCAL_WORLD_SIZE", "ROLE_WORLD_SIZE", "GROUP_WORLD_SIZE
 
 class Failed(Exception):
     def __init__(self, findings: list[Message], status: int):
-        certain = [finding for finding in findings if finding["severity"] == "error"]
+        certain = [each for each in findings if each["severity"] == "error"]
         super().__init__(certain[0]["message"] if certain else "it could not run")
         self.findings, self.status = findings, status
 
@@ -36,8 +38,8 @@ class Failed(Exception):
         return str(self).partition("\n")[0].removeprefix("rank 0: ")
 
 
-def _failure(message: str, kind: str = "check") -> Failed:
-    return Failed([{"kind": kind, "severity": "error", "message": message}], library.EXIT_FINDING)
+def _failure(found: Message) -> Failed:
+    return Failed([found], library.EXIT_FINDING)
 
 
 class Reruns:
@@ -87,11 +89,14 @@ class Reruns:
             command = ["sh", "-c", 'cd "$0" && exec "$@"', cwd, *argv]
             logs = self._logs(self._spawn(command, environment | variables, folder), folder)
         if len(logs) > 1:
-            raise _failure(f"it still starts {len(logs)} ranks")
+            raise _failure(finding("check", f"it still starts {len(logs)} ranks"))
         return logs[0]
 
     @contextlib.contextmanager
-    def _next_run(self, what: str, plan: object, keeps_files: bool) -> Any:
+    def _next_run(
+        self, what: str, plan: object, keeps_files: bool
+    ) -> Iterator[tuple[Path, dict[str, str]]]:
+        """Its folder, and the variables that put the probe into a process."""
         self._count += 1
         if self._count > 1:
             self.show(f"Run {self._count}: {what}")
@@ -124,14 +129,10 @@ class Reruns:
         keeper, request = self._launch.keeper, self._launch.request
         lobby = Lobby(self._launch, self._as_rerun)
         with contextlib.closing(lobby), open(folder / "output", "wb") as unheard:
-            heard = [STDERR if request.options["json"] else STDOUT, STDERR]
-            outputs = heard if self._count == 1 else [unheard.fileno()] * 2
-            try:
-                pid = keeper.spawn(argv, variables, outputs)
-            except OSError as error:
-                raise library.BadInput(f"cannot run {argv[0]}: {error.strerror}") from None
+            outputs = shown_descriptors(request) if self._count == 1 else [unheard.fileno()] * 2
+            pid = keeper.spawn(argv, variables, outputs)
             while keeper.statuses([pid]) == [None] or lobby.is_gathering:
-                if self._is_interrupted():
+                if self._launch.is_interrupted:
                     break
                 lobby.serve(_LOOK_SECONDS)
         for world in lobby.worlds:
@@ -140,20 +141,18 @@ class Reruns:
         # What a command does after its ranks were cut short may well fail.
         if not lobby.worlds and (status := keeper.statuses([pid])[0]):
             said = (folder / "output").read_text(errors="replace").strip().rpartition("\n")[2]
-            raise _failure(said or f"{os.path.basename(argv[0])} ended with status {status}")
+            why = said or f"{os.path.basename(argv[0])} ended with status {status}"
+            raise _failure(finding("check", why))
         return lobby.worlds
 
-    def _is_interrupted(self) -> bool:
-        return bool(library.load(self._launch.request.library).rsi_torch_interrupted())
-
     def _logs(self, worlds: list[World], folder: Path) -> list[Any]:
-        if self._is_interrupted():
+        if self._launch.is_interrupted:
             raise Failed([], library.EXIT_INTERRUPTED)
         if self._count == 1 and worlds:
             self.ranks = max(world.ranks for world in worlds)
-            self.findings = [finding for world in worlds for finding in world.findings]
+            self.findings = [each for world in worlds for each in world.findings]
         for world in worlds:
-            is_certain = any(finding["severity"] == "error" for finding in world.findings)
+            is_certain = any(each["severity"] == "error" for each in world.findings)
             if world.status > library.EXIT_FINDING or is_certain:
                 raise Failed(world.findings, world.status)
 
@@ -161,10 +160,8 @@ class Reruns:
         reports = [report for report in reports if report.has_joined] or reports
         reports.sort(key=lambda report: report.rank)
         if len(worlds) > 1 or (len(reports) > 1 and not worlds):
-            raise _failure(
-                "undecided: the command runs several jobs\nGive ranksim one at a time.", "undecided"
-            )
+            raise _failure(undecided("the command runs several jobs\nGive ranksim one at a time."))
         if len(reports) != (worlds[0].ranks if worlds else 1):
-            raise _failure("undecided: no process of the command ran a model", "undecided")
+            raise _failure(undecided("no process of the command ran a model"))
         self._origin = self._origin or reports[0].origin
         return [report.log for report in reports]

@@ -47,6 +47,10 @@ class Launch:
     session: int
     reports: Reports | None
 
+    @property
+    def is_interrupted(self) -> bool:
+        return bool(library.load(self.request.library).rsi_torch_interrupted())
+
 
 class World(ABC):
     def __init__(self, launch: Launch, ranks: int):
@@ -118,13 +122,10 @@ class World(ABC):
     def _conclude(self, findings: list[Message]) -> Message:
         """It may give other "findings" in their place, and a "note"."""
         self.findings, note = findings, ""
-        if self._activity_folder and not self._is_interrupted():
+        if self._activity_folder and not self.launch.is_interrupted:
             record = Record(self._activity_folder, self.ranks)
             self.findings, note = review(record, self.launch.request.accepted, findings)
         return {"findings": self.findings, "note": note}
-
-    def _is_interrupted(self) -> bool:
-        return bool(library.load(self.launch.request.library).rsi_torch_interrupted())
 
     def _folder_for_activity(self, rank: Message) -> str | None:
         if not (rank["is_subject"] and self.is_heard and settings.current().observes):
@@ -169,9 +170,7 @@ class World(ABC):
 
     def _lost(self, rank: Message) -> Message:
         dump = self._stacks[rank["variant"], rank["rank"]].read_text(errors="replace")
-        dump = dump.partition(f'  File "{_OWN_FOLDER}/rank/script.py"')[
-            0
-        ]  # the rest is the keeper's
+        dump, _, _keepers_frames = dump.partition(f'  File "{_OWN_FOLDER}/rank/script.py"')
         lines = [line for line in dump.splitlines() if _OWN_FOLDER not in line]
         lines = [line for line in lines if line and not line.startswith("Extension modules")]
         frames = [found.groups() for found in map(_FRAME.match, lines) if found]
