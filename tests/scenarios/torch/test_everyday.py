@@ -339,6 +339,17 @@ class Verdicts(Everyday):
         self.assert_finds("unwatched", r"ZeroDivisionError.*job\.py", body)
         self.assertIn("done", self.simulate("--ranks=2", "job.py").stdout)
 
+    def test_a_loader_that_cannot_be_watched_still_runs(self):
+        unsized = """
+            class Rows(list):
+                def __len__(self):
+                    raise NotImplementedError
+            with torch.no_grad():
+                for x in DataLoader(Rows(data), 6, sampler=range(12)):
+                    net(x)
+        """
+        self.assert_finds("unwatched", "NotImplementedError", START + textwrap.dedent(unsized))
+
     def test_a_subclass_of_ddp_that_wraps_its_children(self):
         subclass = """
             class Each(DDP):

@@ -2,7 +2,6 @@
 
 import collections
 import os
-import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -11,18 +10,11 @@ from ..internals.patching import Function
 from ..rank.rank import Rank
 from . import census, files
 from .events import FileUse
-from .loaders import Pass
 from .observer import Observer
 
 OnRank = Callable[[Callable[[Rank], None]], None]
 
 _MOST_EARLY_USES = 1000
-
-_passes: weakref.WeakKeyDictionary[Any, Pass] = weakref.WeakKeyDictionary()  # by iterator
-
-
-def _observer() -> Observer | None:
-    return Rank.current.observer if Rank.current else None
 
 
 def _tell(method: Function) -> Function:
@@ -34,25 +26,9 @@ def _tell(method: Function) -> Function:
 
 
 def _backward(run: Function, roots: list[Any], gradients: list[Any]) -> Any:
-    if observer := _observer():
-        observer.before_backward(roots)
+    if Rank.current and Rank.current.observer:
+        Rank.current.observer.before_backward(roots)
     return run(gradients)
-
-
-def _follow_loaders() -> None:
-    def begin(iterator: object, loader: Any) -> None:
-        if observer := _observer():
-            _passes[iterator] = observer.loaders.begin(loader)
-
-    def note_indices(iterator: object, indices: object) -> None:
-        if each := _passes.get(iterator):
-            each.note_indices(indices)
-
-    def note_fetch(iterator: object, is_end: bool) -> None:
-        if (observer := _observer()) and (each := _passes.get(iterator)):
-            (observer.loaders.note_end if is_end else observer.loaders.note_batch)(each)
-
-    hooks.on_every_pass(begin, note_indices, note_fetch)
 
 
 def _follow_files(on_rank: OnRank) -> None:
@@ -81,6 +57,7 @@ def install(on_rank: OnRank) -> None:
     hooks.after_every_draw(_tell(Observer.note_draw))
     wrappers.on_join(_tell(Observer.note_join))
     dtensors.on_every_new(_tell(Observer.note_dtensor))
-    _follow_loaders()
-
+    hooks.on_every_pass(
+        _tell(Observer.begin_pass), _tell(Observer.note_indices), _tell(Observer.note_fetch)
+    )
     _follow_files(on_rank)

@@ -81,16 +81,25 @@ class Loaders:
         self.feeding: tuple[str, int] = ("", 0)  # the training loader's site, and its batches
         self.pooling: Pooling | None = None
         self._log, self._clock = log, clock
+        self._of_iterators: weakref.WeakKeyDictionary[Any, Pass] = weakref.WeakKeyDictionary()
         self._open: list[Pass] = []  # the last to be fetched from is last
         self._fetched: collections.Counter[str] = collections.Counter()
         self._epochs, self._evaluations = itertools.count(1), (0, 0)
         self._data_sets: collections.deque[tuple[object, int]] = collections.deque(maxlen=3)
         self._evaluation: Evaluation | None = None
 
-    def begin(self, loader: DataLoader[Any]) -> Pass:
-        return Pass(loader, self._clock.step)
+    def begin_pass(self, iterator: object, loader: DataLoader[Any]) -> None:
+        self._of_iterators[iterator] = Pass(loader, self._clock.step)
 
-    def note_batch(self, each: Pass) -> None:
+    def note_indices(self, iterator: object, indices: object) -> None:
+        if each := self._of_iterators.get(iterator):
+            each.note_indices(indices)
+
+    def note_fetch(self, iterator: object, is_end: bool) -> None:
+        if each := self._of_iterators.get(iterator):
+            (self._note_end if is_end else self._note_batch)(each)
+
+    def _note_batch(self, each: Pass) -> None:
         each.fetched += 1
         if each.fetched == 1:
             for earlier in list(filter(each.follows, self._open)):
@@ -100,7 +109,7 @@ class Loaders:
             for oldest in self._open[:-_MOST_OPEN_PASSES]:
                 self._close(oldest)
 
-    def note_end(self, each: Pass) -> None:
+    def _note_end(self, each: Pass) -> None:
         """A loader that reads ahead has yet to hand over its last batch, so the pass stays open."""
         self._credit(each)
         if each.pooling and each.pooling is self.pooling and not each.number:

@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.nn import Module
 from torch.nn.parallel import DistributedDataParallel
 from torch.optim import Optimizer
+from torch.utils.data import DataLoader
 
 from ..findings import unwatched
 from ..internals import frames
@@ -135,6 +136,20 @@ class Observer:
         if found := self._dtensors.contradiction(tensor, local, self._clock.updates + 1):
             self._log.write(found)
 
+    # ---- DataLoaders ----
+
+    @_guarded
+    def begin_pass(self, iterator: object, loader: DataLoader[Any]) -> None:
+        self.loaders.begin_pass(iterator, loader)
+
+    @_guarded
+    def note_indices(self, iterator: object, indices: object) -> None:
+        self.loaders.note_indices(iterator, indices)
+
+    @_guarded
+    def note_fetch(self, iterator: object, is_end: bool) -> None:
+        self.loaders.note_fetch(iterator, is_end)
+
     # ---- Updates ----
 
     def new_optimizer(self, _: Optimizer) -> None:
@@ -177,6 +192,14 @@ class Observer:
         self.traffic.note_delivery(work)
         if self.loaders.pooling:
             self.loaders.pooling.note_delivery(work)
+
+    @_guarded
+    def note_store_request(self, operation: str, keys: list[str]) -> None:
+        self.traffic.note_store_request(operation, keys)
+
+    @_guarded
+    def note_store_answer(self, operation: str, keys: list[str]) -> None:
+        self.traffic.note_store_answer(operation, keys)
 
     @_guarded
     def note_join(self) -> None:

@@ -63,10 +63,13 @@ class Traffic:
         for key in self._awaited.pop(work, ()):
             self._flow(key, TAKES)
 
-    def note_store(self, operation: str, keys: list[str], is_answered: bool) -> None:
-        if operation in (_LOOKS if is_answered else _CHANGES):
-            for key in keys:
-                self._flow((key,), TAKES if is_answered else 0)
+    def note_store_request(self, operation: str, keys: list[str]) -> None:
+        for key in keys if operation in _CHANGES else ():
+            self._flow((key,), takers=0)
+
+    def note_store_answer(self, operation: str, keys: list[str]) -> None:
+        for key in keys if operation in _LOOKS else ():
+            self._flow((key,), TAKES)
 
     # ---- Roles ----
 

@@ -51,11 +51,11 @@ class BusStore(StoreBase):
         what = printable(f"{what[:200]} at {call_site()}")
         observer, keys = self._rank.observer, fields.get("keys") or [fields.get("key", "")]
         if observer:
-            observer.traffic.note_store(operation, keys, is_answered=False)
+            observer.note_store_request(operation, keys)
         request = {"do": "store", "operation": operation, "what": what, **fields}
         answer = self._rank.until(request, timeout)
         if observer:
-            observer.traffic.note_store(operation, keys, is_answered=True)
+            observer.note_store_answer(operation, keys)
         return answer
 
     def exchange(self, own: str, count: int, what: str) -> list[str]:
