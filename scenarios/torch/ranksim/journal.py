@@ -46,9 +46,17 @@ def _can_change(path: Path, event: str, is_moved: bool) -> bool:
     return event in ("os.rmdir", "os.rename") and not any(path.iterdir())
 
 
+def _is_passing(path: Path) -> bool:
+    """A project may itself lie in a cache, or in /dev/shm."""
+    with contextlib.suppress(OSError, ValueError):
+        if (project := Path.cwd()) != Path(path.root):
+            path = path.relative_to(project)
+    is_systems = path.is_relative_to("/dev") or path.is_relative_to("/proc")
+    return is_systems or not _CACHES.isdisjoint(path.parts)
+
+
 def _keep(journal: Path, path: Path) -> None:
-    is_passing = path.parts[1:2] in [("dev",), ("proc",)] or not _CACHES.isdisjoint(path.parts)
-    if is_passing or path.is_relative_to(journal.parent) or journal.is_relative_to(path):
+    if _is_passing(path) or path.is_relative_to(journal.parent) or journal.is_relative_to(path):
         return
     entry = journal / hashlib.sha256(os.fsencode(path)).hexdigest()
     journal.mkdir(exist_ok=True)

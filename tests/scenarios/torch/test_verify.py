@@ -175,6 +175,7 @@ class Limits(VerifyCase):
         self.assertIn("frozen model", self.assert_fails("undecided", self.script(body)))
 
     def test_every_run_starts_from_the_same_files_and_leaves_them(self):
+        self.folder /= ".cache/project"  # as a build tool's sandbox is; other caches are not undone
         self.write("kept.txt", "once")
         self.write("gone/inner.txt", "inner")
         setup = """
