@@ -82,26 +82,6 @@ class Verdicts(VerifyCase):
         """
         self.assert_passes(self.script(job(setup)))
 
-    def test_weights_that_are_gathered_only_when_their_layer_runs(self):
-        body = """
-            torch.manual_seed(0)
-            net = torch.nn.Sequential(torch.nn.Linear(4, 6, bias=False), torch.nn.Tanh())
-            weight = net[0].weight
-            master = weight.data.chunk(ranks)[rank].clone()
-            optimizer = torch.optim.SGD([master], 0.1)
-            net[0].register_forward_pre_hook(
-                lambda *_: dist.all_gather(list(weight.data.chunk(ranks)), master)
-            )
-            for x in torch.randn(6, 8, 4):
-                weight.grad = None
-                (net(x.chunk(ranks)[rank]).square().mean() / ranks).backward()
-                dist.all_reduce(weight.grad)
-                master.grad = weight.grad.chunk(ranks)[rank]
-                optimizer.step()
-                weight.data.chunk(ranks)[rank].copy_(master)
-        """
-        self.assertIn("4 updates", self.assert_passes(self.script(body)))
-
     def test_a_module_whose_attribute_hides_a_method(self):
         self.assert_passes(self.script(job("net[1].buffers = []")))
 
@@ -136,6 +116,57 @@ class Shards(VerifyCase):
 
     def test_flat_master_copies(self):
         self.check("zero", summed=("wrong", "2 times"))
+
+
+class LateGathers(VerifyCase):
+    """Weights that get their update only when their layer next runs."""
+
+    JOB = """
+        torch.manual_seed(0)
+        net = torch.nn.Sequential(*(torch.nn.Linear(4, 4, bias=False) for _ in range(2)))
+        weights, works = [layer.weight for layer in net], []
+        shards = [weight.data.chunk(ranks) for weight in weights]
+        masters = [own[rank].clone() for own in shards]
+        optimizer = torch.optim.SGD({held}, 0.1)
+        def gather(i, **how):
+            return dist.all_gather(list(shards[i]), masters[i], **how)
+        for i, layer in enumerate(net):
+            @layer.register_forward_pre_hook
+            def before_layer(*_, i=i):
+                {before_layer}
+        for x in torch.randn({steps}, 8, 4):
+            net.zero_grad()
+            (net(x.chunk(ranks)[rank]).square().mean() / ranks).backward()
+            for weight, master in zip(weights, masters):
+                dist.all_reduce(weight.grad)
+                master.grad = weight.grad.chunk(ranks)[rank]
+            optimizer.step()
+            {after}
+    """
+    OWN_SHARDS = "for own, master in zip(shards, masters): own[rank].copy_(master)"
+
+    def job(self, steps, held="masters", before_layer="gather(i)", after=OWN_SHARDS):
+        parts = {"steps": steps, "held": held, "before_layer": before_layer, "after": after}
+        return self.script(self.JOB.format(**parts))
+
+    def test_a_last_update_that_is_never_gathered_is_left_out(self):
+        self.assertIn("steps 1-2: 4 gradients, 4 updates", self.assert_passes(self.job(3)))
+
+    def test_gathers_that_are_in_flight_when_a_step_begins(self):
+        post = "works += [gather(i, async_op=True) for i in (1, 0)]"
+        script = self.job(6, before_layer="works and works.pop().wait()", after=post)
+        self.assertRegex(self.assert_passes(script), r"(?s)in f64.*8 gradients, 8 updates")
+
+    def test_whole_weights_that_come_from_their_owners(self):
+        owned = {"held": "weights[rank::ranks]", "after": ""}
+        self.assert_passes(
+            self.job(6, before_layer="dist.broadcast(weights[i].data, i % ranks)", **owned)
+        )
+        self.assert_fails("drift", self.job(2, before_layer="pass", **owned))
+
+    def test_one_update_cannot_show_whether_it_would_be_gathered(self):
+        self.assertIn("may be gathered", self.assert_fails("undecided", self.job(1)))
+        self.assertIn("reaches the weights", self.assert_fails("undecided", self.job(1, after="")))
 
 
 class Limits(VerifyCase):

@@ -51,6 +51,11 @@ def unwatched_list(tensor: Tensor) -> list[Any]:
     return torch._C.TensorBase.tolist(tensor)
 
 
+def unwatched_array(tensor: Tensor) -> Any:
+    """Past our own hook on `numpy`."""
+    return torch._C.TensorBase.numpy(tensor)
+
+
 def leaves_of(tree: object) -> tuple[list[Any], Callable[[list[Any]], Any]]:
     """What nested lists and dicts hold, and a function that puts others in their place."""
     leaves, shape = tree_flatten(tree)

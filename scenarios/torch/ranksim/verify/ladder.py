@@ -143,6 +143,11 @@ class Ladder:
             self._findings.insert(0, weighing.weigh(reference, certain[0]))
             return
         self._check_as_written(reference)
+        if reference.hides_its_updates:
+            raise Undecided(
+                "no update of the master copies reaches the weights, so neither it nor a gradient "
+                "can be compared\nCopy them back, or let the script make another update."
+            )
         if self._results and (place := self._results.doubt):
             raise Undecided(
                 f"the last number that the script reads, at {place}, is not one rank's\n"

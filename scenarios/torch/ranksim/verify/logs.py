@@ -81,6 +81,7 @@ class Log:
     first: State = field(default_factory=State)
     steps: list[Step] = field(default_factory=list)  # that are complete
     masters: list[Array] = field(default_factory=list)  # what only optimizers have, at the end
+    awaited: list[str] = field(default_factory=list)  # weights that the last step may yet change
     aliases: dict[str, str] = field(default_factory=dict)  # from each name to the first
     declared: dict[str, tuple[tuple[int, ...], list[Array]]] = field(default_factory=dict)
     sections: dict[str, tuple[int, ...]] = field(default_factory=dict)  # of a module's output

@@ -144,6 +144,15 @@ class Reference:
     def has_same_forward(self) -> bool:
         return self.outputs_agree or self.has_same_loss  # the last output may be a shard
 
+    @property
+    def hides_its_updates(self) -> bool:
+        """Its gradients are those of masters that equal no weight, and no weight has moved."""
+        log, places = self.log, layout.places_of_masters(self.log)
+        if not places or any(layout.gradients_of(log, step, places) for step in log.steps):
+            return False
+        first, last = log.first.parameters, log.steps[-1].after.parameters
+        return all(np.array_equal(values, last[name]) for name, values in first.items())
+
     def common_factor(self) -> float | None:
         """By which every gradient of the first step is the reference's, if that is not 1."""
 

@@ -54,6 +54,16 @@ def _rule_out_frozen(reference: Reference) -> None:
         )
 
 
+def _rule_out_late_gather(reference: Reference, weight: str, step: int | None) -> None:
+    for rank, log in enumerate(reference.parallel):
+        awaited = {reference.layout.parts[rank, name].whole for name in log.awaited}
+        if weight in awaited and step == len(log.steps):
+            raise Undecided(
+                f"{weight} differs only after the last update, and may be gathered in the next "
+                "forward pass\nLet the script make another update."
+            )
+
+
 def _may_be_padding(reference: Reference, parted: list[tuple[str, bool]]) -> bool:
     """A padded vocabulary shows only in the head, and so after every other layer with weights."""
     aliases, padded = reference.alone.aliases, reference.layout.padded
@@ -117,6 +127,7 @@ def weigh(reference: Reference, finding: Message) -> Message:
             f"nothing shows which rank holds which part of {placed.blind[0]}\n"
             "Start it from random values."
         )
+    _rule_out_late_gather(reference, tensor.removesuffix(".update"), finding.get("step"))
     if kind == "drift" and (reference.has_same_forward or not placed.guessed):
         return with_cause(reference, finding)
     if kind not in ("wrong", "drift"):

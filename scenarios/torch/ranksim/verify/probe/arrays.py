@@ -6,7 +6,7 @@ from torch import Tensor
 
 from ...internals import cuda
 from ...internals.modes import unseen
-from ...internals.tensors import arrived, local_part
+from ...internals.tensors import arrived, local_part, unwatched_array
 from ..logs import Array
 
 
@@ -19,7 +19,7 @@ def _on_host(tensor: Tensor) -> Tensor:
 def array_of(tensor: Tensor) -> Array:
     with unseen():
         host = _on_host(tensor)
-        return np.array((host.double() if host.is_floating_point() else host).numpy())
+        return np.array(unwatched_array(host.double() if host.is_floating_point() else host))
 
 
 def overwrite(tensor: Tensor, values: Array) -> None:

@@ -38,9 +38,7 @@ class Models:
     def find(self, called: Module) -> None:
         """Those without a parent that hold an optimizer's parameters."""
         roots = census.roots()
-        updated = {
-            id(p): p for o in self.optimizers for group in o.param_groups for p in group["params"]
-        }
+        updated = self._updated()
         models = [root for root in roots if any(id(p) in updated for p in root.parameters())]
         if not self.optimizers:
             models = roots
@@ -58,7 +56,11 @@ class Models:
             if not all(id(p) in first_names for p in model.parameters()):  # no part of an earlier
                 self._name(model, f"model{found}." if found else "", first_names)
                 found += 1
-        self.used |= updated.keys()
+        self.used |= updated
+
+    def _updated(self) -> set[int]:
+        """The ids of the optimizers' tensors."""
+        return {id(p) for o in self.optimizers for group in o.param_groups for p in group["params"]}
 
     def note_call(self, module: Module) -> None:
         self.used.update(id(p) for p in module.parameters(recurse=False))
@@ -121,6 +123,22 @@ class Models:
             {name: array_of(stored(parameter)) for name, parameter in self.parameters.items()},
             {name: array_of(buffer) for name, buffer in self._buffer_tensors().items()},
         )
+
+    def awaited(self, before: State, after: State) -> list[str]:
+        """The weights whose update may be yet to come, from a master or from another rank."""
+        if self.masters:
+            return list(self.parameters)
+        updated = self._updated()
+
+        def has_come(name: str) -> bool:
+            values = after.parameters[name]  # they read as NaN while they are in flight
+            return not (np.isnan(values).any() or np.array_equal(values, before.parameters[name]))
+
+        return [
+            name
+            for name, p in self.parameters.items()
+            if p.requires_grad and id(p) not in updated and not has_come(name)
+        ]
 
     def count_elements(self) -> int:
         return sum(local_part(stored(parameter)).numel() for parameter in self.parameters.values())

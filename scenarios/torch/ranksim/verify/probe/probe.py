@@ -1,5 +1,6 @@
 """Following a script's steps. One begins at a training forward pass, and ends at the next after an
-update: only then have the weights been gathered from their master copies."""
+update: only then have the weights been gathered from their master copies. Some are gathered later
+still, layer by layer in that forward pass, so those that are awaited are read again after it."""
 
 import functools
 from types import FrameType
@@ -18,7 +19,7 @@ from ...internals.patching import Function, replace
 from ...internals.tensors import leaves_of
 from ...rank import probing, setup
 from ...rank.sources import call_site, is_machinery
-from ..logs import MOST_CALLS_IN_A_STEP, MOST_ELEMENTS, Call, Log, Plan, Step
+from ..logs import MOST_CALLS_IN_A_STEP, MOST_ELEMENTS, Call, Log, Plan, State, Step
 from . import noise, sources_of_data
 from .arrays import array_of, tensor_like
 from .models import Models
@@ -63,7 +64,7 @@ class Probe:
         self._models = Models(self._log)
         self._draws = sources_of_data.Draws(plan, self._log, self._is_training)
         self._step: Step | None = None
-        self._has_updated = self._has_gradients = False
+        self._has_updated = self._has_gradients = self._gathers_late = False
         self._depth = 0  # of calls of modules, and of backward
         self._calls = 0  # of outermost modules, since the last update
         self._last_output: tuple[str, Tensor | None] = ("", None)
@@ -105,6 +106,9 @@ class Probe:
                 self._step = Step(feeds={"drawn": drawn})
             self._has_updated = True
         self._end_step()
+        if log.awaited and self._gathers_late:  # the script has ended before its last gather
+            log.steps.pop()
+            log.awaited = []
         return log
 
     # ---- The lift ----
@@ -115,11 +119,8 @@ class Probe:
     def _cast(self, tensor: Tensor, result: Tensor, caller: FrameType) -> Tensor:
         """x.float() is x or a copy, by x's type. In f64 it must be what it was as written."""
         site = (caller.f_code.co_filename, caller.f_lineno, caller.f_lasti)
-        if (
-            tensor.is_floating_point()
-            and result.is_floating_point()
-            and result.dtype != tensor.dtype
-        ):
+        are_floats = tensor.is_floating_point() and result.is_floating_point()
+        if are_floats and result.dtype != tensor.dtype:
             self._log.copying_casts.add(site)
         return tensor.clone() if result is tensor and site in self._plan.copying_casts else result
 
@@ -133,26 +134,28 @@ class Probe:
             return
         if not self._log.steps:
             self._models.forget_unused()
-        if not self._plan.has_optimizer:
-            self._step.gradients = self._models.gradients()
         self._step.after = self._models.state()
+        if self._plan.has_optimizer:
+            self._log.awaited = self._models.awaited(self._latest_state(), self._step.after)
+        else:
+            self._step.gradients = self._models.gradients()
         self._log.masters = [array_of(master) for master in self._models.masters]
         self._log.steps.append(self._step)
         self._step, self._has_updated, self._calls = None, False, 0
 
+    def _latest_state(self) -> State:
+        return self._log.steps[-1].after if self._log.steps else self._log.first
+
     def _was_updated_by_hand(self) -> bool:
-        before = self._log.steps[-1].after if self._log.steps else self._log.first
-        now = self._models.state().parameters
-        return any(
-            not np.array_equal(values, before.parameters[name]) for name, values in now.items()
-        )
+        before, now = self._latest_state().parameters, self._models.state().parameters
+        return any(not np.array_equal(values, before[name]) for name, values in now.items())
 
     def _begin_step(self, module: Module) -> None:
         if not self._plan.has_optimizer and self._has_gradients:
             self._has_updated, self._has_gradients = self._was_updated_by_hand(), False
         self._end_step()
         if len(self._log.steps) == self._plan.steps:
-            if self._models.masters:
+            if self._models.masters or self._gathers_late:
                 return  # it goes on, unseen, until all weights have been gathered
             probing.stop()
         if not self.has_begun:
@@ -173,15 +176,18 @@ class Probe:
     def _after_update(self, *_: object) -> None:
         self._has_updated |= bool(self._step and self._step.rates)
 
-    def _note_late_gathers(self) -> None:
-        """Weights may be gathered from their masters layer by layer, in the next forward pass."""
-        self._log.steps[-1].after.parameters = self._models.state().parameters
-        if len(self._log.steps) == self._plan.steps:
-            probing.stop()
+    def _read_awaited(self) -> None:
+        noted, now = self._latest_state().parameters, self._models.state().parameters
+        for name in self._log.awaited:
+            self._gathers_late |= not np.array_equal(noted[name], now[name], equal_nan=True)
+            noted[name] = now[name]
+        self._log.awaited = []
 
     def _note_update(self, optimizer: Optimizer) -> None:
-        if self._models.masters and self._log.steps and not (self._step and self._step.rates):
-            self._note_late_gathers()
+        if self._log.awaited:
+            self._read_awaited()
+        if len(self._log.steps) == self._plan.steps:
+            probing.stop()
         if not (step := self._step):
             return
         given = self._plan.rates[len(self._log.steps)] if self._plan.rates else []
