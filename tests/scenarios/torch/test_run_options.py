@@ -7,10 +7,10 @@ import ranksim  # isort: skip
 CELLS = """\
 import os, ranksim, torch, torch.distributed as dist
 
-def train(shards, reduce="mean", saves_optimizer=True, device="cpu", ddp=True):
+def train(shards, reduce="mean", saves_optimizer=True, device="cpu"):
     torch.manual_seed(0)
     model = torch.nn.Linear(4, 4).to(device)
-    wrapped = torch.nn.parallel.DistributedDataParallel(model) if ddp else model
+    wrapped = torch.nn.parallel.DistributedDataParallel(model)
     optimizer = torch.optim.SGD(model.parameters(), 0.1, momentum=0.9)
     batches, first = torch.randn(5, 8, 4).to(device), 0
     if os.path.exists("state.pt"):

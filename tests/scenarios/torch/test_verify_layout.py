@@ -1,6 +1,5 @@
 """Shards that were cut at random are put together again, with nothing to say how they were cut."""
 
-import importlib
 import itertools
 import sys
 import unittest
@@ -9,9 +8,7 @@ import numpy as np
 from harness import ROOT
 
 sys.path.insert(0, str(ROOT / "scenarios/torch"))
-guessing, layout, logs = (
-    importlib.import_module(f"ranksim.verify.{name}") for name in ("guessing", "layout", "logs")
-)
+from ranksim.verify import guessing, layout, logs  # noqa: E402
 
 
 def log_of(parameters):

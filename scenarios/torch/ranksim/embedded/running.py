@@ -123,7 +123,7 @@ def run(
 
     A function is called on each rank as `target(*args)`, with the process group made. `options` are
     those of `ranksim torchrun`, as in `device="cuda"`, `verify=True` or `restart_at=3`. A run that
-    fails is a result like any other. Bad input raises ValueError.
+    fails is a result like any other. Bad input raises ValueError or TypeError.
     """
     options = {"ranks": ranks, **options}
     if callable(target):
