@@ -42,6 +42,17 @@ if get_option('vector_paths') and can_clone and cc.links(
   add_project_arguments('-DRSI_HAVE_CLONES', language: 'c')
 endif
 
+if get_option('vector_paths') and cc.links(
+  '''#include <immintrin.h>
+     __attribute__((target("avx512bf16"))) __m512 f(__m512 c, __m512bh a) {
+       return _mm512_dpbf16_ps(c, a, a);
+     }
+     int main(void) { return __builtin_cpu_supports("avx512bf16"); }''',
+  name: 'AVX512-BF16 instructions',
+)
+  add_project_arguments('-DRSI_HAVE_AVX512_BF16', language: 'c')
+endif
+
 threads = dependency('threads')
 math = cc.find_library('m')
 for_wheel = get_option('wheel') != 'none'

@@ -13,8 +13,22 @@ typedef struct {
     int64_t count, width; /* positions, and the same rounded up to whole strips */
 } tile;
 
+/* A row of the input is dealt into phases, so that the inputs under one tap lie side by side. With a
+ * stride of 3, the row 0 1 2 3 4 5 6 7 becomes 0 3 6, 1 4 7, 2 5. */
 typedef struct {
-    real *patch, *outputs, *row, *sums;
+    int64_t count, length;
+} phases;
+
+/* The outputs of a row whose tap lies inside the input, and where the phases hold its first input.
+ */
+typedef struct {
+    int64_t begin, count, input;
+} reach;
+
+typedef struct {
+    phases phases;
+    reach *reaches; /* for each tap along the width */
+    real *patch, *outputs, *row, *dealt_row, *sums;
 } workspace;
 
 static int64_t rows_per_tile(const rsi_conv_geometry *g)
@@ -33,33 +47,57 @@ static int64_t taps(const rsi_conv_geometry *g)
     return g->kernel[D] * g->kernel[H] * g->kernel[W];
 }
 
-/* Of the workspace's four parts; negative if one overflows. */
+static phases phases_of(const rsi_conv_geometry *g)
+{
+    return (phases){rsi_min(g->stride[W], g->in[W]), rsi_ceil_div(g->in[W], g->stride[W])};
+}
+
+static reach reach_of(const rsi_conv_geometry *g, int64_t t)
+{
+    int64_t shift = t * g->dilation[W] - g->before[W], stride = g->stride[W];
+    int64_t begin = rsi_min(rsi_ceil_div(rsi_max(-shift, 0), stride), g->out[W]);
+    int64_t end = rsi_min(rsi_ceil_div(rsi_max(g->in[W] - shift, 0), stride), g->out[W]);
+    int64_t input = begin < end ? begin * stride + shift : 0;
+    return (reach){begin, rsi_max(end - begin, 0),
+                   input % stride * phases_of(g).length + input / stride};
+}
+
+/* Of the workspace's parts, in whole strips; negative if one overflows. */
 typedef struct {
     int64_t patch, outputs, row, sums;
 } extents;
 
 static extents extents_of(const rsi_conv_geometry *g)
 {
-    int64_t width = tile_at(g, 0).width;
+    int64_t width = tile_at(g, 0).width, row = phases_of(g).count * phases_of(g).length;
+    int64_t sums = rsi_max(g->in[H] * row, g->out_channels * taps(g) * LANES);
     return (extents){rsi_product((int64_t[]){taps(g), width}, 2),
-                     rsi_product((int64_t[]){g->out_channels, width}, 2),
-                     rsi_round_up(g->in[W], LANES),
-                     rsi_max(g->in[H] * g->in[W], g->out_channels * taps(g) * LANES)};
+                     rsi_product((int64_t[]){g->out_channels, width}, 2), rsi_round_up(row, STRIP),
+                     rsi_round_up(sums, STRIP)};
 }
 
 static workspace carve(const rsi_conv_geometry *g, real *scratch)
 {
     extents e = extents_of(g);
-    return (workspace){scratch, scratch + e.patch, scratch + e.patch + e.outputs,
-                       scratch + e.patch + e.outputs + e.row};
+    workspace space = {.phases = phases_of(g), .patch = scratch};
+    space.outputs = space.patch + e.patch;
+    space.row = space.outputs + e.outputs;
+    space.dealt_row = space.row + e.row;
+    space.sums = space.dealt_row + e.row;
+    space.reaches = (reach *)(space.sums + e.sums);
+    for (int64_t t = 0; t < g->kernel[W]; t++)
+        space.reaches[t] = reach_of(g, t);
+    memset(space.row, 0, (size_t)e.row * sizeof(real)); /* the last phases may be short */
+    return space;
 }
 
 static int64_t scratch_bytes(const rsi_conv_geometry *g)
 {
     extents e = extents_of(g);
-    return e.patch < 0 || e.outputs < 0
-               ? -1
-               : (e.patch + e.outputs + e.row + e.sums) * (int64_t)sizeof(real);
+    if (e.patch < 0 || e.outputs < 0)
+        return -1;
+    return (e.patch + e.outputs + 2 * e.row + e.sums) * (int64_t)sizeof(real) +
+           g->kernel[W] * (int64_t)sizeof(reach);
 }
 
 /* The input index under output `o` and tap `t` along an axis, or -1 in the padding. */
@@ -69,50 +107,57 @@ RSI_INLINE int64_t under(const rsi_conv_geometry *g, int axis, int64_t o, int64_
     return index >= 0 && index < g->in[axis] ? index : -1;
 }
 
-/* The outputs of a row whose tap `t` lies inside the input, and the first such input. */
-typedef struct {
-    int64_t begin, end, input;
-} reach;
-
-static reach reach_of(const rsi_conv_geometry *g, int64_t t)
+RSI_INLINE void deal_into(real *restrict dealt, const real *restrict row, int64_t count,
+                          int64_t length)
 {
-    int64_t shift = t * g->dilation[W] - g->before[W], stride = g->stride[W];
-    int64_t begin = rsi_min(rsi_ceil_div(rsi_max(-shift, 0), stride), g->out[W]);
-    int64_t end = rsi_min(rsi_ceil_div(rsi_max(g->in[W] - shift, 0), stride), g->out[W]);
-    return (reach){begin, rsi_max(end, begin), begin < end ? begin * stride + shift : 0};
+    for (int64_t i = 0; i < length; i++)
+        for (int64_t phase = 0; phase < count; phase++)
+            dealt[phase * length + i] = row[i * count + phase];
 }
 
-/* Constant strides let the compiler use shuffles. */
-#define FOR_COMMON_STRIDES(loop)                                                                   \
-    switch (stride) {                                                                              \
-    case 1: loop(1); break;                                                                        \
-    case 2: loop(2); break;                                                                        \
-    case 4: loop(4); break;                                                                        \
-    default: loop(stride); break;                                                                  \
+RSI_INLINE void collect_from(real *restrict row, const real *restrict dealt, int64_t count,
+                             int64_t length)
+{
+    for (int64_t i = 0; i < length; i++)
+        for (int64_t phase = 0; phase < count; phase++)
+            row[i * count + phase] = dealt[phase * length + i];
+}
+
+/* A constant number of phases lets the compiler use shuffles. */
+#define BY_PHASES(move, to, from, of)                                                              \
+    switch ((of).count) {                                                                          \
+    case 1: move(to, from, 1, (of).length); break;                                                 \
+    case 2: move(to, from, 2, (of).length); break;                                                 \
+    case 4: move(to, from, 4, (of).length); break;                                                 \
+    default: move(to, from, (of).count, (of).length); break;                                       \
     }
 
-RSI_INLINE void pick(real *restrict line, const real *restrict row, int64_t count, int64_t stride)
+RSI_INLINE const real *dealt_input(const rsi_conv_job *job, const workspace *space, int64_t first)
 {
-#define PICK(step)                                                                                 \
-    for (int64_t i = 0; i < count; i++)                                                            \
-    line[i] = row[i * (step)]
-    FOR_COMMON_STRIDES(PICK)
+    int64_t width = job->geometry.in[W];
+    if (space->phases.count == 1)
+        return load(space->row, job->x, first, width);
+    rs_convert(space->row, REAL_DTYPE, rsi_element(job->x, first), job->x.dtype, width);
+    BY_PHASES(deal_into, space->dealt_row, space->row, space->phases)
+    return space->dealt_row;
 }
 
-RSI_INLINE void scatter_add(real *restrict row, const real *restrict line, int64_t count,
-                            int64_t stride)
+/* Rows are too short and too far apart for the processor to foresee the next. */
+RSI_INLINE void prefetch_row(const rsi_conv_job *job, int64_t first)
 {
-#define SCATTER_ADD(step)                                                                          \
-    for (int64_t i = 0; i < count; i++)                                                            \
-    row[i * (step)] += line[i]
-    FOR_COMMON_STRIDES(SCATTER_ADD)
+    const char *row = rsi_element(job->x, first);
+    int64_t bytes = job->geometry.in[W] * rs_dtype_size(job->x.dtype);
+    for (int64_t at = 0; at < bytes; at += RSI_CACHE_LINE)
+        __builtin_prefetch(row + at);
 }
 
-/* The patch of one input channel: a line for each tap, a column for each position of the tile. */
+/* The patch of one input channel: a line for each tap, a column for each position of the tile. The
+ * next patch will lie `ahead` elements further on in x. */
 RSI_VECTORIZED static void build_patch(const rsi_conv_job *job, const workspace *space,
-                                       int64_t channel, int64_t depth, tile t)
+                                       int64_t channel, int64_t depth, tile t, int64_t ahead)
 {
     const rsi_conv_geometry *g = &job->geometry;
+    int64_t elements = g->batch * g->in_channels * g->in[D] * g->in[H] * g->in[W];
     if (t.count < t.width || g->padded)
         memset(space->patch, 0, (size_t)(taps(g) * t.width) * sizeof(real));
     for (int64_t kd = 0; kd < g->kernel[D]; kd++) {
@@ -123,12 +168,13 @@ RSI_VECTORIZED static void build_patch(const rsi_conv_job *job, const workspace 
                 if (h < 0)
                     continue;
                 int64_t first = ((channel * g->in[D] + d) * g->in[H] + h) * g->in[W];
-                const real *input = load(space->row, job->x, first, g->in[W]);
+                prefetch_row(job, rsi_min(first + ahead, elements - g->in[W]));
+                const real *input = dealt_input(job, space, first);
                 real *line = space->patch + (kd * g->kernel[H] + kh) * g->kernel[W] * t.width;
                 for (int64_t kw = 0; kw < g->kernel[W]; kw++, line += t.width) {
-                    reach r = reach_of(g, kw);
-                    pick(line + row * g->out[W] + r.begin, input + r.input, r.end - r.begin,
-                         g->stride[W]);
+                    reach r = space->reaches[kw];
+                    memcpy(line + row * g->out[W] + r.begin, input + r.input,
+                           (size_t)r.count * sizeof(real));
                 }
             }
         }
@@ -199,7 +245,8 @@ static void output_plane(void *arg, int64_t index, void *scratch)
             for (int64_t i = 0; i < t.width; i++)
                 space.outputs[out * t.width + i] = bias ? bias[out] : 0;
         for (int64_t in = 0; in < g->in_channels; in++) {
-            build_patch(job, &space, sample * g->in_channels + in, depth, t);
+            build_patch(job, &space, sample * g->in_channels + in, depth, t,
+                        g->in[D] * g->in[H] * g->in[W]);
             weights a = {(real *)job->weight + in * taps(g), g->in_channels * taps(g), 1};
             multiply(space.outputs, a, space.patch, g->out_channels, taps(g), t.width);
         }
@@ -219,20 +266,39 @@ static void load_output_grad(const rsi_conv_job *job, real *outputs, int64_t sam
     }
 }
 
-/* Adds the lines of one depth tap's patch back onto the input plane that they stand for. */
-RSI_VECTORIZED static void fold_patch(const rsi_conv_geometry *g, real *plane, const real *line,
-                                      tile t)
+RSI_INLINE void add_line(real *restrict row, const real *restrict line, int64_t count)
 {
+    for (int64_t i = 0; i < count; i++)
+        row[i] += line[i];
+}
+
+/* Adds the lines of one depth tap's patch back onto the input plane that they stand for, whose rows
+ * are in phases. */
+RSI_VECTORIZED static void fold_patch(const rsi_conv_geometry *g, const workspace *space, tile t)
+{
+    const real *line = space->patch;
+    int64_t row_length = space->phases.count * space->phases.length;
     for (int64_t kh = 0; kh < g->kernel[H]; kh++) {
         for (int64_t kw = 0; kw < g->kernel[W]; kw++, line += t.width) {
-            reach r = reach_of(g, kw);
+            reach r = space->reaches[kw];
             for (int64_t row = 0; row < t.rows; row++) {
                 int64_t h = under(g, H, t.first_row + row, kh);
                 if (h >= 0)
-                    scatter_add(plane + h * g->in[W] + r.input, line + row * g->out[W] + r.begin,
-                                r.end - r.begin, g->stride[W]);
+                    add_line(space->sums + h * row_length + r.input,
+                             line + row * g->out[W] + r.begin, r.count);
             }
         }
+    }
+}
+
+RSI_VECTORIZED static void store_plane(const rsi_conv_job *job, const workspace *space,
+                                       int64_t index)
+{
+    const rsi_conv_geometry *g = &job->geometry;
+    int64_t row_length = space->phases.count * space->phases.length;
+    for (int64_t h = 0; h < g->in[H]; h++) {
+        BY_PHASES(collect_from, space->row, space->sums + h * row_length, space->phases)
+        store(job->x, (index * g->in[H] + h) * g->in[W], space->row, g->in[W]);
     }
 }
 
@@ -252,7 +318,8 @@ static void input_grad_plane(void *arg, int64_t index, void *scratch)
         if (start < 0 || start % g->stride[D] != 0 || depth >= g->out[D])
             continue;
         if (!touched)
-            memset(space.sums, 0, (size_t)area * sizeof(real));
+            memset(space.sums, 0,
+ (size_t)(g->in[H] * space.phases.count * space.phases.length) * sizeof(real));
         touched = true;
         weights a = {(real *)job->weight + in * taps(g) + kd * plane_taps, 1,
                      g->in_channels * taps(g)};
@@ -261,11 +328,11 @@ static void input_grad_plane(void *arg, int64_t index, void *scratch)
             load_output_grad(job, space.outputs, sample, depth, t);
             memset(space.patch, 0, (size_t)(plane_taps * t.width) * sizeof(real));
             multiply(space.patch, a, space.outputs, plane_taps, g->out_channels, t.width);
-            fold_patch(g, space.sums, space.patch, t);
+            fold_patch(g, &space, t);
         }
     }
     if (touched)
-        store(job->x, index * area, space.sums, area);
+        store_plane(job, &space, index);
     else
         memset(rsi_element(job->x, index * area), 0, (size_t)(area * rs_dtype_size(job->x.dtype)));
 }
@@ -299,7 +366,8 @@ static void weight_grad_channel(void *arg, int64_t in, void *scratch)
         int64_t sample = plane / g->out[D], depth = plane % g->out[D];
         for (int64_t first_row = 0; first_row < g->out[H]; first_row += rows_per_tile(g)) {
             tile t = tile_at(g, first_row);
-            build_patch(job, &space, sample * g->in_channels + in, depth, t);
+            build_patch(job, &space, sample * g->in_channels + in, depth, t,
+                        t.rows * g->stride[H] * g->in[W]);
             load_output_grad(job, space.outputs, sample, depth, t);
             correlate((vector *)space.sums, space.outputs, space.patch, g->out_channels, taps(g),
                       t.width);

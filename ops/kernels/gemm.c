@@ -30,6 +30,11 @@ static int64_t scratch_bytes(const rsi_gemm_job *job)
     return (m * k + k * n + m * n) * (int64_t)sizeof(real);
 }
 
+static int64_t tiles(const rsi_gemm_job *job)
+{
+    return rsi_ceil_div(job->m, TILE) * rsi_ceil_div(job->n, TILE);
+}
+
 RSI_VECTORIZED static void add_row(real *restrict row, const real *restrict bias, int64_t count)
 {
     for (int64_t i = 0; i < count; i++)
@@ -67,4 +72,4 @@ static void tile(void *arg, int64_t index, void *scratch)
     }
 }
 
-const rsi_gemm_kernels RSI_PER_TYPE(rsi_gemm_f32, rsi_gemm_f64) = {scratch_bytes, tile};
+const rsi_gemm_kernels RSI_PER_TYPE(rsi_gemm_f32, rsi_gemm_f64) = {scratch_bytes, tiles, tile};

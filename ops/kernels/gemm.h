@@ -1,5 +1,5 @@
-/* Matrix products on OpenBLAS. Cutting a product changes its bits, so the tiles depend on the shape
- * alone and never on how many threads work on them. */
+/* Matrix products. Cutting one changes OpenBLAS's bits, so the tiles depend on the shape alone and
+ * never on how many threads work on them. */
 #ifndef RSI_GEMM_H
 #define RSI_GEMM_H
 
@@ -16,9 +16,14 @@ typedef struct {
 
 typedef struct {
     int64_t (*scratch_bytes)(const rsi_gemm_job *job);
+    int64_t (*tiles)(const rsi_gemm_job *job);
     void (*tile)(void *job, int64_t index, void *scratch); /* tiles of c, row by row */
 } rsi_gemm_kernels;
 
+/* On OpenBLAS. */
 extern const rsi_gemm_kernels rsi_gemm_f32, rsi_gemm_f64;
+
+/* For a job that is all in bf16. NULL unless this CPU has fast instructions for it. */
+const rsi_gemm_kernels *rsi_gemm_bf16(void);
 
 #endif

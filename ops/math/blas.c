@@ -12,6 +12,7 @@
 
 #include "allowance.h"
 #include "arithmetic.h"
+#include "gemm.h"
 #include "platform.h"
 
 /* OpenBLAS's BUFFER_SIZE, and a little for whatever is allocated on the way there. */
@@ -133,5 +134,6 @@ rsi_phrase rsi_blas_text(void)
 {
     const char *config = openblas_get_config(), *version = strchr(config, ' ');
     int length = version ? (int)(version + 1 - config + (long)strcspn(version + 1, " ")) : 0;
-    return rsi_format("%.*s %s", length, config, openblas_get_corename());
+    return rsi_format("%.*s %s%s", length, config, openblas_get_corename(),
+                      rsi_gemm_bf16() ? " + AVX512-BF16" : "");
 }

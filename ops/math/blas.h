@@ -18,7 +18,7 @@ bool rsi_prepare_blas(rs_rank *rank);
 void rsi_enter_blas(void);
 void rsi_leave_blas(void);
 
-/* Such as "OpenBLAS 0.3.21 Zen": what decides the bits of a product. */
+/* Such as "OpenBLAS 0.3.21 Zen + AVX512-BF16": what decides the bits of a product. */
 rsi_phrase rsi_blas_text(void);
 
 #endif

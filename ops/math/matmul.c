@@ -9,16 +9,26 @@ static rsi_fold3 as_matrix(const rs_tensor *x)
     return rsi_around(x->shape, x->shape.ndim - 1);
 }
 
-static const rsi_gemm_kernels *kernels_for(const rsi_gemm_job *job)
+static const rsi_gemm_kernels *blas_kernels(const rsi_gemm_job *job)
 {
     return job->c.dtype == RS_F64 ? &rsi_gemm_f64 : &rsi_gemm_f32;
 }
 
-static void multiply_tile(void *job, int64_t index, void *scratch)
+static void blas_tile(void *job, int64_t index, void *scratch)
 {
     rsi_enter_blas();
-    kernels_for(job)->tile(job, index, scratch);
+    blas_kernels(job)->tile(job, index, scratch);
     rsi_leave_blas();
+}
+
+static rs_status multiply(rs_rank *rank, rsi_gemm_job *job)
+{
+    bool in_bf16 = job->a.dtype == RS_BF16 && job->b.dtype == RS_BF16 && job->c.dtype == RS_BF16 &&
+                   (!job->bias.data || job->bias.dtype == RS_BF16);
+    const rsi_gemm_kernels *own = in_bf16 ? rsi_gemm_bf16() : NULL;
+    const rsi_gemm_kernels *kernels = own ? own : blas_kernels(job);
+    return rs_parallel_for(rank, kernels->tiles(job), kernels->scratch_bytes(job),
+                           own ? own->tile : blas_tile, job);
 }
 
 rs_tensor *rsi_product_into(rs_tensor *out, const char *how, const rs_tensor *a, const rs_tensor *b,
@@ -37,9 +47,7 @@ rs_tensor *rsi_product_into(rs_tensor *out, const char *how, const rs_tensor *a,
     job.b = rsi_reading(b, op);
     job.bias = rsi_reading(bias, op);
     job.c = rsi_writing(out, op);
-    int64_t scratch_bytes = kernels_for(&job)->scratch_bytes(&job);
-    int64_t tiles = rsi_ceil_div(job.m, RSI_GEMM_TILE) * rsi_ceil_div(job.n, RSI_GEMM_TILE);
-    return rs_parallel_for(out->rank, tiles, scratch_bytes, multiply_tile, &job) ? NULL : out;
+    return multiply(out->rank, &job) ? NULL : out;
 }
 
 static rs_tensor *input_like(const rs_node *node, int input, const rs_tensor *dy)
