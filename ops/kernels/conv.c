@@ -181,33 +181,31 @@ RSI_VECTORIZED static void build_patch(const rsi_conv_job *job, const workspace 
     }
 }
 
+/* A loop over a strip, which the compiler turns into as few vectors as the CPU needs. */
+#define EACH_LANE(step) _Pragma("GCC unroll 1") for (int lane = 0; lane < STRIP; lane++)(step)
+
 /* A matrix of weights, with any strides. */
 typedef struct {
     const real *data;
     int64_t row_stride, column_stride;
 } weights;
 
-RSI_INLINE void multiply_group(real *out, weights a, const real *lines, int rows, int64_t depth,
-                               int64_t width)
+RSI_INLINE void multiply_group(real *restrict out, weights a, const real *restrict lines, int rows,
+                               int64_t depth, int64_t width)
 {
     for (int64_t at = 0; at < width; at += STRIP) {
-        vector low[GROUP], high[GROUP];
-        for (int i = 0; i < rows; i++) {
-            low[i] = *(vector *)(out + i * width + at);
-            high[i] = *(vector *)(out + i * width + at + LANES);
-        }
+        real sums[GROUP][STRIP];
+        for (int i = 0; i < rows; i++)
+            EACH_LANE(sums[i][lane] = out[i * width + at + lane]);
         for (int64_t k = 0; k < depth; k++) {
-            const vector *line = (const vector *)(lines + k * width + at);
+#pragma GCC unroll 4
             for (int i = 0; i < rows; i++) {
                 real weight = a.data[i * a.row_stride + k * a.column_stride];
-                low[i] += weight * line[0];
-                high[i] += weight * line[1];
+                EACH_LANE(sums[i][lane] += weight * lines[k * width + at + lane]);
             }
         }
-        for (int i = 0; i < rows; i++) {
-            *(vector *)(out + i * width + at) = low[i];
-            *(vector *)(out + i * width + at + LANES) = high[i];
-        }
+        for (int i = 0; i < rows; i++)
+            EACH_LANE(out[i * width + at + lane] = sums[i][lane]);
     }
 }
 
@@ -338,19 +336,18 @@ static void input_grad_plane(void *arg, int64_t index, void *scratch)
 }
 
 /* sums [channels, taps] += outputs [channels, width] * patch [taps, width], lane by lane. */
-RSI_VECTORIZED static void correlate(vector *sums, const real *outputs, const real *patch,
+RSI_VECTORIZED static void correlate(real *restrict sums, const real *outputs, const real *patch,
                                      int64_t channels, int64_t lines, int64_t width)
 {
     for (int64_t out = 0; out < channels; out++) {
-        const vector *dy = (const vector *)(outputs + out * width);
-        for (int64_t tap = 0; tap < lines; tap++) {
-            const vector *line = (const vector *)(patch + tap * width);
-            vector low = dy[0] * line[0], high = dy[1] * line[1];
-            for (int64_t i = 2; i < width / LANES; i += 2) {
-                low += dy[i] * line[i];
-                high += dy[i + 1] * line[i + 1];
-            }
-            sums[out * lines + tap] += low + high;
+        const real *dy = outputs + out * width;
+        for (const real *line = patch; line < patch + lines * width; line += width) {
+            real strip[STRIP];
+            EACH_LANE(strip[lane] = dy[lane] * line[lane]);
+            for (int64_t at = STRIP; at < width; at += STRIP)
+                EACH_LANE(strip[lane] += dy[at + lane] * line[at + lane]);
+            *(vector *)sums += *(vector *)strip + *(vector *)(strip + LANES);
+            sums += LANES;
         }
     }
 }
@@ -369,7 +366,7 @@ static void weight_grad_channel(void *arg, int64_t in, void *scratch)
             build_patch(job, &space, sample * g->in_channels + in, depth, t,
                         t.rows * g->stride[H] * g->in[W]);
             load_output_grad(job, space.outputs, sample, depth, t);
-            correlate((vector *)space.sums, space.outputs, space.patch, g->out_channels, taps(g),
+            correlate(space.sums, space.outputs, space.patch, g->out_channels, taps(g),
                       t.width);
         }
     }

@@ -52,11 +52,11 @@ RSI_INLINE void store(rsi_array array, int64_t first, const real *values, int64_
 /* A sum in fixed lanes, so that it vectorises and has the same bits at any vector width. */
 RSI_INLINE real dot(const real *a, const real *b, int64_t count)
 {
-    real lanes[LANES] = {0}, total = 0;
+    vector lanes = {0};
+    real total = 0;
     int64_t i = 0;
     for (; i + LANES <= count; i += LANES)
-        for (int lane = 0; lane < LANES; lane++)
-            lanes[lane] += a[i + lane] * b[i + lane];
+        lanes += *(const vector *)(a + i) * *(const vector *)(b + i);
     for (; i < count; i++)
         total += a[i] * b[i];
     for (int lane = 0; lane < LANES; lane++)
@@ -66,11 +66,11 @@ RSI_INLINE real dot(const real *a, const real *b, int64_t count)
 
 RSI_INLINE real sum(const real *values, int64_t count)
 {
-    real lanes[LANES] = {0}, total = 0;
+    vector lanes = {0};
+    real total = 0;
     int64_t i = 0;
     for (; i + LANES <= count; i += LANES)
-        for (int lane = 0; lane < LANES; lane++)
-            lanes[lane] += values[i + lane];
+        lanes += *(const vector *)(values + i);
     for (; i < count; i++)
         total += values[i];
     for (int lane = 0; lane < LANES; lane++)
