@@ -9,6 +9,7 @@ judge = static_library(
   files(
     'records/assembly.c', 'records/histories.c', 'records/json_text.c', 'records/measure.c',
     'records/named_tensor.c', 'records/rank_log.c', 'records/safetensors.c', 'records/projection.c',
+    'records/update_survey.c',
     'judge/checks.c', 'judge/comparison.c', 'judge/free_weights.c', 'judge/judge.c',
     'judge/judging.c', 'judge/name_match.c',
     'judge/noise.c', 'judge/noise_level.c', 'judge/outcome.c', 'judge/pattern.c',

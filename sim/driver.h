@@ -9,7 +9,10 @@
 /* The source of rs_alloc. Worlds that run side by side share one, and so share its limit. */
 typedef struct rsi_pool rsi_pool;
 
-/* A `limit` of 0 is nine tenths of the machine's or the container's memory. */
+/* Nine tenths of the machine's or the container's memory. */
+int64_t rsi_default_memory_limit(void);
+
+/* A `limit` of 0 is that default. */
 rsi_pool *rsi_pool_new(int64_t limit);
 void rsi_pool_free(rsi_pool *pool);
 
@@ -17,6 +20,9 @@ void rsi_pool_free(rsi_pool *pool);
 void rsi_world_set_pool(rs_world *world, rsi_pool *pool);
 
 /* ---- Stepping ---- */
+
+/* Unlike rs_world_set_jobs, at any time. Ranks beyond a lower number go on until they block. */
+void rsi_world_change_jobs(rs_world *world, int jobs);
 
 typedef enum { RSI_WORLD_RUNNING, RSI_WORLD_PAUSED, RSI_WORLD_DONE } rsi_world_phase;
 

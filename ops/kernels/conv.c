@@ -13,8 +13,8 @@ typedef struct {
     int64_t count, width; /* positions, and the same rounded up to whole strips */
 } tile;
 
-/* A row of the input is dealt into phases, so that the inputs under one tap lie side by side. With a
- * stride of 3, the row 0 1 2 3 4 5 6 7 becomes 0 3 6, 1 4 7, 2 5. */
+/* A row of the input is dealt into phases, so that the inputs under one tap lie side by side. With
+ * a stride of 3, the row 0 1 2 3 4 5 6 7 becomes 0 3 6, 1 4 7, 2 5. */
 typedef struct {
     int64_t count, length;
 } phases;
@@ -317,7 +317,7 @@ static void input_grad_plane(void *arg, int64_t index, void *scratch)
             continue;
         if (!touched)
             memset(space.sums, 0,
- (size_t)(g->in[H] * space.phases.count * space.phases.length) * sizeof(real));
+                   (size_t)(g->in[H] * space.phases.count * space.phases.length) * sizeof(real));
         touched = true;
         weights a = {(real *)job->weight + in * taps(g) + kd * plane_taps, 1,
                      g->in_channels * taps(g)};
@@ -366,8 +366,7 @@ static void weight_grad_channel(void *arg, int64_t in, void *scratch)
             build_patch(job, &space, sample * g->in_channels + in, depth, t,
                         t.rows * g->stride[H] * g->in[W]);
             load_output_grad(job, space.outputs, sample, depth, t);
-            correlate(space.sums, space.outputs, space.patch, g->out_channels, taps(g),
-                      t.width);
+            correlate(space.sums, space.outputs, space.patch, g->out_channels, taps(g), t.width);
         }
     }
     for (int64_t i = 0; i < g->out_channels * taps(g); i++) {

@@ -202,7 +202,9 @@ FOR_BF16 static void multiply_rows(pass *p, int64_t first_row, int64_t rows)
         for (int64_t i = 0; i < rows; i += BLOCK_ROWS) {
             fetch_some(&p->next_a);
             for (int row = 0; is_last && row < rsi_min(BLOCK_ROWS, rows - i); row++)
-                __builtin_prefetch((uint16_t *)p->job->c.data + (first_row + i + row) * p->job->n + p->first_column + j, 1);
+                __builtin_prefetch((uint16_t *)p->job->c.data + (first_row + i + row) * p->job->n +
+                                       p->first_column + j,
+                                   1);
             block sums;
             for (int row = 0; row < BLOCK_ROWS; row++) {
                 sums.left[row] = is_first ? _mm512_setzero_ps() : p->kept->left[row];
@@ -232,7 +234,8 @@ static int64_t scratch_bytes(const rsi_gemm_job *job)
 {
     int64_t m = rsi_min(job->m, TILE_ROWS), n = rsi_min(job->n, TILE_COLUMNS);
     int64_t vectors = packed_vectors(job, PACKED_ROWS) + packed_vectors(job, n);
-    int64_t kept = job->k > DEPTH ? rsi_ceil_div(m, BLOCK_ROWS) * rsi_ceil_div(n, BLOCK_COLUMNS) : 0;
+    int64_t kept =
+        job->k > DEPTH ? rsi_ceil_div(m, BLOCK_ROWS) * rsi_ceil_div(n, BLOCK_COLUMNS) : 0;
     return vectors * (int64_t)sizeof(__m512i) + kept * (int64_t)sizeof(block);
 }
 
@@ -258,8 +261,12 @@ static void tile(void *arg, int64_t index, void *scratch)
             int64_t rows = rsi_min(PACKED_ROWS, end - i);
             pack(p.a, part_of(job->a, !job->a_transposed, job->a_transposed ? job->m : job->k, i,
                               rows, p.first_step, p.depth));
-            p.next_a = i + rows == end ? (cursor){0} : cursor_over(part_of(job->a, !job->a_transposed, job->a_transposed ? job->m : job->k, i + rows,
-                              rsi_min(PACKED_ROWS, end - i - rows), p.first_step, p.depth));
+            p.next_a = i + rows == end
+                           ? (cursor){0}
+                           : cursor_over(part_of(job->a, !job->a_transposed,
+                                                 job->a_transposed ? job->m : job->k, i + rows,
+                                                 rsi_min(PACKED_ROWS, end - i - rows), p.first_step,
+                                                 p.depth));
             multiply_rows(&p, i, rows);
         }
         p.first_step += p.depth;

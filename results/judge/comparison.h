@@ -29,7 +29,8 @@ typedef struct {
     const rsi_pairs *pairs;
     int64_t step;
     rsi_named_tensor *tensor;
-    char name[RSI_NAME_SIZE]; /* the tensor's; at an update, with ".grad" or ".update" */
+    char name[RSI_NAME_SIZE];        /* the tensor's; at an update, with ".grad" or ".update" */
+    bool governed_by[RSI_MAX_RULES]; /* the tolerance judge's */
     rsi_summary of[RSI_MAX_VARIANTS];
     rsi_distance between[RSI_MAX_PAIRS];
 

@@ -1,17 +1,28 @@
-/* The loop: a step's records become named tensors, each is measured, and the method decides. */
+/* The loop: a step's records become named tensors, each is measured, and the method decides.
+ * Measuring takes the time, so it goes on side by side. The decisions keep their order. */
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <xxhash.h>
 
+#include "arithmetic.h"
 #include "method.h"
+#include "vectorize.h"
+
+enum { MOST_AT_ONCE = 128, WORTH_SHARING = 1 << 18 /* elements */ };
+
+typedef struct {
+    rsi_named_tensor tensor;
+    rsi_comparison comparison;
+} slot;
 
 struct rsi_judge {
     rsi_judging judging;
     const rsi_method *method;
     void *method_state;
-    rsi_comparison comparison;
+    void *room; /* to measure in, on this thread */
+    slot slots[MOST_AT_ONCE];
 };
 
 rsi_judge *rsi_judge_new(const rsi_run_plan *plan, rsi_judge_hooks hooks, rsi_outcome *outcome)
@@ -21,9 +32,11 @@ rsi_judge *rsi_judge_new(const rsi_run_plan *plan, rsi_judge_hooks hooks, rsi_ou
         return NULL;
     judge->judging = (rsi_judging){.plan = plan, .hooks = hooks, .outcome = outcome, .step = -1};
     judge->method = plan->verifying ? &rsi_noise_judge : &rsi_tolerance_judge;
-    judge->method_state = judge->method->begin(&judge->judging);
+    judge->room = aligned_alloc(RSI_CACHE_LINE, (size_t)rsi_measuring_bytes(plan->variant_count));
+    judge->method_state = judge->room ? judge->method->begin(&judge->judging) : NULL;
     if (judge->method_state)
         return judge;
+    free(judge->room);
     free(judge);
     return NULL;
 }
@@ -34,13 +47,13 @@ void rsi_judge_free(rsi_judge *judge)
         return;
     rsi_step_records_clear(&judge->judging.records);
     judge->method->free(judge->method_state);
+    free(judge->room);
     free(judge);
 }
 
-static rsi_comparison *begin_comparison(rsi_judge *judge, rsi_named_tensor *tensor)
+static void begin_comparison(rsi_judge *judge, rsi_comparison *c, rsi_named_tensor *tensor)
 {
     bool at_update = tensor->origin == RSI_AT_UPDATE;
-    rsi_comparison *c = &judge->comparison;
     c->plan = judge->judging.plan;
     c->pairs = &judge->judging.pairs;
     c->step = judge->judging.step;
@@ -48,14 +61,22 @@ static rsi_comparison *begin_comparison(rsi_judge *judge, rsi_named_tensor *tens
     snprintf(c->name, sizeof c->name, "%s",
              at_update ? rsi_name_for(tensor->name, tensor->kind).text : tensor->name);
     c->check = c->implied_update = (rsi_check){0};
-    for (int v = 0; v < c->plan->variant_count; v++)
+    for (int v = 0; v < c->plan->variant_count; v++) {
+        c->of[v].wants_hash = !at_update;
         c->of[v].wants_projection = !at_update && rsi_is_stored(&c->plan->variants[v]);
+    }
     for (int p = 0; p < c->pairs->count; p++) {
-        c->between[p] = (rsi_distance){
-            .variant = c->pairs->at[p].variant, .against = c->pairs->at[p].against, .wanted = true};
+        int variant = c->pairs->at[p].variant, against = c->pairs->at[p].against;
+        c->between[p] =
+            (rsi_distance){.variant = variant,
+                           .against = against,
+                           .wanted = true,
+                           .wants_survey = tensor->kind == RSI_UPDATE &&
+                                           c->plan->variants[against].leader == variant};
         c->shares[p] = NAN;
     }
-    return c;
+    if (judge->method->ask)
+        judge->method->ask(judge->method_state, c);
 }
 
 static void extend_digest(uint64_t *digest, const rsi_comparison *c)
@@ -79,23 +100,64 @@ static bool note_checks(rsi_judging *judging, const rsi_comparison *c)
                            c->implied_update));
 }
 
-static bool judge_tensor(void *arg, rsi_named_tensor *tensor)
+static bool decide(rsi_judge *judge, rsi_comparison *c)
 {
-    rsi_judge *judge = arg;
     rsi_judging *judging = &judge->judging;
-    rsi_comparison *c = begin_comparison(judge, tensor);
-    if (judge->method->ask)
-        judge->method->ask(judge->method_state, c);
-    if (!rsi_measure(tensor, c->of, c->between, c->pairs->count) ||
-        !judge->method->judge(judge->method_state, c) || !note_checks(judging, c))
+    if (!judge->method->judge(judge->method_state, c) || !note_checks(judging, c))
         return false;
 
-    if (tensor->origin != RSI_AT_UPDATE) {
+    if (c->tensor->origin != RSI_AT_UPDATE) {
         extend_digest(&judging->outcome->digest, c);
         if (judging->hooks.compared)
             judging->hooks.compared(judging->hooks.arg, c);
     }
     return !judging->outcome->out_of_memory;
+}
+
+static void measure_slot(void *slots, int64_t index, void *room)
+{
+    rsi_comparison *c = &((slot *)slots)[index].comparison;
+    rsi_measure(c->tensor, c->of, c->between, c->pairs->count, room);
+}
+
+static bool judge_together(rsi_judge *judge, const rsi_names *names, int64_t first, int64_t count)
+{
+    for (int64_t i = 0; i < count; i++) {
+        slot *s = &judge->slots[i];
+        rsi_tensor_named(names, first + i, &s->tensor);
+        begin_comparison(judge, &s->comparison, &s->tensor);
+    }
+    const rsi_judge_hooks *hooks = &judge->judging.hooks;
+    if (count == 1)
+        measure_slot(judge->slots, 0, judge->room);
+    else if (!hooks->share(hooks->arg, count, rsi_measuring_bytes(names->variant_count),
+                           measure_slot, judge->slots))
+        return false;
+    for (int64_t i = 0; i < count; i++)
+        if (!decide(judge, &judge->slots[i].comparison))
+            return false;
+    return true;
+}
+
+static bool is_worth_sharing(const rsi_step_records *records)
+{
+    int64_t elements = 0;
+    for (int64_t i = 0; i < records->count && elements < WORTH_SHARING; i++)
+        elements += records->at[i]->region.count;
+    return elements >= WORTH_SHARING;
+}
+
+static bool judge_tensors(rsi_judge *judge)
+{
+    rsi_judging *judging = &judge->judging;
+    int64_t at_once =
+        judging->hooks.share && is_worth_sharing(&judging->records) ? MOST_AT_ONCE : 1;
+    rsi_names names;
+    bool fine = rsi_list_names(&names, &judging->records, judging->plan->variant_count);
+    for (int64_t first = 0; fine && first < names.count; first += at_once)
+        fine = judge_together(judge, &names, first, rsi_min(at_once, names.count - first));
+    rsi_names_free(&names);
+    return fine;
 }
 
 static bool judge_step(rsi_judge *judge)
@@ -106,9 +168,7 @@ static bool judge_step(rsi_judge *judge)
     for (int64_t i = 0; i < judging->records.count; i++)
         judging->running[judging->records.at[i]->variant] = true;
 
-    if ((method->begin_step && !method->begin_step(judge->method_state)) ||
-        !rsi_visit_named_tensors(&judging->records, judging->plan->variant_count, judge_tensor,
-                                 judge))
+    if ((method->begin_step && !method->begin_step(judge->method_state)) || !judge_tensors(judge))
         return false;
     if (method->end_step)
         method->end_step(judge->method_state);

@@ -1,6 +1,5 @@
 /* The judge: it takes the ranks' records, step by step, and gives an outcome. It knows neither
- * threads nor the store, so the logs may come from a run that is going on or from a finished one.
- */
+ * threads nor the store, so the logs may come from a live run or from a finished one. */
 #ifndef RSI_JUDGE_H
 #define RSI_JUDGE_H
 
@@ -16,6 +15,10 @@ typedef struct {
 
     /* The name of a group of this many ranks in the variant, or NULL. */
     const char *(*group_of_size)(void *arg, int variant, int size);
+
+    /* Runs tasks side by side, as rs_parallel_for does. False when out of memory. */
+    bool (*share)(void *arg, int64_t count, int64_t scratch_bytes,
+                  void (*task)(void *task_arg, int64_t index, void *scratch), void *task_arg);
 
     void *arg;
 } rsi_judge_hooks;

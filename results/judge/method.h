@@ -13,7 +13,8 @@ typedef struct {
     void (*end_step)(void *self);
     bool (*is_settled)(const void *self);
 
-    /* Before measuring: says what it wants of each pair. Without it, every distance is measured. */
+    /* Before measuring: says what it wants of each pair. Without it, every distance is measured.
+     * The step's earlier comparisons may not have been judged yet. */
     void (*ask)(void *self, rsi_comparison *c);
 
     /* After measuring: sets the shares and the check, and reports. */

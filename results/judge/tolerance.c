@@ -23,8 +23,7 @@ typedef struct {
 typedef struct {
     rsi_judging *judging;
     rsi_histories histories;
-    bool rule_used[RSI_MAX_RULES];    /* ever */
-    bool rule_governs[RSI_MAX_RULES]; /* the present comparison */
+    bool rule_used[RSI_MAX_RULES];
 } tolerance_judge;
 
 static bool uses_benchmark(const rsi_rule *rule)
@@ -113,8 +112,8 @@ static void ask(void *self, rsi_comparison *c)
         const rsi_rule *rule = &c->plan->rules[i];
         bool may_apply = c->tensor->kind != RSI_UPDATE && (!at_update || rule->same_weights);
         judge->rule_used[i] |= may_apply && rsi_name_matches(rule->pattern, c->name);
-        judge->rule_governs[i] = may_apply && governs(c->plan, i, c->name, c->step);
-        if (judge->rule_governs[i])
+        c->governed_by[i] = may_apply && governs(c->plan, i, c->name, c->step);
+        if (c->governed_by[i])
             ask_for_rule(judge, rule, c);
     }
 }
@@ -303,7 +302,7 @@ static bool judge_comparison(void *self, rsi_comparison *c)
     remember(judge, past, c);
     find_faults(judge, past, c);
     for (int i = 0; i < c->plan->rule_count; i++)
-        if (judge->rule_governs[i])
+        if (c->governed_by[i])
             apply_rule(judge, past, &c->plan->rules[i], c);
 
     if (c->tensor->kind == RSI_UPDATE) {

@@ -11,12 +11,7 @@
 bool rsi_update_differs(rsi_comparison *c, int leader, int follower, bool gradient_was_right,
                         const char *class, rsi_draft *draft);
 
-/* How an update stands to the reference's, from the sums of their products. */
-typedef struct {
-    double found, expected, both; /* found^2, expected^2, found * expected */
-} rsi_update_products;
-
-/* Such as "is 0.58 times the reference's". */
+/* How an update stands to the reference's, such as "is 0.58 times the reference's". */
 rsi_phrase rsi_update_text(rsi_update_products products);
 
 #endif

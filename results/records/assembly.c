@@ -187,6 +187,17 @@ static int lay_term(rsi_assembly *assembly, int next, int term, char *window, in
     return next;
 }
 
+/* The window where it lies, if one record has it in one piece and no other has any of it. */
+static const void *held_by_one(const rsi_assembly *assembly, int next, int64_t first, int64_t count)
+{
+    const rsi_span *span = &assembly->spans[next];
+    if (next == assembly->count || span->begin > first || span->end < first + count ||
+        span->end - span->begin != span->record->region.count ||
+        (next + 1 < assembly->count && span[1].begin < first + count))
+        return NULL;
+    return element_of(span->record, first - span->begin);
+}
+
 static double combine(double total, double term, rs_op op)
 {
     switch (op) {
@@ -231,6 +242,9 @@ const void *rsi_assembly_read(rsi_assembly *assembly, int64_t first, int64_t cou
         while (next < assembly->count && assembly->spans[next].end <= first)
             next++;
         assembly->next_span = next;
+        const void *as_recorded = held_by_one(assembly, next, first, count);
+        if (as_recorded)
+            return as_recorded;
         lay_term(assembly, next, 0, (char *)values, first, count);
         return values;
     }
@@ -243,6 +257,16 @@ const void *rsi_assembly_read(rsi_assembly *assembly, int64_t first, int64_t cou
     }
     for (int64_t i = 0; region->op == RS_AVG && i < count; i++)
         values[i] /= region->terms;
+    return values;
+}
+
+const void *rsi_assembly_read_into(rsi_assembly *assembly, rsi_window *window, int64_t first,
+                                   int64_t count)
+{
+    rsi_window *own = assembly->window;
+    assembly->window = window;
+    const void *values = rsi_assembly_read(assembly, first, count);
+    assembly->window = own;
     return values;
 }
 

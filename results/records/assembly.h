@@ -44,6 +44,10 @@ bool rsi_same_whole(const rsi_region *a, const rsi_region *b);
 /* At most RSI_WINDOW elements, valid until the next read. Reads ascend, or start again at 0. */
 const void *rsi_assembly_read(rsi_assembly *assembly, int64_t first, int64_t count);
 
+/* The same, with another window than the assembly's own. */
+const void *rsi_assembly_read_into(rsi_assembly *assembly, rsi_window *window, int64_t first,
+                                   int64_t count);
+
 /* The same as f64, which may be in `buffer`. */
 const double *rsi_assembly_read_f64(rsi_assembly *assembly, int64_t first, int64_t count,
                                     double *buffer);

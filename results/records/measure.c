@@ -1,7 +1,6 @@
 #include "measure.h"
 
 #include <math.h>
-#include <stdlib.h>
 #include <string.h>
 #include <xxhash.h>
 
@@ -83,69 +82,89 @@ static void summarize(rsi_summary *summary, const double *values, int64_t count)
     summary->max_abs = larger(summary->max_abs, window.largest);
 }
 
-static void add_accuracy(rsi_accuracy *accuracy, rs_dtype dtype, const double *values,
-                         const double *golden, int64_t count)
+/* The padding is small, and right. */
+RSI_VECTORIZED static void add_accuracy(rsi_accuracy *accuracy, rs_dtype dtype,
+                                        const double *values, const double *golden, int64_t count)
 {
     bool half = dtype == RS_BF16 || dtype == RS_F16;
     double big_from = half ? 1e-3 : dtype == RS_F32 ? 1e-6 : 2.5e-5, allowed = half ? 1e-5 : 1e-9;
-    rsi_accuracy sum = *accuracy;
-    for (int64_t i = 0; i < count; i++) {
-        double error = fabs(values[i] - golden[i]);
-        bool big = fabs(golden[i]) >= big_from;
-        sum.big += big;
-        sum.big_sum += big ? error : 0;
-        sum.big_max = larger(sum.big_max, big ? error : 0);
-        sum.small_errors += !big && error > allowed;
+    double big[LANES] = {0}, big_sum[LANES] = {0}, big_max[LANES] = {0}, small_errors[LANES] = {0};
+    for (int64_t i = 0; i < count; i += LANES) {
+#pragma GCC unroll 1
+        for (int lane = 0; lane < LANES; lane++) {
+            double error = fabs(values[i + lane] - golden[i + lane]);
+            bool is_big = fabs(golden[i + lane]) >= big_from;
+            double big_error = is_big ? error : 0, small_error = is_big ? 0 : error;
+            big[lane] += is_big ? 1.0 : 0.0;
+            big_sum[lane] += big_error;
+            big_max[lane] = larger(big_max[lane], big_error);
+            small_errors[lane] += small_error > allowed ? 1.0 : 0.0;
+        }
     }
-    *accuracy = sum;
+    for (int lane = 0; lane < LANES; lane++) {
+        accuracy->big += (int64_t)big[lane];
+        accuracy->big_sum += big_sum[lane];
+        accuracy->big_max = larger(accuracy->big_max, big_max[lane]);
+        accuracy->small_errors += (int64_t)small_errors[lane];
+    }
 }
 
-static void compare(rsi_distance *distance, rs_dtype dtype, const double *a, const double *b,
-                    int64_t count)
+/* One variant's part of the room. */
+typedef struct {
+    _Alignas(RSI_CACHE_LINE) double values[RSI_WINDOW];
+    rsi_projection_buckets buckets;
+    rsi_window window;
+} reading;
+
+int64_t rsi_measuring_bytes(int variant_count)
 {
-    totals window = gap_between(a, b, distance->element_rtol, count);
-    if (!isfinite(window.squares))
-        window = careful_gap(a, b, distance->element_rtol, count);
-    distance->l2 += window.squares;
-    distance->max_abs = larger(distance->max_abs, window.largest);
-    distance->max_excess = larger(distance->max_excess, window.excess);
-    if (distance->wants_accuracy)
-        add_accuracy(&distance->accuracy, dtype, a, b, count);
+    return variant_count * (int64_t)sizeof(reading);
 }
 
-static void read_window(rsi_assembly *assembly, rsi_summary *summary,
-                        rsi_projection_buckets *buckets, double *values, int64_t first)
+static void compare(rsi_distance *pair, const rsi_assembly *in, const reading *of, int64_t first)
+{
+    const double *a = of[pair->variant].values, *b = of[pair->against].values;
+    int64_t count = rsi_min(RSI_WINDOW, in[pair->variant].whole.count - first);
+    totals window = gap_between(a, b, pair->element_rtol, count);
+    if (!isfinite(window.squares))
+        window = careful_gap(a, b, pair->element_rtol, count);
+    pair->l2 += window.squares;
+    pair->max_abs = larger(pair->max_abs, window.largest);
+    pair->max_excess = larger(pair->max_excess, window.excess);
+    if (pair->wants_accuracy)
+        add_accuracy(&pair->accuracy, in[pair->variant].recorded, a, b, count);
+    const rsi_record *own = in[pair->against].spans[0].record;
+    if (pair->wants_survey && own->before && own->region.count == in[pair->against].whole.count)
+        rsi_survey_update(&pair->survey, a, b, own, first, count);
+}
+
+static void read_window(rsi_assembly *assembly, rsi_summary *summary, reading *r, int64_t first)
 {
     int64_t count = rsi_min(RSI_WINDOW, assembly->whole.count - first);
-    const void *stored = rsi_assembly_read(assembly, first, count);
-    summary->hash = XXH3_64bits_withSeed(stored, (size_t)(count * rs_dtype_size(assembly->dtype)),
-                                         summary->hash);
-    rs_convert(values, RS_F64, stored, assembly->dtype, count);
-    memset(values + count, 0, (size_t)(rsi_round_up(count, LANES) - count) * sizeof *values);
-    summary->value = first == 0 ? values[0] : summary->value;
-    summarize(summary, values, count);
+    const void *stored = rsi_assembly_read_into(assembly, &r->window, first, count);
+    size_t bytes = (size_t)(count * rs_dtype_size(assembly->dtype));
+    if (summary->wants_hash)
+        summary->hash = XXH3_64bits_withSeed(stored, bytes, summary->hash);
+    rs_convert(r->values, RS_F64, stored, assembly->dtype, count);
+    memset(r->values + count, 0, (size_t)(rsi_round_up(count, LANES) - count) * sizeof(double));
+    summary->value = first == 0 ? r->values[0] : summary->value;
+    summarize(summary, r->values, count);
     if (summary->wants_projection)
-        rsi_projection_add(&summary->projection, buckets, &assembly->whole, values, first,
+        rsi_projection_add(&summary->projection, &r->buckets, &assembly->whole, r->values, first,
                            summary->nonfinite == 0);
 }
 
-bool rsi_measure(rsi_named_tensor *tensor, rsi_summary *summaries, rsi_distance *pairs,
-                 int pair_count)
+void rsi_measure(rsi_named_tensor *tensor, rsi_summary *summaries, rsi_distance *pairs,
+                 int pair_count, void *room)
 {
+    reading *of = room;
     rsi_assembly *in = tensor->in;
     int64_t sizes[RSI_MAX_VARIANTS] = {0}, longest = 0;
     for (int v = 0; v < tensor->variant_count; v++) {
-        summaries[v] = (rsi_summary){.wants_projection = summaries[v].wants_projection};
+        summaries[v] = (rsi_summary){summaries[v].wants_hash, summaries[v].wants_projection};
         sizes[v] = rsi_readable(&in[v]) ? in[v].whole.count : 0;
         longest = rsi_max(longest, sizes[v]);
     }
-    int64_t stride = rsi_round_up(rsi_min(longest, RSI_WINDOW) + 1, LANES);
-    size_t variants = (size_t)rsi_max(tensor->variant_count, 1);
-    rsi_projection_buckets *buckets =
-        malloc(variants * (sizeof *buckets + (size_t)stride * sizeof(double)));
-    if (!buckets)
-        return false;
-    double *values = (double *)(buckets + variants);
     rsi_distance *end = pairs + pair_count;
     for (rsi_distance *pair = pairs; pair < end; pair++)
         pair->measured = pair->wanted && rsi_readable(&in[pair->variant]) &&
@@ -155,15 +174,11 @@ bool rsi_measure(rsi_named_tensor *tensor, rsi_summary *summaries, rsi_distance 
     for (int64_t first = 0; first < longest; first += RSI_WINDOW) {
         for (int v = 0; v < tensor->variant_count; v++)
             if (first < sizes[v])
-                read_window(&in[v], &summaries[v], &buckets[v], values + v * stride, first);
-        for (rsi_distance *pair = pairs; pair < end; pair++) {
-            int64_t count = rsi_min(RSI_WINDOW, in[pair->variant].whole.count - first);
-            if (pair->measured && count > 0)
-                compare(pair, in[pair->variant].recorded, values + pair->variant * stride,
-                        values + pair->against * stride, count);
-        }
+                read_window(&in[v], &summaries[v], &of[v], first);
+        for (rsi_distance *pair = pairs; pair < end; pair++)
+            if (pair->measured && first < sizes[pair->variant])
+                compare(pair, in, of, first);
     }
-    free(buckets);
 
     for (int v = 0; v < tensor->variant_count; v++)
         summaries[v].l2 = sqrt(summaries[v].l2);
@@ -172,5 +187,4 @@ bool rsi_measure(rsi_named_tensor *tensor, rsi_summary *summaries, rsi_distance 
         pair->rel_l2 =
             pair->l2 == 0 || isinf(pair->l2) ? pair->l2 : pair->l2 / summaries[pair->against].l2;
     }
-    return true;
 }

@@ -4,10 +4,11 @@
 
 #include "named_tensor.h"
 #include "projection.h"
+#include "update_survey.h"
 
 typedef struct {
     /* Asked */
-    bool wants_projection;
+    bool wants_hash, wants_projection;
 
     /* Found */
     uint64_t hash;      /* of the global tensor, so the same under any layout */
@@ -27,6 +28,7 @@ typedef struct {
     /* Asked */
     int variant, against;
     bool wanted, wants_accuracy;
+    bool wants_survey; /* it is taken if `against` has the weights from before its update */
     double element_rtol;
 
     /* Found */
@@ -34,10 +36,15 @@ typedef struct {
     double max_abs, l2, rel_l2;
     double max_excess; /* of |difference| - element_rtol * |against| */
     rsi_accuracy accuracy;
+    rsi_update_survey survey;
 } rsi_distance;
 
-/* Fills in a summary for each variant, and what each pair asks for. False when out of memory. */
-bool rsi_measure(rsi_named_tensor *tensor, rsi_summary *summaries, rsi_distance *pairs,
-                 int pair_count);
+/* The room that rsi_measure needs to work in. */
+int64_t rsi_measuring_bytes(int variant_count);
+
+/* Fills in a summary for each variant, and what each pair asks for. It writes to nothing but its
+ * arguments, so threads can measure different tensors at once. */
+void rsi_measure(rsi_named_tensor *tensor, rsi_summary *summaries, rsi_distance *pairs,
+                 int pair_count, void *room);
 
 #endif

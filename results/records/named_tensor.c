@@ -6,7 +6,7 @@
 #include "arithmetic.h"
 
 /* The records of one name. */
-typedef struct {
+typedef struct rsi_name_group {
     const rsi_record **records;
     int count;
     const rsi_record *earliest;
@@ -92,26 +92,47 @@ static void describe(rsi_named_tensor *tensor, const name_group *group)
     }
 }
 
+bool rsi_list_names(rsi_names *names, rsi_step_records *records, int variant_count)
+{
+    *names = (rsi_names){.variant_count = variant_count, .records = records->at};
+    if (records->count == 0)
+        return true;
+    names->groups = malloc((size_t)records->count * sizeof *names->groups);
+    names->spans = malloc((size_t)records->count * sizeof *names->spans);
+    names->windows = malloc((size_t)variant_count * sizeof *names->windows);
+    if (!names->groups || !names->spans || !names->windows)
+        return false;
+    names->count = group_by_name(records->at, records->count, names->groups);
+    return true;
+}
+
+void rsi_names_free(rsi_names *names)
+{
+    free(names->windows);
+    free(names->spans);
+    free(names->groups);
+}
+
+void rsi_tensor_named(const rsi_names *names, int64_t index, rsi_named_tensor *tensor)
+{
+    const name_group *group = &names->groups[index];
+    rsi_span *spans = names->spans + (group->records - names->records);
+    describe(tensor, group);
+    tensor->variant_count = names->variant_count;
+    for (int v = 0; v < names->variant_count; v++)
+        spans += assemble(&tensor->in[v], group, v, spans, &names->windows[v]);
+}
+
 bool rsi_visit_named_tensors(rsi_step_records *records, int variant_count,
                              rsi_tensor_visitor *visit, void *arg)
 {
-    if (records->count == 0)
-        return true;
-    name_group *groups = malloc((size_t)records->count * sizeof *groups);
-    rsi_span *spans = malloc((size_t)records->count * sizeof *spans);
-    rsi_window *windows = malloc((size_t)variant_count * sizeof *windows);
-    bool fine = groups && spans && windows;
-    int64_t names = fine ? group_by_name(records->at, records->count, groups) : 0;
-
-    rsi_named_tensor tensor = {.variant_count = variant_count};
-    for (int64_t i = 0; i < names && fine; i++) {
-        describe(&tensor, &groups[i]);
-        for (int v = 0, used = 0; v < variant_count; v++)
-            used += assemble(&tensor.in[v], &groups[i], v, spans + used, &windows[v]);
+    rsi_names names;
+    rsi_named_tensor tensor = {0};
+    bool fine = rsi_list_names(&names, records, variant_count);
+    for (int64_t i = 0; i < names.count && fine; i++) {
+        rsi_tensor_named(&names, i, &tensor);
         fine = visit(arg, &tensor);
     }
-    free(windows);
-    free(spans);
-    free(groups);
+    rsi_names_free(&names);
     return fine;
 }

@@ -13,9 +13,9 @@ enum { RSI_NAME_ROOM = 96 };
 /* Between the two calls of the update watcher. */
 typedef struct {
     char name[RSI_NAME_SIZE]; /* "" if it is not recorded */
-    double *leaders;          /* the leader's gradient, and then its new weights */
     int64_t pushed;           /* from rsi_follow */
-    char *before;
+    void *gradient;           /* the leader's */
+    char *weights; /* the leader's new ones, and then the follower's from before the update */
 } rsi_update_in_hand;
 
 typedef struct rsi_persisted rsi_persisted;

@@ -12,12 +12,26 @@ static const void *itself(const void *handle)
 
 static const rsi_record_source COPIES = {itself, rs_free};
 
-/* The array's bytes, with room for `copies` of them. */
-static char *copy_of(const rs_tensor *param, rsi_array array, int copies)
+static int64_t bytes_of(const rs_tensor *param, rs_dtype dtype)
 {
-    int64_t bytes = param->numel * rs_dtype_size(array.dtype);
-    char *copy = rs_alloc(param->rank, copies * bytes);
-    return copy ? memcpy(copy, array.data, (size_t)bytes) : NULL;
+    return param->numel * rs_dtype_size(dtype);
+}
+
+static char *copy_of(const rs_tensor *param, rsi_array array)
+{
+    char *copy = rs_alloc(param->rank, bytes_of(param, array.dtype));
+    return copy ? memcpy(copy, array.data, (size_t)bytes_of(param, array.dtype)) : NULL;
+}
+
+static void swap(char *a, char *b, int64_t bytes)
+{
+    char spare[8192];
+    for (int64_t at = 0; at < bytes; at += (int64_t)sizeof spare) {
+        size_t length = (size_t)rsi_min(bytes - at, sizeof spare);
+        memcpy(spare, a + at, length);
+        memcpy(a + at, b + at, length);
+        memcpy(b + at, spare, length);
+    }
 }
 
 static rsi_record record_of(const rsi_update_in_hand *update, const rs_tensor *param,
@@ -35,20 +49,25 @@ static rsi_array before(const rs_tensor *param, rsi_array weights, rsi_array gra
         !rsi_distinct_name(self, param->name, RSI_UPDATE, update->name, sizeof update->name))
         return gradient;
     rsi_record record = record_of(update, param, RSI_GRADIENT, gradient.dtype);
-    char *copy = copy_of(param, gradient, 1);
+    char *copy = copy_of(param, gradient);
     if (copy)
         rsi_run_record(self->run, &record, &COPIES, copy);
     if (!self->run->leader.logs)
         return gradient;
 
-    update->leaders = rs_alloc(param->rank, 2 * param->numel * (int64_t)sizeof(double));
-    if (update->leaders)
-        update->pushed = rsi_follow(self->run, update->name, &record.region, update->leaders,
-                                    update->leaders + param->numel);
+    rs_dtype wide = rs_dtype_wide(weights.dtype); /* in which the update is computed */
+    int64_t bytes = bytes_of(param, weights.dtype);
+    update->gradient = rs_alloc(param->rank, bytes_of(param, wide));
+    update->weights = rs_alloc(param->rank, 2 * bytes);
+    if (!update->weights)
+        return gradient;
+    update->pushed = rsi_follow(self->run, update->name, &record.region,
+                                (rsi_destination){update->gradient, wide},
+                                (rsi_destination){update->weights, weights.dtype});
     if (update->pushed < 0)
         return gradient;
-    update->before = copy_of(param, weights, 2);
-    return (rsi_array){update->leaders, RS_F64};
+    memcpy(update->weights + bytes, weights.data, (size_t)bytes);
+    return (rsi_array){update->gradient, wide};
 }
 
 static bool after(const rs_tensor *param, rsi_array weights)
@@ -58,20 +77,20 @@ static bool after(const rs_tensor *param, rsi_array weights)
     if (!*update->name)
         return false;
     rsi_record record = record_of(update, param, RSI_UPDATE, weights.dtype);
-    size_t bytes = (size_t)(param->numel * rs_dtype_size(weights.dtype));
-    char *copy = update->before ? update->before : copy_of(param, weights, 1);
-    if (update->before) {
-        /* One block holds the new weights and then the old, and is freed as one. */
-        record.before = memcpy(copy + bytes, copy, bytes);
+    char *copy = update->weights;
+    if (update->pushed >= 0) {
+        /* The follower goes on with the leader's weights, and its own take their place. */
+        swap(copy, weights.data, bytes_of(param, weights.dtype));
+        record.before = copy + bytes_of(param, weights.dtype);
         record.pushed = update->pushed;
-        memcpy(copy, weights.data, bytes);
-        rs_convert(weights.data, weights.dtype, update->leaders + param->numel, RS_F64,
-                   param->numel);
+    } else {
+        rs_free(copy);
+        copy = copy_of(param, weights);
     }
     if (copy)
         rsi_run_record(self->run, &record, &COPIES, copy);
-    rs_free(update->leaders);
-    return record.before != NULL;
+    rs_free(update->gradient);
+    return update->pushed >= 0;
 }
 
 const rsi_update_watcher rsi_update_recorder = {before, after};

@@ -21,11 +21,12 @@ typedef struct {
     bool strict;         /* a warning fails the run */
 } rsi_run_settings;
 
-/* Whoever watches the run. Either function may be NULL. */
+/* Whoever watches the run. Any function may be NULL. */
 typedef struct {
     bool (*interrupted)(void *arg);
     void (*progress)(void *arg, int64_t done, int64_t total);
     void *arg;
+    int (*jobs)(void *arg); /* for a run that shares the cores: how many are its own now */
 } rsi_monitor;
 
 typedef struct rsi_run_config rsi_run_config;

@@ -1,11 +1,14 @@
 #include "follow.h"
 
+#include <float.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 #include <xxhash.h>
 
+#include "arithmetic.h"
 #include "layer.h"
+#include "vectorize.h"
 
 static int by_name_and_kind(const void *left, const void *right)
 {
@@ -44,14 +47,73 @@ static const rsi_record **find_records(const rsi_step_records *sorted, const rsi
     return first;
 }
 
-static bool fetch(rsi_run_rank *rank, const char *name, rsi_record_kind kind,
-                  const rsi_region *region, double *values)
+static double nudge_size(const rsi_run_rank *rank)
+{
+    const rsi_variant *variant = &rank->config->plan.variants[rank->variant];
+    return 2 * variant->nudge * variant->nudge_gain; /* the weights are rounded already */
+}
+
+static void nudge(const rsi_run_rank *rank, const char *name, double *weights, int64_t first,
+                  int64_t count)
+{
+    uint64_t seed = rank->config->plan.variants[rank->variant].nudge_seed << 48;
+    uint64_t key = XXH3_64bits_withSeed(name, strlen(name), seed ^ (uint64_t)rank->step);
+    double size = nudge_size(rank);
+    for (int64_t i = first; size != 0 && i < first + count; i++, weights++) {
+        int64_t draw = (int64_t)XXH3_64bits_withSeed(&i, sizeof i, key);
+        *weights += *weights * size * (double)draw * 0x1p-63;
+    }
+}
+
+void rsi_nudge_weights(const rsi_run_rank *rank, const char *name, double *weights, int64_t count)
+{
+    nudge(rank, name, weights, 0, count);
+}
+
+/* -1 if one is not finite. */
+RSI_VECTORIZED static int64_t count_nonzero(const double *values, int64_t count)
+{
+    int64_t nonzero = 0, finite = 0;
+    for (int64_t i = 0; i < count; i++) {
+        nonzero += values[i] != 0;
+        finite += fabs(values[i]) <= DBL_MAX;
+    }
+    return finite == count ? nonzero : -1;
+}
+
+/* Returns how many elements are not zero, or -1 if they cannot be followed. */
+static int64_t copy_out(const rsi_run_rank *rank, rsi_assembly *assembly, rsi_destination to)
+{
+    enum { BLOCK = 2048 };
+    _Alignas(RSI_CACHE_LINE) double values[BLOCK];
+    const rsi_record *record = assembly->spans[0].record;
+    bool nudged = record->kind == RSI_UPDATE && nudge_size(rank) != 0;
+    int64_t nonzero = 0;
+    for (int64_t first = 0; first < assembly->whole.count; first += BLOCK) {
+        int64_t count = rsi_min(BLOCK, assembly->whole.count - first);
+        const void *stored = rsi_assembly_read(assembly, first, count);
+        rs_convert(values, RS_F64, stored, assembly->dtype, count);
+        int64_t more = count_nonzero(values, count);
+        if (more < 0)
+            return -1;
+        nonzero += more;
+        if (nudged)
+            nudge(rank, record->name, values, first, count);
+        rs_convert((char *)to.data + first * rs_dtype_size(to.dtype), to.dtype,
+                   nudged ? values : stored, nudged ? RS_F64 : assembly->dtype, count);
+    }
+    return assembly->fault ? -1 : nonzero;
+}
+
+/* As copy_out, for the leader's records of this name and kind. */
+static int64_t fetch(rsi_run_rank *rank, const char *name, rsi_record_kind kind,
+                     const rsi_region *region, rsi_destination to)
 {
     int count;
     const rsi_record **records =
         find_records(&rank->leader.updates, &(rsi_record){name, kind}, &count);
     if (!records)
-        return false;
+        return -1;
     rsi_span *spans = rsi_calloc(rank->rank, (size_t)count, sizeof *spans);
     rsi_window *window = spans ? malloc(sizeof *window) : NULL;
     if (spans && !window)
@@ -64,38 +126,17 @@ static bool fetch(rsi_run_rank *rank, const char *name, rsi_record_kind kind,
         rsi_assembly_begin(&assembly, spans, count, window);
     bool fits = rsi_readable(&assembly) && rsi_same_whole(&assembly.whole, region) &&
                 assembly.whole.count == region->count;
-    if (fits)
-        rsi_assembly_gather(&assembly, values);
+    int64_t nonzero = fits ? copy_out(rank, &assembly, to) : -1;
     free(window);
     free(spans);
-
-    for (int64_t i = 0; fits && i < region->count; i++)
-        fits = isfinite(values[i]);
-    return fits && !assembly.fault;
+    return nonzero;
 }
 
-void rsi_nudge_weights(const rsi_run_rank *rank, const char *name, double *weights, int64_t count)
+int64_t rsi_follow(rsi_run_rank *rank, const char *name, const rsi_region *region,
+                   rsi_destination gradient, rsi_destination weights)
 {
-    const rsi_variant *variant = &rank->config->plan.variants[rank->variant];
-    uint64_t seed = variant->nudge_seed << 48 ^ (uint64_t)rank->step;
-    uint64_t key = XXH3_64bits_withSeed(name, strlen(name), seed);
-    double size = 2 * variant->nudge * variant->nudge_gain; /* they are rounded already */
-    for (int64_t i = 0; size != 0 && i < count; i++) {
-        int64_t draw = (int64_t)XXH3_64bits_withSeed(&i, sizeof i, key);
-        weights[i] += weights[i] * size * (double)draw * 0x1p-63;
-    }
-}
-
-int64_t rsi_follow(rsi_run_rank *rank, const char *name, const rsi_region *region, double *gradient,
-                   double *weights)
-{
-    if (!rank->leader.logs || !list_leaders_updates(rank) ||
-        !fetch(rank, name, RSI_GRADIENT, region, gradient) ||
-        !fetch(rank, name, RSI_UPDATE, region, weights))
+    if (!rank->leader.logs || !list_leaders_updates(rank))
         return -1;
-    rsi_nudge_weights(rank, name, weights, region->count);
-    int64_t pushed = 0;
-    for (int64_t i = 0; i < region->count; i++)
-        pushed += gradient[i] != 0;
-    return pushed;
+    int64_t pushed = fetch(rank, name, RSI_GRADIENT, region, gradient);
+    return pushed < 0 || fetch(rank, name, RSI_UPDATE, region, weights) < 0 ? -1 : pushed;
 }

@@ -40,9 +40,15 @@ static const char *group_of_size(void *arg, int variant, int size)
     return rsi_world_group_of_size(((run_state *)arg)->worlds.of[variant].world, size);
 }
 
+static bool share(void *arg, int64_t count, int64_t scratch_bytes,
+                  void (*task)(void *, int64_t, void *), void *task_arg)
+{
+    return rsi_worlds_share(&((run_state *)arg)->worlds, count, scratch_bytes, task, task_arg);
+}
+
 static bool start(run_state *run)
 {
-    rsi_judge_hooks hooks = {store_comparison, store_mean_bound, group_of_size, run};
+    rsi_judge_hooks hooks = {store_comparison, store_mean_bound, group_of_size, share, run};
     run->writer = rsi_writer_new(run->db, &run->config->header, &run->config->plan);
     run->judge = rsi_judge_new(&run->config->plan, hooks, &run->outcome);
     if (!run->writer || !run->judge)

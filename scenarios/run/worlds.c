@@ -129,13 +129,24 @@ static int64_t last_begun(const rsi_variant_world *w)
     return step;
 }
 
-static void take_turn(rsi_variant_world *w, int64_t stop, rsi_waiting_fn *waiting, void *arg)
+static void heed_jobs(const rsi_worlds *worlds, rs_world *world)
+{
+    const rsi_monitor *monitor = &worlds->config->monitor;
+    if (monitor->jobs)
+        rsi_world_change_jobs(world, monitor->jobs(monitor->arg));
+}
+
+static void take_turn(const rsi_worlds *worlds, rsi_variant_world *w, int64_t stop,
+                      rsi_waiting_fn *waiting, void *arg)
 {
     rsi_world_phase phase;
+    heed_jobs(worlds, w->world);
     rsi_world_resume(w->world, stop);
-    while ((phase = rsi_world_await(w->world, WAIT_SECONDS)) == RSI_WORLD_RUNNING)
+    while ((phase = rsi_world_await(w->world, WAIT_SECONDS)) == RSI_WORLD_RUNNING) {
         if (!waiting(arg))
             rs_world_interrupt(w->world);
+        heed_jobs(worlds, w->world);
+    }
     w->done = phase == RSI_WORLD_DONE;
 }
 
@@ -148,7 +159,7 @@ int64_t rsi_worlds_take_turns(rsi_worlds *worlds, int64_t done, int64_t stop,
         rsi_variant_world *w = &worlds->of[variant];
         if (worlds->problem->status || !is_needed(worlds, variant, done))
             continue;
-        take_turn(w, stop, waiting, arg);
+        take_turn(worlds, w, stop, waiting, arg);
         rs_status status = rs_world_status(w->world);
         if (status == RS_ERR_INTERRUPTED)
             worlds->interrupted = true;
@@ -164,6 +175,21 @@ int64_t rsi_worlds_take_turns(rsi_worlds *worlds, int64_t done, int64_t stop,
     }
     worlds->all_done &= !worlds->problem->status;
     return worlds->all_done ? furthest : stop;
+}
+
+bool rsi_worlds_share(rsi_worlds *worlds, int64_t count, int64_t scratch_bytes,
+                      void (*task)(void *arg, int64_t index, void *scratch), void *arg)
+{
+    if (!worlds->lender) {
+        worlds->lender = rs_world_new(1);
+        if (worlds->config->settings.jobs)
+            rs_world_set_jobs(worlds->lender, worlds->config->settings.jobs);
+        worlds->lent = rs_world_attach(worlds->lender, 0);
+    }
+    if (!worlds->lent)
+        return false;
+    heed_jobs(worlds, worlds->lender);
+    return !rs_parallel_for(worlds->lent, count, scratch_bytes, task, arg);
 }
 
 void rsi_worlds_stop(rsi_worlds *worlds)
@@ -185,6 +211,8 @@ void rsi_worlds_free(rsi_worlds *worlds)
             free(w->ranks[0].leader.updates.at);
         free(w->ranks);
     }
+    rs_rank_detach(worlds->lent);
+    rs_world_free(worlds->lender);
     free(worlds->logs);
     rsi_pool_free(worlds->pool);
 }

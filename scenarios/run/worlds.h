@@ -21,6 +21,8 @@ typedef struct {
     int count;
     rsi_rank_log *logs; /* of all ranks of all variants */
     int log_count;
+    rs_world *lender; /* of one rank, for rsi_worlds_share; NULL until it is needed */
+    rs_rank *lent;
 
     int failed; /* the variant whose world failed in the earliest step, or -1 */
     bool interrupted, all_done;
@@ -38,6 +40,10 @@ typedef bool rsi_waiting_fn(void *arg);
  * step that they have all got through. */
 int64_t rsi_worlds_take_turns(rsi_worlds *worlds, int64_t done, int64_t stop,
                               rsi_waiting_fn *waiting, void *arg);
+
+/* rs_parallel_for on the cores that the ranks leave idle between turns. False if it fails. */
+bool rsi_worlds_share(rsi_worlds *worlds, int64_t count, int64_t scratch_bytes,
+                      void (*task)(void *arg, int64_t index, void *scratch), void *arg);
 
 void rsi_worlds_stop(rsi_worlds *worlds);
 void rsi_worlds_free(rsi_worlds *worlds);

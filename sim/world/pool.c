@@ -26,6 +26,11 @@ struct rsi_pool {
     TAILQ_HEAD(header_list, header) kept; /* the latest first, since it may still be in cache */
 };
 
+int64_t rsi_default_memory_limit(void)
+{
+    return rsi_usable_memory() / 10 * 9;
+}
+
 rsi_pool *rsi_pool_new(int64_t limit)
 {
     rsi_pool *pool = calloc(1, sizeof *pool);
@@ -33,7 +38,7 @@ rsi_pool *rsi_pool_new(int64_t limit)
         return NULL;
     pthread_mutex_init(&pool->lock, NULL);
     TAILQ_INIT(&pool->kept);
-    pool->limit = limit > 0 ? limit : rsi_usable_memory() / 10 * 9;
+    pool->limit = limit > 0 ? limit : rsi_default_memory_limit();
     return pool;
 }
 

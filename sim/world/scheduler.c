@@ -157,6 +157,13 @@ void rsi_rank_finish_step(rs_rank *rank, int64_t step)
     rsi_unlock(world);
 }
 
+void rsi_world_change_jobs(rs_world *world, int jobs)
+{
+    rsi_lock(world);
+    world->jobs = jobs;
+    rsi_unlock(world);
+}
+
 void rsi_world_resume(rs_world *world, int64_t step)
 {
     rsi_lock(world);

@@ -16,7 +16,7 @@ enum { RSI_OF_ORDER, RSI_OF_SITES, RSI_OF_TAGS, RSI_WARNING_KINDS };
 
 struct rs_world {
     /* Fixed once a rank has started. */
-    int size, jobs;
+    int size;
     rs_order order;
     rs_rounding rounding;
     bool shuffled;
@@ -39,6 +39,7 @@ struct rs_world {
     pthread_cond_t changed; /* the phase */
     rsi_world_phase phase;
     bool started;
+    atomic_int jobs;
     int running, away, stalled, asleep, detached;
     int *ready, ready_first; /* a ring of rank indices */
     atomic_int ready_count;
