@@ -107,9 +107,14 @@ static void set_up(void)
     rsi_semaphore_init(&blas.buffers, (unsigned)buffers);
 }
 
-bool rsi_prepare_blas(rs_rank *rank)
+void rsi_set_up_blas(void)
 {
     pthread_once(&blas.once, set_up);
+}
+
+bool rsi_prepare_blas(rs_rank *rank)
+{
+    rsi_set_up_blas();
     if (blas.obstacle)
         rs_rank_fail(rank, RS_ERR_SYSTEM, blas.obstacle);
     return !blas.obstacle;

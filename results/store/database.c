@@ -327,6 +327,15 @@ bool rsi_db_open_scratch(rsi_db *db, rsi_problem *problem)
     return sqlite3_open("", &db->handle) == SQLITE_OK || rsi_db_failed(db);
 }
 
+bool rsi_db_open_bytes(rsi_db *db, rsi_blob serialized, rsi_problem *problem)
+{
+    sqlite3_int64 size = (sqlite3_int64)serialized.size;
+    return rsi_db_open_scratch(db, problem) &&
+           (sqlite3_deserialize(db->handle, "main", (unsigned char *)serialized.bytes, size, size,
+                                SQLITE_DESERIALIZE_READONLY) == SQLITE_OK ||
+            rsi_db_failed(db));
+}
+
 void rsi_db_close(rsi_db *db)
 {
     sqlite3_close(db->handle);

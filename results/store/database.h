@@ -36,16 +36,19 @@ bool rsi_db_open(rsi_db *db, bool to_write);
 /* A private database to write, which is gone once closed. */
 bool rsi_db_open_scratch(rsi_db *db, rsi_problem *problem);
 
+typedef struct {
+    const void *bytes;
+    size_t size;
+} rsi_blob;
+
+/* To read what sqlite3_serialize gave, which must outlive it. */
+bool rsi_db_open_bytes(rsi_db *db, rsi_blob serialized, rsi_problem *problem);
+
 void rsi_db_close(rsi_db *db);
 
 /* A write transaction, which waits for other writers. rsi_db_commit rolls back after a problem. */
 bool rsi_db_begin(rsi_db *db);
 bool rsi_db_commit(rsi_db *db);
-
-typedef struct {
-    const void *bytes;
-    size_t size;
-} rsi_blob;
 
 /* `types` has a letter for each argument that follows: i for int64_t, d for double, b for rsi_blob,
  * s for a string or NULL. rsi_db_next is true at each row, and finalizes the statement after the
@@ -86,6 +89,9 @@ typedef struct {
 /* Copies the run `only`, or if that is 0 every run, inside the caller's transaction on `into`. Both
  * databases must have the same problem. */
 rsi_merged rsi_db_merge(rsi_db *into, rsi_db *from, int64_t only);
+
+/* Takes a run out again, in a transaction of its own. */
+void rsi_db_erase_run(rsi_db *db, int64_t run);
 
 /* schema.c: element i takes a database from version i to i + 1. */
 extern const char *const rsi_migrations[];

@@ -34,6 +34,15 @@ static void prepare_tables(copier *c)
     }
 }
 
+static void finalize_tables(const copier *c)
+{
+    for (const table *t = c->tables; t < c->tables + c->count; t++) {
+        sqlite3_finalize(t->select);
+        sqlite3_finalize(t->insert);
+        sqlite3_finalize(t->erase);
+    }
+}
+
 static void copy_rows(const copier *c, const table *t, int64_t source, int64_t target)
 {
     int result = sqlite3_bind_int64(t->select, 1, source);
@@ -82,10 +91,17 @@ rsi_merged rsi_db_merge(rsi_db *into, rsi_db *from, int64_t only)
                                      "i", only);
     while (rsi_db_next(from, run))
         merge_run(&c, run, &merged);
-    for (const table *t = c.tables; t < c.tables + c.count; t++) {
-        sqlite3_finalize(t->select);
-        sqlite3_finalize(t->insert);
-        sqlite3_finalize(t->erase);
-    }
+    finalize_tables(&c);
     return merged;
+}
+
+void rsi_db_erase_run(rsi_db *db, int64_t run)
+{
+    copier c = {db, db};
+    if (rsi_db_begin(db))
+        prepare_tables(&c);
+    for (const table *t = c.tables; t < c.tables + c.count; t++)
+        rsi_db_rerun(db, t->erase, "i", run);
+    finalize_tables(&c);
+    rsi_db_commit(db);
 }

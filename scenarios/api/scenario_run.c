@@ -337,6 +337,7 @@ rsi_run_result rsi_run_scenario(const rs_scenario *scenario, const rsi_scenario_
                                           .inputs = *inputs.text ? inputs.text : NULL,
                                           .has_dtypes = true};
     run->config.settings.strict = request->strict;
+    run->config.settings.memory_parts = request->memory_parts;
     run->config.after_first_step =
         run->inputs.loaded.count || run->checkpoints.restored ? check_names : NULL;
     run->config.after_round = update_note;

@@ -16,6 +16,7 @@ typedef struct {
     const char *tag, *save, *checkpoint; /* any may be NULL */
     const rsi_machine *machine;
     rsi_monitor monitor;
+    int memory_parts; /* if not 0, the run may take one of this many parts of its memory limit */
 } rsi_scenario_request;
 
 /* Problems are the database's. */

@@ -53,6 +53,10 @@ int rsi_dispatch(rsi_cli *cli, int argc, char **argv);
 /* run.c: runs a scenario under the --tag, --strict and --save among its options, if it has them. */
 rsi_cli_run_fn rsi_cli_run;
 
+/* What that asks for, but without a monitor. */
+rsi_scenario_request rsi_request_for(const rsi_host *host, const rs_scenario *scenario,
+                                     rsi_mode mode);
+
 /* ---- common.c. Each is false if the command should end: after a problem, or help. ---- */
 
 /* NULL after a problem. */

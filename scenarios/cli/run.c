@@ -8,22 +8,28 @@ static int list(rsi_cli *cli)
     return RSI_EXIT_PASSED;
 }
 
+rsi_scenario_request rsi_request_for(const rsi_host *host, const rs_scenario *scenario,
+                                     rsi_mode mode)
+{
+    const rsi_options *options = &scenario->options;
+    return (rsi_scenario_request){
+        .mode = mode,
+        .strict = rsi_integer_of(options, "strict"),
+        .program = host->stored_as,
+        .tag = rsi_text_of(options, "tag"),
+        .save = rsi_text_of(options, "save"),
+        .checkpoint = scenario->model_options ? rsi_text_of(options, "checkpoint") : NULL,
+        .machine = &host->machine};
+}
+
 rsi_run_result rsi_cli_run(rsi_host *host, const rs_scenario *scenario, rsi_mode mode,
                            bool shows_steps, rsi_db *db)
 {
     if (!rsi_host_prepare_to_run(host, db->problem))
         return (rsi_run_result){.verdict = RSI_ERROR};
     rsi_progress progress = rsi_progress_begin(shows_steps && host->interactive);
-    rsi_scenario_request request = {
-        .mode = mode,
-        .strict = rsi_integer_of(&scenario->options, "strict"),
-        .program = host->stored_as,
-        .tag = rsi_text_of(&scenario->options, "tag"),
-        .save = rsi_text_of(&scenario->options, "save"),
-        .checkpoint =
-            scenario->model_options ? rsi_text_of(&scenario->options, "checkpoint") : NULL,
-        .machine = &host->machine,
-        .monitor = rsi_host_monitor(&progress)};
+    rsi_scenario_request request = rsi_request_for(host, scenario, mode);
+    request.monitor = rsi_host_monitor(&progress);
     rsi_run_result result = rsi_run_scenario(scenario, &request, db);
     rsi_progress_clear(&progress);
     return result;

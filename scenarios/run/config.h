@@ -18,6 +18,7 @@ typedef struct {
     int64_t shuffle_seed;
     int64_t trace_limit; /* 0 for no trace */
     int64_t max_memory;  /* in bytes; 0 for the pool's default */
+    int memory_parts;    /* if not 0, the run gets one of this many parts of that */
     bool strict;         /* a warning fails the run */
 } rsi_run_settings;
 

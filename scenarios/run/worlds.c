@@ -55,6 +55,12 @@ static bool start_variant(rsi_worlds *worlds, int index, int64_t first_wanted)
     return !status || rsi_complain(worlds->problem, status, "%s", rs_world_error(w->world));
 }
 
+static int64_t memory_limit(const rsi_run_settings *settings)
+{
+    int64_t whole = settings->max_memory ? settings->max_memory : rsi_default_memory_limit();
+    return whole / rsi_max(settings->memory_parts, 1);
+}
+
 bool rsi_worlds_start(rsi_worlds *worlds, const rsi_run_config *config, rsi_problem *problem)
 {
     size_t all_ranks = 0;
@@ -62,7 +68,7 @@ bool rsi_worlds_start(rsi_worlds *worlds, const rsi_run_config *config, rsi_prob
         all_ranks += (size_t)config->plan.variants[variant].ranks;
     *worlds = (rsi_worlds){.config = config,
                            .problem = problem,
-                           .pool = rsi_pool_new(config->settings.max_memory),
+                           .pool = rsi_pool_new(memory_limit(&config->settings)),
                            .logs = calloc(all_ranks + 1, sizeof *worlds->logs),
                            .failed = -1};
     if (!worlds->pool || !worlds->logs)

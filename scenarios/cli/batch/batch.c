@@ -15,7 +15,8 @@ static const char CASES[] =
 
 static const char STORED_RUN[] =
     "SELECT verdict, finding, seconds, digest,"
-    " (SELECT message FROM findings WHERE run = ?1 ORDER BY severity, position), " RSI_LAST_LOSS ","
+    " (SELECT message FROM findings WHERE run = ?1 "
+    " ORDER BY severity = 'note', severity, position), " RSI_LAST_LOSS ","
     " (SELECT max(rel_l2) FROM worst_errors WHERE run = ?1), " RSI_PEAK_MEMORY ", " RSI_MOST_SENT
     " FROM runs r WHERE id = ?1";
 
@@ -68,6 +69,16 @@ void rsi_list_case(rsi_cli *cli, const rs_scenario *scenario, rsi_mode mode)
     free(command);
 }
 
+rs_scenario *rsi_copy_scenario(rsi_cli *cli)
+{
+    rs_scenario *copy = malloc(sizeof *copy);
+    if (copy)
+        *copy = *cli->scenario;
+    else
+        rsi_out_of_memory(&cli->problem);
+    return copy;
+}
+
 bool rsi_open_in_memory(rsi_db *db, rsi_problem *problem)
 {
     *db = (rsi_db){.path = "the database in memory", .problem = problem};
@@ -85,7 +96,7 @@ static void require_a_reference(rsi_cli *cli)
                    s->name);
 }
 
-void rsi_batch_begin(rsi_batch *batch)
+static void begin(rsi_batch *batch)
 {
     rsi_cli *cli = batch->cli;
     if (batch->mode == RSI_VERIFY)
@@ -107,7 +118,7 @@ void rsi_batch_begin(rsi_batch *batch)
         rsi_index_finished_runs(batch);
 }
 
-bool rsi_batch_goes_on(rsi_batch *batch)
+static bool goes_on(rsi_batch *batch)
 {
     if (rsi_host_lost_output(&batch->cli->host) || batch->cli->problem.status ||
         rsi_interrupted() || batch->done == batch->total)
@@ -223,23 +234,17 @@ static void note_error(rsi_batch *batch, const rsi_case *c, const rsi_problem *e
         rsi_complain(&batch->error, error->status, "%.200s: %s", c->name, error->text);
 }
 
-static bool reuse(rsi_batch *batch, rsi_case *c)
+static void reuse(rsi_batch *batch, rsi_case *c)
 {
-    c->run = rsi_finished_run(batch, c->scenario);
-    if (!c->run)
-        return false;
     add_row(batch, c);
     copy_stored_run(batch, c->run);
     announce(batch, c, ", stored earlier");
-    return true;
 }
 
-void rsi_batch_run(rsi_batch *batch, rsi_case *c)
+static void run_anew(rsi_batch *batch, rsi_case *c)
 {
     rsi_cli *cli = batch->cli;
-    if (reuse(batch, c) || cli->problem.status)
-        return;
-    c->run = rsi_cli_run(&cli->host, c->scenario, batch->mode, batch->shows_steps, &cli->db).run;
+    rsi_run_case(batch, c);
     /* One case that is too large or is refused says nothing of the next. A failing database does,
      * as does a lack of memory outside the ranks, which may have cut a transaction short. */
     rsi_problem error = cli->problem;
@@ -254,17 +259,17 @@ void rsi_batch_run(rsi_batch *batch, rsi_case *c)
     announce(batch, c, "");
 }
 
-void rsi_batch_refuse(rsi_batch *batch, rsi_case *c, const rsi_problem *reason)
+static void refuse(rsi_batch *batch, rsi_case *c)
 {
     add_row(batch, c);
-    if (reason->status == RS_ERR_INVALID)
-        explain(batch, "skipped", NULL, reason->text);
+    if (c->refusal.status == RS_ERR_INVALID)
+        explain(batch, "skipped", NULL, c->refusal.text);
     else
-        note_error(batch, c, reason);
+        note_error(batch, c, &c->refusal);
     announce(batch, c, "");
 }
 
-int rsi_batch_end(rsi_batch *batch)
+static int end(rsi_batch *batch)
 {
     rsi_problem *problem = &batch->cli->problem;
     const char *junit = rsi_text_of(batch->cli->options, "junit");
@@ -280,4 +285,19 @@ int rsi_batch_end(rsi_batch *batch)
     if (batch->error.status == RS_ERR_SYSTEM || (batch->error.status && !batch->found))
         rsi_complain(problem, batch->error.status, "%s", batch->error.text);
     return batch->found ? RSI_EXIT_FINDING : RSI_EXIT_PASSED;
+}
+
+int rsi_run_batch(rsi_batch *batch)
+{
+    begin(batch);
+    for (; goes_on(batch); rsi_drop_case(batch)) {
+        rsi_case *c = rsi_next_case(batch);
+        if (!c->scenario || c->problem.status)
+            break;
+        (c->run ? reuse : c->refusal.status ? refuse : run_anew)(batch, c);
+        if (batch->after_case)
+            batch->after_case(batch, c);
+    }
+    rsi_clear_queue(batch);
+    return end(batch);
 }

@@ -6,17 +6,49 @@
 #include "cli.h"
 #include "files.h"
 #include "shard.h"
+#include "worker.h"
 
 typedef struct {
+    /* Made by the command. The three pointers are for free(). */
+    char *name;
+    rs_scenario *scenario; /* NULL after Ctrl-C or a problem */
+    char *words;           /* that its options point into, if any */
+    rsi_problem refusal;   /* of its options, which skips the case if they are illegal */
+
+    /* Until its turn */
+    rsi_problem problem; /* that making it met */
+    rsi_worker worker;
+
+    /* Filled in when it ends; `run` earlier, if a stored run stands for it */
+    int64_t run;
+    rsi_phrase verdict, finding;
+} rsi_case;
+
+enum { RSI_QUEUE_LENGTH = 64 };
+
+typedef struct {
+    rsi_case cases[RSI_QUEUE_LENGTH]; /* a ring */
+    int64_t first, end;               /* positions in the batch */
+    rsi_crew *crew;                   /* NULL while the cases run one at a time */
+} rsi_queue;
+
+typedef struct rsi_batch rsi_batch;
+
+struct rsi_batch {
     /* Asked */
     rsi_cli *cli;
     rsi_mode mode;
     int64_t total;
+    void (*make_case)(rsi_batch *batch, int64_t position, rsi_case *c); /* ahead of its turn */
+    void (*after_case)(rsi_batch *batch, rsi_case *c);                  /* may be NULL */
+    const void *arg;
     bool shows_steps;       /* the bar follows each run's steps, not the cases */
     bool errors_are_faults; /* a run that refuses legal options is a finding, not bad input */
+    bool varies_jobs;       /* so each case must have the cores to itself */
     const char *columns;    /* SQL over `cases` that heads a table of all of them; or NULL */
 
     /* Kept */
+    rsi_queue queue;
     rsi_db results; /* in memory, with the table `cases` */
     rsi_table_format format;
     rsi_screen log; /* for the lines; standard error when standard output carries data */
@@ -25,16 +57,7 @@ typedef struct {
     bool resumes;      /* the database's finished runs have been indexed */
     bool found;        /* a finding */
     rsi_problem error; /* the gravest that ended a case */
-} rsi_batch;
-
-typedef struct {
-    const char *name;
-    const rs_scenario *scenario;
-
-    /* Filled in when it ends */
-    int64_t run;
-    rsi_phrase verdict, finding;
-} rsi_case;
+};
 
 /* ---- batch.c. Problems are the command line's. ---- */
 
@@ -50,22 +73,28 @@ void rsi_add_list_option(rsi_cli *cli);
 bool rsi_list_asked(rsi_cli *cli);
 void rsi_list_case(rsi_cli *cli, const rs_scenario *scenario, rsi_mode mode);
 
+/* A copy of the command's scenario, for free(); NULL after a problem. */
+rs_scenario *rsi_copy_scenario(rsi_cli *cli);
+
 /* An empty database that is never written to a file. */
 bool rsi_open_in_memory(rsi_db *db, rsi_problem *problem);
 
-/* rsi_batch_end must follow, whatever comes of it. */
-void rsi_batch_begin(rsi_batch *batch);
-
-/* False after the last case, a problem or Ctrl-C. */
-bool rsi_batch_goes_on(rsi_batch *batch);
-
-/* The ways in which a case ends: it runs, unless an earlier run stands for it, or its options do
- * not pass their check, which skips it if they are illegal. */
-void rsi_batch_run(rsi_batch *batch, rsi_case *c);
-void rsi_batch_refuse(rsi_batch *batch, rsi_case *c, const rsi_problem *reason);
-
 /* Returns the exit status. */
-int rsi_batch_end(rsi_batch *batch);
+int rsi_run_batch(rsi_batch *batch);
+
+/* ---- queue.c ---- */
+
+/* The case whose turn it is, until rsi_drop_case. Its problem becomes the command line's. */
+rsi_case *rsi_next_case(rsi_batch *batch);
+void rsi_drop_case(rsi_batch *batch);
+
+/* Runs that case, or waits for its worker, and sets its `run`. */
+void rsi_run_case(rsi_batch *batch, rsi_case *c);
+
+/* Afterwards the batch has the machine to itself, until the next rsi_run_case. */
+void rsi_wait_for_workers(rsi_batch *batch);
+
+void rsi_clear_queue(rsi_batch *batch);
 
 /* ---- resume.c ---- */
 

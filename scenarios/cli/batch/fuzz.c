@@ -4,6 +4,11 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+typedef struct {
+    const rsi_domains *domains;
+    rsi_shard shard;
+} campaign;
+
 /* One cause usually fails many cases, so only the first of each class of finding is shrunk. */
 static bool is_first_failure_of_its_class(rsi_batch *batch, const rsi_case *c)
 {
@@ -13,11 +18,16 @@ static bool is_first_failure_of_its_class(rsi_batch *batch, const rsi_case *c)
                           "s", c->finding.text) == batch->done;
 }
 
-static void shrink(rsi_batch *batch, rs_scenario *s, const rsi_domains *domains, const rsi_case *c)
+static void shrink(rsi_batch *batch, rsi_case *c)
 {
     rsi_cli *cli = batch->cli;
+    if (!batch->found || !rsi_integer_of(cli->options, "shrink") ||
+        !is_first_failure_of_its_class(batch, c))
+        return;
+    rsi_wait_for_workers(batch);
+    rs_scenario *s = c->scenario;
     int64_t run = c->run;
-    if (rsi_shrink(s, domains, c->finding.text, &cli->host)) {
+    if (rsi_shrink(s, ((const campaign *)batch->arg)->domains, c->finding.text, &cli->host)) {
         run = rsi_interrupted() ? 0 : rsi_cli_run(&cli->host, s, RSI_VERIFY, false, &cli->db).run;
         if (cli->problem.status != RS_ERR_SYSTEM) /* the error that was being shrunk */
             cli->problem = (rsi_problem){0};
@@ -32,30 +42,23 @@ static void shrink(rsi_batch *batch, rs_scenario *s, const rsi_domains *domains,
     free(command);
 }
 
-static bool draw(rsi_cli *cli, const rsi_domains *domains, int64_t number, rs_scenario *s)
+/* For free(); NULL after Ctrl-C or a problem. */
+static rs_scenario *draw(rsi_cli *cli, const campaign *all, int64_t position)
 {
-    *s = *cli->scenario;
-    return !cli->problem.status &&
-           rsi_draw_case(s, domains, rsi_integer_of(cli->options, "seed"), number, &cli->problem);
+    rs_scenario *s = cli->problem.status ? NULL : rsi_copy_scenario(cli);
+    if (s && rsi_draw_case(s, all->domains, rsi_integer_of(cli->options, "seed"),
+                           rsi_shard_case(all->shard, position), &cli->problem))
+        return s;
+    free(s);
+    return NULL;
 }
 
-static void try_case(rsi_batch *batch, const rsi_domains *domains, int64_t number)
+static void make_case(rsi_batch *batch, int64_t position, rsi_case *c)
 {
     rsi_cli *cli = batch->cli;
-    rs_scenario s;
-    if (!draw(cli, domains, number, &s))
-        return;
-    char *command = rsi_command_for(&s, RSI_VERIFY, cli->host.typed_as);
-    if (!command) {
+    c->scenario = draw(cli, batch->arg, position);
+    if (c->scenario && !(c->name = rsi_command_for(c->scenario, RSI_VERIFY, cli->host.typed_as)))
         rsi_out_of_memory(&cli->problem);
-        return;
-    }
-    rsi_case c = {command, &s};
-    rsi_batch_run(batch, &c);
-    if (batch->found && rsi_integer_of(cli->options, "shrink") &&
-        is_first_failure_of_its_class(batch, &c))
-        shrink(batch, &s, domains, &c);
-    free(command);
 }
 
 static bool read_options(rsi_cli *cli)
@@ -81,24 +84,25 @@ static bool read_options(rsi_cli *cli)
                       ranks->integer, most->integer);
 }
 
-static int try_cases(rsi_cli *cli, const rsi_domains *domains, rsi_shard shard)
+static int try_cases(rsi_cli *cli, const campaign *all, int64_t count)
 {
     /* A loaded file that does not fit what was drawn is the user's to mend. */
-    rsi_batch batch = {cli, RSI_VERIFY,
-                       rsi_shard_size(shard, rsi_integer_of(cli->options, "cases")),
-                       .errors_are_faults = !rsi_text_of(cli->options, "load")};
-    rsi_batch_begin(&batch);
-    while (rsi_batch_goes_on(&batch))
-        try_case(&batch, domains, rsi_shard_case(shard, batch.done));
-    return rsi_batch_end(&batch);
+    return rsi_run_batch(&(rsi_batch){.cli = cli,
+                                      .mode = RSI_VERIFY,
+                                      .total = count,
+                                      .make_case = make_case,
+                                      .after_case = shrink,
+                                      .arg = all,
+                                      .errors_are_faults = !rsi_text_of(cli->options, "load")});
 }
 
-static int list_cases(rsi_cli *cli, const rsi_domains *domains, rsi_shard shard)
+static int list_cases(rsi_cli *cli, const campaign *all, int64_t count)
 {
-    rs_scenario s;
-    int64_t size = rsi_shard_size(shard, rsi_integer_of(cli->options, "cases"));
-    for (int64_t i = 0; i < size && draw(cli, domains, rsi_shard_case(shard, i), &s); i++)
-        rsi_list_case(cli, &s, RSI_VERIFY);
+    rs_scenario *s;
+    for (int64_t i = 0; i < count && (s = draw(cli, all, i)); i++) {
+        rsi_list_case(cli, s, RSI_VERIFY);
+        free(s);
+    }
     return RSI_EXIT_PASSED;
 }
 
@@ -108,8 +112,9 @@ int rsi_fuzz(rsi_cli *cli)
         return RSI_EXIT_PASSED;
     rsi_domains *domains =
         rsi_read_domains(cli->scenario, rsi_option_find(cli->options, "max-ranks"), &cli->problem);
-    rsi_shard shard = rsi_read_shard(cli);
-    int status = (rsi_list_asked(cli) ? list_cases : try_cases)(cli, domains, shard);
+    campaign all = {domains, rsi_read_shard(cli)};
+    int64_t count = rsi_shard_size(all.shard, rsi_integer_of(cli->options, "cases"));
+    int status = (rsi_list_asked(cli) ? list_cases : try_cases)(cli, &all, count);
     free(domains);
     return status;
 }

@@ -20,7 +20,8 @@ void rsi_index_finished_runs(rsi_batch *batch)
         "INSERT INTO finished SELECT json_remove(options, '$.jobs'), scenario, tag, max(id)"
         " FROM runs r WHERE mode = ?1 AND build = ?2"
         " AND verdict IN ('pass', 'fail') AND (verdict = 'fail') = EXISTS (SELECT 1 FROM"
-        "  findings WHERE run = r.id AND (severity != 'warning' OR ?3)) GROUP BY 1, 2, 3",
+        "  findings WHERE run = r.id AND (severity = 'error' OR (severity = 'warning' AND ?3))) "
+        "GROUP BY 1, 2, 3",
         "ssi", batch->mode == RSI_VERIFY ? "verify" : "run", cli->host.machine.build,
         rsi_integer_of(cli->options, "strict"));
 }

@@ -6,6 +6,8 @@
 #include "batch.h"
 #include "suite_cases.h"
 
+enum { ROW_BYTES = 1024 };
+
 /* NULL if the program lacks it. A program of one scenario is a user's, whatever it is named. */
 static const rs_scenario_entry *entry_of(const rsi_cli *cli, const rsi_suite_case *row)
 {
@@ -65,36 +67,31 @@ static int count_chosen(rsi_cli *cli)
     return count;
 }
 
-/* A row's words, which its options may point into. */
-typedef struct {
-    char text[1024];
-    char *words[512];
-} row_words;
-
-static void read_row(rsi_cli *cli, const rsi_suite_case *row, rs_scenario *s, row_words *line)
+/* The options may point into `text`. */
+static void read_row(rsi_cli *cli, const rsi_suite_case *row, rs_scenario *s, char *text)
 {
+    char *words[ROW_BYTES / 2];
     int count = 0;
-    if (snprintf(line->text, sizeof line->text, "run %s %s --tag %s", row->arguments,
+    if (snprintf(text, ROW_BYTES, "run %s %s --tag %s", row->arguments,
                  rsi_integer_of(cli->options, "quick") ? row->quick : row->full,
-                 row->name) >= (int)sizeof line->text)
+                 row->name) >= ROW_BYTES)
         rsi_reject(&cli->problem, "the arguments of %s are too long", row->name);
-    for (char *rest, *word = strtok_r(line->text, " ", &rest); word;
-         word = strtok_r(NULL, " ", &rest))
-        line->words[count++] = word;
+    for (char *rest, *word = strtok_r(text, " ", &rest); word; word = strtok_r(NULL, " ", &rest))
+        words[count++] = word;
     rsi_arguments arguments = {0};
     rsi_add_storing_options(&s->options, &cli->problem);
-    if (rsi_parse_arguments(&s->options, count, line->words, &arguments, &cli->problem) &&
+    if (rsi_parse_arguments(&s->options, count, words, &arguments, &cli->problem) &&
         arguments.word_count > 0)
         rsi_reject(&cli->problem, "%s has the stray argument %s", row->name, arguments.words[0]);
 }
 
 /* For free(); NULL after a problem. */
-static rs_scenario *scenario_of(rsi_cli *cli, const rsi_suite_case *row, row_words *line)
+static rs_scenario *scenario_of(rsi_cli *cli, const rsi_suite_case *row, char *text)
 {
     rs_scenario *s = rsi_declare(entry_of(cli, row), &cli->problem);
     if (!s)
         return NULL;
-    read_row(cli, row, s, line);
+    read_row(cli, row, s, text);
     for (int i = 0; i < cli->options->count; i++) {
         const rsi_option *typed = &cli->options->at[i];
         rsi_option *own = rsi_option_find(&s->options, typed->name);
@@ -108,22 +105,35 @@ static rs_scenario *scenario_of(rsi_cli *cli, const rsi_suite_case *row, row_wor
     return NULL;
 }
 
-/* Runs the shard's part of the chosen rows, or without a batch lists it. */
-static void visit_rows(rsi_cli *cli, rsi_shard shard, rsi_batch *batch)
+static const rsi_suite_case *row_at(const rsi_cli *cli, rsi_shard shard, int64_t position)
 {
-    for (int i = 0, chosen = 0; i < rsi_suite_case_count; i++) {
-        const rsi_suite_case *row = &rsi_suite_cases[i];
-        bool is_own = is_chosen(cli, row) && chosen++ % shard.count == shard.index;
-        if (cli->problem.status || !is_own || (batch && !rsi_batch_goes_on(batch)))
-            continue;
-        row_words line;
-        rs_scenario *s = scenario_of(cli, row, &line);
-        if (s && batch)
-            rsi_batch_run(batch, &(rsi_case){row->name, s});
-        else if (s)
+    const rsi_suite_case *row = rsi_suite_cases;
+    for (int64_t left = rsi_shard_case(shard, position); left > 0 || !is_chosen(cli, row); row++)
+        left -= is_chosen(cli, row);
+    return row;
+}
+
+static void make_case(rsi_batch *batch, int64_t position, rsi_case *c)
+{
+    const rsi_suite_case *row = row_at(batch->cli, *(const rsi_shard *)batch->arg, position);
+    c->name = strdup(row->name);
+    c->words = malloc(ROW_BYTES);
+    if (c->name && c->words)
+        c->scenario = scenario_of(batch->cli, row, c->words);
+    else
+        rsi_out_of_memory(&batch->cli->problem);
+}
+
+static int list_cases(rsi_cli *cli, rsi_shard shard, int64_t count)
+{
+    for (int64_t i = 0; i < count && !cli->problem.status; i++) {
+        char text[ROW_BYTES];
+        rs_scenario *s = scenario_of(cli, row_at(cli, shard, i), text);
+        if (s)
             rsi_list_case(cli, s, rsi_mode_asked(cli));
         free(s);
     }
+    return RSI_EXIT_PASSED;
 }
 
 int rsi_suite(rsi_cli *cli)
@@ -136,13 +146,13 @@ int rsi_suite(rsi_cli *cli)
     if (!rsi_read_arguments(cli, 0, 1))
         return RSI_EXIT_PASSED;
     rsi_shard shard = rsi_read_shard(cli);
-    rsi_batch batch = {cli, rsi_mode_asked(cli), rsi_shard_size(shard, count_chosen(cli)),
-                       .shows_steps = true};
-    if (rsi_list_asked(cli)) {
-        visit_rows(cli, shard, NULL);
-        return RSI_EXIT_PASSED;
-    }
-    rsi_batch_begin(&batch);
-    visit_rows(cli, shard, &batch);
-    return rsi_batch_end(&batch);
+    int64_t count = rsi_shard_size(shard, count_chosen(cli));
+    if (rsi_list_asked(cli))
+        return list_cases(cli, shard, count);
+    return rsi_run_batch(&(rsi_batch){.cli = cli,
+                                      .mode = rsi_mode_asked(cli),
+                                      .total = count,
+                                      .make_case = make_case,
+                                      .arg = &shard,
+                                      .shows_steps = true});
 }

@@ -87,15 +87,17 @@ static void set_combination(rs_scenario *s, const grid *g, int64_t number)
     }
 }
 
+/* For free(). */
 static char *finish_text(sqlite3_str *text, rsi_problem *problem)
 {
-    char *finished = sqlite3_str_finish(text);
-    if (!finished)
+    char *finished = sqlite3_str_finish(text), *copy = finished ? strdup(finished) : NULL;
+    if (!copy)
         rsi_out_of_memory(problem);
-    return finished;
+    sqlite3_free(finished);
+    return copy;
 }
 
-/* Such as "ranks=2 dtype=f32", for sqlite3_free. */
+/* Such as "ranks=2 dtype=f32". */
 static char *name_of(const rs_scenario *s, const grid *g, rsi_problem *problem)
 {
     sqlite3_str *name = sqlite3_str_new(NULL);
@@ -108,7 +110,7 @@ static char *name_of(const rs_scenario *s, const grid *g, rsi_problem *problem)
     return finish_text(name, problem);
 }
 
-/* A column of the closing table for each axis, for sqlite3_free. */
+/* A column of the closing table for each axis. */
 static char *columns_of(const rs_scenario *s, const grid *g, rsi_problem *problem)
 {
     sqlite3_str *sql = sqlite3_str_new(NULL);
@@ -140,31 +142,37 @@ static void require_a_legal_combination(const grid *g, rsi_cli *cli)
     rsi_reject(&cli->problem, "no combination is legal; the first: %s", first.text);
 }
 
-static void try_combination(rsi_batch *batch, const grid *g)
+static void make_case(rsi_batch *batch, int64_t position, rsi_case *c)
 {
-    rsi_cli *cli = batch->cli;
-    set_combination(cli->scenario, g, rsi_shard_case(g->shard, batch->done));
-    char *name = name_of(cli->scenario, g, &cli->problem);
-    rsi_case c = {name, cli->scenario};
-    rsi_problem refusal = {0};
-    if (rsi_finished_run(batch, cli->scenario) ||
-        rsi_check_options(cli->scenario, rsi_host_monitor(NULL), &refusal))
-        rsi_batch_run(batch, &c);
-    else
-        rsi_batch_refuse(batch, &c, &refusal);
-    sqlite3_free(name);
+    const grid *g = batch->arg;
+    c->scenario = rsi_copy_scenario(batch->cli);
+    if (!c->scenario)
+        return;
+    set_combination(c->scenario, g, rsi_shard_case(g->shard, position));
+    c->name = name_of(c->scenario, g, &batch->cli->problem);
+    if (!rsi_finished_run(batch, c->scenario))
+        rsi_check_options(c->scenario, rsi_host_monitor(NULL), &c->refusal);
+}
+
+static bool varies_jobs(const grid *g)
+{
+    for (const axis *a = g->axes; a < g->axes + g->axis_count; a++)
+        if (strcmp(a->values->name, "jobs") == 0)
+            return a->count > 1;
+    return false;
 }
 
 static int run_grid(const grid *g, rsi_cli *cli)
 {
     char *columns = columns_of(cli->scenario, g, &cli->problem);
-    rsi_batch batch = {cli, rsi_mode_asked(cli), rsi_shard_size(g->shard, g->combinations),
-                       .columns = columns};
-    rsi_batch_begin(&batch);
-    while (rsi_batch_goes_on(&batch))
-        try_combination(&batch, g);
-    int status = rsi_batch_end(&batch);
-    sqlite3_free(columns);
+    int status = rsi_run_batch(&(rsi_batch){.cli = cli,
+                                            .mode = rsi_mode_asked(cli),
+                                            .total = rsi_shard_size(g->shard, g->combinations),
+                                            .make_case = make_case,
+                                            .arg = g,
+                                            .varies_jobs = varies_jobs(g),
+                                            .columns = columns});
+    free(columns);
     return status;
 }
 

@@ -1,0 +1,161 @@
+/* The cases that come next. Workers run them side by side, but they are stored in order, so run ids
+ * and lines of output are the same on any number of cores. Whatever a worker cannot finish, for
+ * lack of memory say, the batch runs itself, alone, as it does every case on one core. */
+#include <poll.h>
+#include <stdlib.h>
+
+#include "allowance.h"
+#include "batch.h"
+#include "run_options.h"
+
+/* Of all workers' parallel variants; and the results that may wait for an earlier case. */
+enum { MOST_RANKS = 2048, MOST_WAITING_BYTES = 256 << 20 };
+
+static rsi_case *case_at(rsi_batch *batch, int64_t position)
+{
+    return &batch->queue.cases[position % RSI_QUEUE_LENGTH];
+}
+
+/* NULL if the cases run one at a time. */
+static rsi_crew *crew_for(const rsi_batch *batch, const rs_scenario *first)
+{
+    int64_t usable = rsi_min(rsi_usable_cores(), RS_MAX_JOBS);
+    int jobs = rsi_read_run_options(&first->options).settings.jobs;
+    int64_t cores = jobs ? jobs : usable, workers = rsi_min(rsi_min(cores, usable), batch->total);
+    return workers > 1 && !batch->varies_jobs ? rsi_crew_new((int)cores, (int)workers) : NULL;
+}
+
+static bool needs_running(const rsi_case *c)
+{
+    return c->scenario && !c->run && !c->refusal.status && !c->problem.status;
+}
+
+static void add_case(rsi_batch *batch)
+{
+    rsi_queue *queue = &batch->queue;
+    rsi_cli *cli = batch->cli;
+    int64_t position = queue->end++;
+    rsi_case *c = case_at(batch, position);
+    batch->make_case(batch, position, c);
+    if (!cli->problem.status && c->scenario)
+        c->run = rsi_finished_run(batch, c->scenario);
+    c->problem = cli->problem; /* until its turn */
+    cli->problem = (rsi_problem){0};
+
+    if (position == 0 && c->scenario)
+        queue->crew = crew_for(batch, c->scenario);
+    if (queue->crew && needs_running(c) &&
+        rsi_read_run_options(&c->scenario->options).ranks * queue->crew->most_workers <= MOST_RANKS)
+        rsi_worker_start(&c->worker, queue->crew, position, c->scenario,
+                         rsi_request_for(&cli->host, c->scenario, batch->mode));
+}
+
+/* A case that must run alone waits for all workers, so no more are started. */
+static bool has_room(rsi_batch *batch)
+{
+    const rsi_queue *queue = &batch->queue;
+    if (!queue->crew || queue->crew->working == queue->crew->most_workers || rsi_interrupted() ||
+        queue->end == rsi_min(batch->total, queue->first + RSI_QUEUE_LENGTH))
+        return false;
+    size_t waiting = 0;
+    for (int64_t position = queue->first; position < queue->end; position++) {
+        const rsi_case *c = case_at(batch, position);
+        bool has_worker = c->worker.state == RSI_WORKING || c->worker.state == RSI_FINISHED;
+        if (!c->scenario || c->problem.status || (needs_running(c) && !has_worker))
+            return false;
+        waiting += c->worker.database.size;
+    }
+    return waiting < MOST_WAITING_BYTES;
+}
+
+/* For a tenth of a second at most. */
+static void listen_to_workers(rsi_batch *batch)
+{
+    rsi_queue *queue = &batch->queue;
+    struct pollfd pipes[RSI_QUEUE_LENGTH];
+    rsi_worker *workers[RSI_QUEUE_LENGTH];
+    int count = 0;
+    for (int64_t position = queue->first; position < queue->end; position++) {
+        workers[count] = &case_at(batch, position)->worker;
+        pipes[count] = (struct pollfd){.fd = workers[count]->pipe, .events = POLLIN};
+        count += workers[count]->state == RSI_WORKING;
+    }
+    queue->crew->interrupted = rsi_interrupted();
+    poll(pipes, (nfds_t)count, 100);
+    for (int i = 0; i < count; i++)
+        if (pipes[i].revents)
+            rsi_worker_receive(workers[i]);
+}
+
+rsi_case *rsi_next_case(rsi_batch *batch)
+{
+    rsi_queue *queue = &batch->queue;
+    if (queue->end == queue->first)
+        add_case(batch);
+    rsi_case *c = case_at(batch, queue->first);
+    batch->cli->problem = c->problem;
+    return c;
+}
+
+void rsi_wait_for_workers(rsi_batch *batch)
+{
+    while (batch->queue.crew && batch->queue.crew->working > 0)
+        listen_to_workers(batch);
+}
+
+/* Stores the run as it grows, so that it can be watched, and a crash leaves its beginning. */
+static void follow_worker(rsi_batch *batch, rsi_case *c)
+{
+    rsi_crew *crew = batch->queue.crew;
+    rsi_cli *cli = batch->cli;
+    rsi_progress steps = rsi_progress_begin(batch->shows_steps && cli->host.interactive);
+    crew->steps = 0;
+    crew->awaited = batch->queue.first;
+    for (;;) {
+        while (has_room(batch))
+            add_case(batch);
+        if (c->worker.database.bytes)
+            c->run = rsi_worker_store(&c->worker, &cli->db);
+        if (c->worker.state != RSI_WORKING || cli->problem.status)
+            break;
+        listen_to_workers(batch);
+        if (crew->steps)
+            rsi_progress_show(&steps, "step", crew->step, crew->steps);
+    }
+    rsi_progress_clear(&steps);
+}
+
+void rsi_run_case(rsi_batch *batch, rsi_case *c)
+{
+    rsi_cli *cli = batch->cli;
+    if (c->worker.state != RSI_NO_WORKER)
+        follow_worker(batch, c);
+    if (cli->problem.status) {
+        cli->problem.lasting = true; /* it is the database's */
+    } else if (c->worker.state == RSI_FINISHED) {
+        rsi_worker_echo(&c->worker);
+    } else {
+        rsi_wait_for_workers(batch);
+        if (c->run)
+            rsi_db_erase_run(&cli->db, c->run);
+        c->run =
+            rsi_cli_run(&cli->host, c->scenario, batch->mode, batch->shows_steps, &cli->db).run;
+    }
+}
+
+void rsi_drop_case(rsi_batch *batch)
+{
+    rsi_case *c = case_at(batch, batch->queue.first++);
+    rsi_worker_end(&c->worker);
+    free(c->name);
+    free(c->scenario);
+    free(c->words);
+    *c = (rsi_case){0};
+}
+
+void rsi_clear_queue(rsi_batch *batch)
+{
+    while (batch->queue.first < batch->queue.end)
+        rsi_drop_case(batch);
+    rsi_crew_free(batch->queue.crew);
+}
