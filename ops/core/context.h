@@ -27,10 +27,10 @@ typedef enum {
 /* Stands around an optimizer's update of one parameter, or of this rank's shard of it. */
 typedef struct {
     /* Returns the gradient to use, which must stay valid until `after`. */
-    rsi_array (*before)(const rs_tensor *param, rsi_array weights, rsi_array gradient);
+    rsi_array (*before)(const rs_tensor *param, rsi_array weights, const rs_tensor *gradient);
 
-    /* True if it has replaced the new weights. */
-    bool (*after)(const rs_tensor *param, rsi_array weights);
+    /* True if it has replaced the new weights. `holder` is the tensor that they are, or NULL. */
+    bool (*after)(const rs_tensor *param, rsi_array weights, const rs_tensor *holder);
 } rsi_update_watcher;
 
 typedef struct rsi_hook {

@@ -4,6 +4,7 @@
 
 #include "map.h"
 #include "random.h"
+#include "vectorize.h"
 
 typedef enum { NORMAL, UNIFORM, CONSTANT, INTEGERS } distribution;
 
@@ -20,7 +21,7 @@ typedef struct {
 
 /* Either array may be used; the result says which. */
 typedef struct {
-    float f32[RSI_RANDOM_BLOCK];
+    _Alignas(RSI_CACHE_LINE) float f32[RSI_RANDOM_BLOCK];
     double f64[RSI_RANDOM_BLOCK];
 } block;
 

@@ -81,7 +81,7 @@ RSI_VECTORIZED static void apply(const rsi_mapping *mapping, real *y, const real
 
 static void map(const rsi_mapping *mapping, int64_t first, int64_t count)
 {
-    real a_buffer[BLOCK], b_buffer[BLOCK], y_buffer[BLOCK];
+    _Alignas(RSI_CACHE_LINE) real a_buffer[BLOCK], b_buffer[BLOCK], y_buffer[BLOCK];
     for (int64_t at = first; at < first + count; at += BLOCK) {
         int64_t length = rsi_min(BLOCK, first + count - at);
         const real *a = load(a_buffer, mapping->a, at, length);

@@ -10,7 +10,7 @@
 #include "float_bits.h"
 #include "vectorize.h"
 
-enum { WORDS = 4, ROUNDS = 12, MOST_COUNTERS = RSI_RANDOM_BLOCK / WORDS + 1 };
+enum { WORDS = 4, ROUNDS = 12, MOST_COUNTERS = RSI_RANDOM_BLOCK / WORDS + 16 /* aligned */ };
 
 rsi_random_key rsi_random_key_for(uint64_t seed, const char *name, int64_t step)
 {
@@ -22,7 +22,7 @@ rsi_random_key rsi_random_key_for(uint64_t seed, const char *name, int64_t step)
 
 /* Element i is word i % 4 of counter i / 4. The words are kept apart so that loops vectorise. */
 typedef struct {
-    uint32_t word[WORDS][MOST_COUNTERS];
+    _Alignas(RSI_CACHE_LINE) uint32_t word[WORDS][MOST_COUNTERS];
     int count;
 } draws;
 
@@ -47,7 +47,7 @@ RSI_VECTORIZED static void draw(draws *restrict out, rsi_random_key key, int64_t
 
 RSI_VECTORIZED static void interleave(void *out, const draws *drawn, int64_t first, int64_t count)
 {
-    uint32_t all[WORDS * MOST_COUNTERS];
+    _Alignas(RSI_CACHE_LINE) uint32_t all[WORDS * MOST_COUNTERS];
     for (int i = 0; i < drawn->count; i++)
         for (int word = 0; word < WORDS; word++)
             all[WORDS * i + word] = drawn->word[word][i];
@@ -97,7 +97,7 @@ RSI_VECTORIZED static void to_normal(uint32_t *restrict first, uint32_t *restric
                                      float mean, float std)
 {
     /* Short loops, so that the processor can overlap the long chains of several elements. */
-    float radii[MOST_COUNTERS];
+    _Alignas(RSI_CACHE_LINE) float radii[MOST_COUNTERS];
     for (int i = 0; i < count; i++)
         radii[i] = -2 * logarithm(unit(first[i]) + 0x1p-24F);
     for (int i = 0; i < count; i++)

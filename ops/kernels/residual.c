@@ -65,7 +65,7 @@ void rsi_merge_masters(float *masters, const uint16_t *high, const uint16_t *low
 void rsi_update_with_residual(const rsi_update *update, int64_t first, int64_t count)
 {
     enum { BLOCK = 2048 };
-    float masters[BLOCK];
+    _Alignas(RSI_CACHE_LINE) float masters[BLOCK];
     for (int64_t at = first; at < first + count; at += BLOCK) {
         int64_t length = rsi_min(BLOCK, first + count - at);
         rsi_update block = *update;

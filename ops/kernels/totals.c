@@ -1,48 +1,53 @@
 #include "totals.h"
 
 #define RSI_REAL_IS_F64
+#include "float_bits.h"
 #include "real.h"
 
-/* Shorter types are read as f32 and widened in registers, which saves a pass. */
-RSI_INLINE double element_at(const void *values, bool is_f32, int64_t i)
+/* f32 and bf16 are widened in registers, which saves a pass. */
+RSI_INLINE double element_at(const void *values, rs_dtype dtype, int64_t i)
 {
-    return is_f32 ? ((const float *)values)[i] : ((const double *)values)[i];
+    if (dtype == RS_BF16)
+        return rsi_float_of((uint32_t)((const uint16_t *)values)[i] << 16);
+    return dtype == RS_F32 ? ((const float *)values)[i] : ((const double *)values)[i];
 }
 
-#define VECTOR_AT(values, i)                                                                       \
-    (is_f32 ? (vector){element_at(values, true, i), element_at(values, true, (i) + 1),             \
-                       element_at(values, true, (i) + 2), element_at(values, true, (i) + 3)}       \
-            : *(const vector *)((const double *)(values) + (i)))
+RSI_INLINE double product_at(const void *a, const void *b, rs_dtype dtype, bool of_difference,
+                             int64_t i)
+{
+    double left = element_at(a, dtype, i), right = element_at(b, dtype, i);
+    return of_difference ? (left - right) * (left - right) : left * right;
+}
 
-RSI_INLINE double products(const void *a, const void *b, bool is_f32, int64_t count,
+RSI_INLINE double products(const void *a, const void *b, rs_dtype dtype, int64_t count,
                            bool of_difference)
 {
-    enum { CHAINS = 4 }; /* independent ones hide the adder's latency */
-    vector chains[CHAINS] = {{0}};
-    double total = 0;
+    enum { WIDTH = 4 * LANES }; /* independent sums hide the adder's latency */
+    double sums[WIDTH] = {0}, total = 0;
     int64_t i = 0;
-    for (; i + CHAINS * LANES <= count; i += CHAINS * LANES) {
-        for (int chain = 0; chain < CHAINS; chain++) {
-            int64_t at = i + chain * LANES;
-            vector left = VECTOR_AT(a, at), right = VECTOR_AT(b, at);
-            chains[chain] += of_difference ? (left - right) * (left - right) : left * right;
-        }
+    for (; i + WIDTH <= count; i += WIDTH) {
+#pragma GCC unroll 1
+        for (int lane = 0; lane < WIDTH; lane++)
+            sums[lane] += product_at(a, b, dtype, of_difference, i + lane);
     }
-    for (; i < count; i++) {
-        double left = element_at(a, is_f32, i), right = element_at(b, is_f32, i);
-        total += of_difference ? (left - right) * (left - right) : left * right;
-    }
-    for (int lane = 0; lane < LANES; lane++)
-        total += (chains[0][lane] + chains[1][lane]) + (chains[2][lane] + chains[3][lane]);
+    for (; i < count; i++)
+        total += product_at(a, b, dtype, of_difference, i);
+    for (const double *sum = sums; sum < sums + LANES; sum++)
+        total += (sum[0] + sum[LANES]) + (sum[2 * LANES] + sum[3 * LANES]);
     return total;
 }
 
-RSI_VECTORIZED static double block_products(const void *a, const void *b, bool is_f32,
+/* Each case gets a loop without branches. */
+RSI_VECTORIZED static double block_products(const void *a, const void *b, rs_dtype dtype,
                                             int64_t count, bool of_difference)
 {
-    if (is_f32 && !of_difference) /* the hot case gets a loop without branches */
-        return products(a, b, true, count, false);
-    return products(a, b, is_f32, count, of_difference);
+    if (of_difference)
+        return dtype == RS_F32 ? products(a, b, RS_F32, count, true)
+                               : products(a, b, RS_F64, count, true);
+    if (dtype == RS_BF16)
+        return products(a, b, RS_BF16, count, false);
+    return dtype == RS_F32 ? products(a, b, RS_F32, count, false)
+                           : products(a, b, RS_F64, count, false);
 }
 
 static const void *block_as(rs_dtype dtype, void *buffer, rsi_array array, int64_t first,
@@ -61,17 +66,19 @@ static bool fits_f32(rs_dtype dtype)
 
 double rsi_sum_of_products(rsi_array a, rsi_array b, int64_t count, bool of_difference)
 {
-    union {
+    _Alignas(RSI_CACHE_LINE) union {
         float f32[BLOCK];
         double f64[BLOCK];
     } buffers[2];
     rs_dtype dtype = fits_f32(a.dtype) && fits_f32(b.dtype) ? RS_F32 : RS_F64;
+    if (a.dtype == RS_BF16 && b.dtype == RS_BF16 && !of_difference)
+        dtype = RS_BF16;
     double total = 0;
     for (int64_t at = 0; at < count; at += BLOCK) {
         int64_t length = rsi_min(BLOCK, count - at);
         const void *left = block_as(dtype, &buffers[0], a, at, length);
         const void *right = a.data == b.data ? left : block_as(dtype, &buffers[1], b, at, length);
-        total += block_products(left, right, dtype == RS_F32, length, of_difference);
+        total += block_products(left, right, dtype, length, of_difference);
     }
     return total;
 }

@@ -32,7 +32,7 @@ RSI_VECTORIZED static void adam_block(const rsi_update *u, real *restrict p, con
 
 static void apply(const rsi_update *u, int64_t first, int64_t count)
 {
-    real buffers[4][BLOCK];
+    _Alignas(RSI_CACHE_LINE) real buffers[4][BLOCK];
     for (int64_t at = first; at < first + count; at += BLOCK) {
         int64_t length = rsi_min(BLOCK, first + count - at);
         real *p = load(buffers[0], u->param, at, length),

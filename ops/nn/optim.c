@@ -29,7 +29,8 @@ static void run_update(const rs_tensor *param, const rsi_update *update)
 }
 
 /* The watcher sees the most precise copy of the weights, which a residual needs put together. */
-static void run_watched_update(const rs_tensor *param, rsi_update update,
+static void run_watched_update(const rs_tensor *param, const rs_tensor *holder,
+                               const rs_tensor *grad, rsi_update update,
                                const rsi_update_watcher *watcher)
 {
     int64_t count = param->numel;
@@ -40,11 +41,11 @@ static void run_watched_update(const rs_tensor *param, rsi_update update,
 
     if (merged)
         rsi_merge_masters(merged, update.param.data, update.residual, NULL, count);
-    update.grad = watcher->before(param, weights, update.grad);
+    update.grad = watcher->before(param, weights, grad);
     run_update(param, &update);
     if (merged)
         rsi_merge_masters(merged, update.param.data, update.residual, NULL, count);
-    bool replaced = watcher->after(param, weights);
+    bool replaced = watcher->after(param, weights, merged ? NULL : holder);
 
     if (replaced && merged)
         rsi_split_masters(update.param.data, update.residual, merged, NULL, count);
@@ -53,13 +54,16 @@ static void run_watched_update(const rs_tensor *param, rsi_update update,
     rs_free(merged);
 }
 
-void rsi_apply_update(const rs_tensor *param, const rsi_update *update)
+void rsi_apply_update(const rs_tensor *param, rs_tensor *weights, const rs_tensor *grad,
+                      rsi_update update)
 {
+    update.grad = rsi_reading(grad, "optim_step");
+    update.param = rsi_writing(weights, "optim_step");
     const rsi_context *context = rsi_healthy_context(param->rank);
     if (context && context->update_watcher)
-        run_watched_update(param, *update, context->update_watcher);
+        run_watched_update(param, weights, grad, update, context->update_watcher);
     else
-        run_update(param, update);
+        run_update(param, &update);
 }
 
 /* NULL after an error. */
@@ -147,13 +151,11 @@ static void plain_step(rs_optim *optim)
         rsi_optim_slot *slot = &optim->slots[i];
         rsi_update update = optim->settings;
         update.step = ++slot->steps;
-        update.grad = rsi_reading(rs_grad(param), "optim_step");
-        update.param = rsi_writing(param, "optim_step");
         if (optim->family == RSI_ADAM || update.momentum != 0)
             update.first = rsi_writing(rs_optim_state(optim, i, 0), "optim_step");
         if (optim->family == RSI_ADAM)
             update.second = rsi_writing(rs_optim_state(optim, i, 1), "optim_step");
-        rsi_apply_update(param, &update);
+        rsi_apply_update(param, param, rs_grad(param), update);
     }
     rsi_observe_params(optim->params, false);
 }

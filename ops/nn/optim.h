@@ -57,7 +57,9 @@ rs_optim *rsi_decouple_decay(rs_optim *optim);
 /* Shows the context's observer the gradients, or else the parameters. */
 void rsi_observe_params(const rs_module *module, bool gradients);
 
-/* Runs an update of `param`, whose arrays and step are filled in, through the context's watcher. */
-void rsi_apply_update(const rs_tensor *param, const rsi_update *update);
+/* Runs an update of `param` through the context's watcher. It changes `weights`, which is `param`
+ * or its master. The update's step and its other arrays are filled in. */
+void rsi_apply_update(const rs_tensor *param, rs_tensor *weights, const rs_tensor *grad,
+                      rsi_update update);
 
 #endif

@@ -17,7 +17,7 @@ static rs_tensor *watched_gradient(const rsi_update_watcher *watcher, rs_tensor 
     rsi_array own = rsi_reading(grad, "optim_step");
     if (!own.data)
         return NULL;
-    rsi_array given = watcher->before(param, weights, own);
+    rsi_array given = watcher->before(param, weights, grad);
     if (given.data == own.data)
         return grad;
     rs_tensor *copy = rs_clone(grad);
@@ -40,7 +40,7 @@ static void update_param(rs_optim *optim, int index)
         own->update(optim, index, param, grad, own->arg);
     rsi_write(param, "optim_step"); /* the update may have recorded it, or left it in flight */
     if (watcher)
-        watcher->after(param, weights);
+        watcher->after(param, weights, param);
 }
 
 static void step(rs_optim *optim)

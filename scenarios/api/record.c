@@ -12,7 +12,13 @@ static void snapshot_free(void *handle)
     rsi_snapshot_free(handle);
 }
 
-static const rsi_record_source SNAPSHOTS = {snapshot_data, snapshot_free};
+void rsi_record_snapshot(rsi_scenario_rank *self, const rsi_record *record, const rs_tensor *x)
+{
+    static const rsi_record_source snapshots = {snapshot_data, snapshot_free};
+    rsi_snapshot *snapshot = rsi_snapshot_take(x, "record");
+    if (snapshot)
+        rsi_run_record(self->run, record, &snapshots, snapshot);
+}
 
 /* A gap that was only inferred counts where the rest of such a placement does. */
 static bool is_two_boxes(const rsi_record *record, const rs_tensor *x)
@@ -56,11 +62,8 @@ static void record_tensor(rs_rank *r, rsi_record record, const char *suffix, rs_
     if (record.origin != RSI_RECORDED && !rsi_is_readable(x))
         return;
     /* The access is checked at every step, so that --check-every hides no race. */
-    if (!rsi_read(x, "record") || !rsi_run_wants(self->run, record.region.ndim == 0))
-        return;
-    rsi_snapshot *snapshot = rsi_snapshot_take(x, "record");
-    if (snapshot)
-        rsi_run_record(self->run, &record, &SNAPSHOTS, snapshot);
+    if (rsi_read(x, "record") && rsi_run_wants(self->run, record.region.ndim == 0))
+        rsi_record_snapshot(self, &record, x);
 }
 
 /* rs_record takes no kind, so it comes from the tensor, or from a name that ends in ".grad". */

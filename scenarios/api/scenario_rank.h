@@ -52,6 +52,9 @@ void rsi_forget_persisted(rsi_scenario_rank *self);
 
 /* ---- record.c ---- */
 
+/* Logs the record with x's present bytes, which are copied only if x is written again. */
+void rsi_record_snapshot(rsi_scenario_rank *self, const rsi_record *record, const rs_tensor *x);
+
 /* A rank may update two models of the same names in one step. This gives "name" the first time for
  * each kind, then "name#2", and so on. False when out of memory. */
 bool rsi_distinct_name(rsi_scenario_rank *self, const char *name, rsi_record_kind kind,

@@ -2,8 +2,8 @@
 #include <string.h>
 
 #include "follow.h"
+#include "map.h"
 #include "scenario_rank.h"
-#include "tensor.h"
 
 static const void *itself(const void *handle)
 {
@@ -40,8 +40,9 @@ static rsi_record record_of(const rsi_update_in_hand *update, const rs_tensor *p
     return (rsi_record){update->name, kind, RSI_AT_UPDATE, dtype, rsi_stated_region(param)};
 }
 
-static rsi_array before(const rs_tensor *param, rsi_array weights, rsi_array gradient)
+static rsi_array before(const rs_tensor *param, rsi_array weights, const rs_tensor *own)
 {
+    rsi_array gradient = rsi_reading(own, "optim_step");
     rsi_scenario_rank *self = rsi_context_of(param->rank)->user;
     rsi_update_in_hand *update = &self->update;
     *update = (rsi_update_in_hand){.pushed = -1};
@@ -49,9 +50,7 @@ static rsi_array before(const rs_tensor *param, rsi_array weights, rsi_array gra
         !rsi_distinct_name(self, param->name, RSI_UPDATE, update->name, sizeof update->name))
         return gradient;
     rsi_record record = record_of(update, param, RSI_GRADIENT, gradient.dtype);
-    char *copy = copy_of(param, gradient);
-    if (copy)
-        rsi_run_record(self->run, &record, &COPIES, copy);
+    rsi_record_snapshot(self, &record, own);
     if (!self->run->leader.logs)
         return gradient;
 
@@ -70,7 +69,7 @@ static rsi_array before(const rs_tensor *param, rsi_array weights, rsi_array gra
     return (rsi_array){update->gradient, wide};
 }
 
-static bool after(const rs_tensor *param, rsi_array weights)
+static bool after(const rs_tensor *param, rsi_array weights, const rs_tensor *holder)
 {
     rsi_scenario_rank *self = rsi_context_of(param->rank)->user;
     const rsi_update_in_hand *update = &self->update;
@@ -85,10 +84,12 @@ static bool after(const rs_tensor *param, rsi_array weights)
         record.pushed = update->pushed;
     } else {
         rs_free(copy);
-        copy = copy_of(param, weights);
+        copy = holder ? NULL : copy_of(param, weights);
     }
     if (copy)
         rsi_run_record(self->run, &record, &COPIES, copy);
+    else if (holder)
+        rsi_record_snapshot(self, &record, holder);
     rs_free(update->gradient);
     return update->pushed >= 0;
 }

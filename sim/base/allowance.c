@@ -4,6 +4,7 @@
 #include "allowance.h"
 
 #include <limits.h>
+#include <pthread.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -182,15 +183,28 @@ int64_t rsi_cgroup_memory(const char *root)
     return tightest(root, "memory", memory_in);
 }
 
+/* Read once, since that takes longer than a small world's whole life. */
+static struct {
+    pthread_once_t once;
+    int64_t cores, memory;
+} own_cgroup = {.once = PTHREAD_ONCE_INIT};
+
+static void read_own_cgroup(void)
+{
+    own_cgroup.cores = rsi_cgroup_cores("");
+    own_cgroup.memory = rsi_cgroup_memory("");
+}
+
 int64_t rsi_usable_cores(void)
 {
-    return rsi_min(rsi_allowed_cores(), rsi_cgroup_cores(""));
+    pthread_once(&own_cgroup.once, read_own_cgroup);
+    return rsi_min(rsi_allowed_cores(), own_cgroup.cores);
 }
 
 int64_t rsi_usable_memory(void)
 {
-    int64_t bytes = (int64_t)sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
-    return rsi_min(bytes, rsi_cgroup_memory(""));
+    pthread_once(&own_cgroup.once, read_own_cgroup);
+    return rsi_min((int64_t)sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE), own_cgroup.memory);
 }
 
 static int64_t resource_limit(int resource)

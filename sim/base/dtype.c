@@ -130,6 +130,13 @@ RSI_VECTORIZED static void from_f32(void *restrict out, rs_dtype to, const float
     }
 }
 
+RSI_VECTORIZED static void bf16_to_f64(double *restrict out, const uint16_t *restrict in,
+                                       int64_t count)
+{
+    for (int64_t i = 0; i < count; i++)
+        out[i] = rsi_float_of((uint32_t)in[i] << 16);
+}
+
 static void to_i64(int64_t *out, const void *in, rs_dtype from, int64_t count)
 {
     switch (from) {
@@ -175,7 +182,7 @@ enum { BLOCK = 512 };
 /* The pairs that have no direct loop, by way of a wider type. */
 static void convert_block(void *out, rs_dtype to, const void *in, rs_dtype from, int64_t count)
 {
-    float floats[BLOCK];
+    _Alignas(RSI_CACHE_LINE) float floats[BLOCK];
     double doubles[BLOCK];
     int64_t integers[BLOCK];
 
@@ -211,6 +218,8 @@ void rs_convert(void *out, rs_dtype to, const void *in, rs_dtype from, int64_t c
         memcpy(out, in, (size_t)(count * traits[to].size));
     else if (to == RS_F32 && rs_dtype_is_float(from))
         to_f32(out, in, from, count);
+    else if (from == RS_BF16 && to == RS_F64)
+        bf16_to_f64(out, in, count);
     else if (from == RS_F32 && rs_dtype_is_float(to))
         from_f32(out, to, in, count);
     else

@@ -114,17 +114,19 @@ static const void *source_of(const reduction *job, int member, int64_t at)
     return job->match->calls[member].source + at * job->width;
 }
 
-static void load_term(const reduction *job, block *term, int member, int64_t at, int64_t count)
+RSI_VECTORIZED static void load_term(const reduction *job, block *term, int member, int64_t at,
+                                     int64_t count)
 {
     rs_convert(term, job->wide, source_of(job, member, at), job->dtype, count);
     if (!job->prescales)
         return;
+    double share = job->share;
     if (job->wide == RS_F64)
         for (int64_t i = 0; i < count; i++)
-            term->f64[i] *= job->share;
+            term->f64[i] *= share;
     else
         for (int64_t i = 0; i < count; i++)
-            term->f32[i] *= (float)job->share;
+            term->f32[i] *= (float)share;
     round_to_dtype(job, term, count);
 }
 

@@ -107,14 +107,13 @@ static void update_shard(rs_optim *optim, const param_shard *shard, rsi_optim_sl
     update.step = ++slot->steps;
     /* Megatron spares 1-D parameters only when a learning-rate scheduler is used. */
     update.weight_decay = shard->whole->shape.ndim > 1 ? update.weight_decay : 0;
-    update.grad = rsi_reading(shard->grad, "optim_step");
     update.first = rsi_writing(slot->states[0], "optim_step");
     update.second = rsi_writing(slot->states[1], "optim_step");
-    update.param = rsi_writing(shard->master ? shard->master : shard->value, "optim_step");
     update.rounded = rsi_writing(shard->master ? shard->value : NULL, "optim_step");
     update.residual = rsi_write(shard->residual, "optim_step");
     update.ties_to_even = state->buckets.flags & RS_GRID_DETERMINISTIC;
-    rsi_apply_update(shard->value, &update);
+    rsi_apply_update(shard->value, shard->master ? shard->master : shard->value, shard->grad,
+                     update);
 }
 
 static void step(rs_optim *optim)
