@@ -25,8 +25,16 @@ RSI_INLINE double products(const void *a, const void *b, rs_dtype dtype, int64_t
     enum { WIDTH = 4 * LANES }; /* independent sums hide the adder's latency */
     double sums[WIDTH] = {0}, total = 0;
     int64_t i = 0;
-    for (; i + WIDTH <= count; i += WIDTH) {
+    for (; i + 2 * WIDTH <= count; i += 2 * WIDTH) { /* a whole AVX-512 vector of bf16 */
+        double terms[2 * WIDTH];
 #pragma GCC unroll 1
+        for (int lane = 0; lane < 2 * WIDTH; lane++)
+            terms[lane] = product_at(a, b, dtype, of_difference, i + lane);
+#pragma GCC unroll 1
+        for (int lane = 0; lane < WIDTH; lane++)
+            sums[lane] = sums[lane] + terms[lane] + terms[WIDTH + lane];
+    }
+    for (; i + WIDTH <= count; i += WIDTH) {
         for (int lane = 0; lane < WIDTH; lane++)
             sums[lane] += product_at(a, b, dtype, of_difference, i + lane);
     }
