@@ -3,6 +3,7 @@
  * taps in a fixed order, so it has the same bits in whichever slice of the input it is computed. */
 #include "conv.h"
 
+#include "float_bits.h"
 #include "real.h"
 
 enum { D, H, W };
@@ -107,46 +108,61 @@ RSI_INLINE int64_t under(const rsi_conv_geometry *g, int axis, int64_t o, int64_
     return index >= 0 && index < g->in[axis] ? index : -1;
 }
 
-RSI_INLINE void deal_into(real *restrict dealt, const real *restrict row, int64_t count,
-                          int64_t length)
+/* These two are a row of `real`, or of bf16, which is worth a pass less. */
+RSI_INLINE void deal_into(real *restrict dealt, const void *restrict row, bool is_bf16,
+                          int64_t count, int64_t length)
 {
     for (int64_t i = 0; i < length; i++)
         for (int64_t phase = 0; phase < count; phase++)
-            dealt[phase * length + i] = row[i * count + phase];
+            dealt[phase * length + i] =
+                is_bf16 ? rsi_from_bf16(((const uint16_t *)row)[i * count + phase])
+                        : ((const real *)row)[i * count + phase];
 }
 
-RSI_INLINE void collect_from(real *restrict row, const real *restrict dealt, int64_t count,
-                             int64_t length)
+RSI_INLINE void collect_from(void *restrict row, const real *restrict dealt, bool is_bf16,
+                             int64_t count, int64_t length)
 {
     for (int64_t i = 0; i < length; i++)
         for (int64_t phase = 0; phase < count; phase++)
-            row[i * count + phase] = dealt[phase * length + i];
+            if (is_bf16)
+                ((uint16_t *)row)[i * count + phase] =
+                    rsi_to_bf16((float)dealt[phase * length + i]);
+            else
+                ((real *)row)[i * count + phase] = dealt[phase * length + i];
 }
 
 /* A constant number of phases lets the compiler use shuffles. */
-#define BY_PHASES(move, to, from, of)                                                              \
+#define BY_PHASES(move, to, from, is_bf16, of)                                                     \
     switch ((of).count) {                                                                          \
-    case 1: move(to, from, 1, (of).length); break;                                                 \
-    case 2: move(to, from, 2, (of).length); break;                                                 \
-    case 4: move(to, from, 4, (of).length); break;                                                 \
-    default: move(to, from, (of).count, (of).length); break;                                       \
+    case 1: move(to, from, is_bf16, 1, (of).length); break;                                        \
+    case 2: move(to, from, is_bf16, 2, (of).length); break;                                        \
+    case 4: move(to, from, is_bf16, 4, (of).length); break;                                        \
+    default: move(to, from, is_bf16, (of).count, (of).length); break;                              \
     }
+
+RSI_INLINE bool has_whole_phases_of_bf16(const rsi_conv_job *job, const workspace *space)
+{
+    return REAL_DTYPE == RS_F32 && job->x.dtype == RS_BF16 &&
+           space->phases.count * space->phases.length == job->geometry.in[W];
+}
 
 RSI_INLINE const real *dealt_input(const rsi_conv_job *job, const workspace *space, int64_t first)
 {
     int64_t width = job->geometry.in[W];
     if (space->phases.count == 1)
         return load(space->row, job->x, first, width);
-    rs_convert(space->row, REAL_DTYPE, rsi_element(job->x, first), job->x.dtype, width);
-    BY_PHASES(deal_into, space->dealt_row, space->row, space->phases)
+    if (has_whole_phases_of_bf16(job, space)) {
+        BY_PHASES(deal_into, space->dealt_row, (uint16_t *)job->x.data + first, true, space->phases)
+    } else {
+        rs_convert(space->row, REAL_DTYPE, rsi_element(job->x, first), job->x.dtype, width);
+        BY_PHASES(deal_into, space->dealt_row, space->row, false, space->phases)
+    }
     return space->dealt_row;
 }
 
 /* Rows are too short and too far apart for the processor to foresee the next. */
-RSI_INLINE void prefetch_row(const rsi_conv_job *job, int64_t first)
+RSI_INLINE void prefetch(const char *row, int64_t bytes)
 {
-    const char *row = rsi_element(job->x, first);
-    int64_t bytes = job->geometry.in[W] * rs_dtype_size(job->x.dtype);
     for (int64_t at = 0; at < bytes; at += RSI_CACHE_LINE)
         __builtin_prefetch(row + at);
 }
@@ -157,7 +173,8 @@ RSI_VECTORIZED static void build_patch(const rsi_conv_job *job, const workspace 
                                        int64_t channel, int64_t depth, tile t, int64_t ahead)
 {
     const rsi_conv_geometry *g = &job->geometry;
-    int64_t elements = g->batch * g->in_channels * g->in[D] * g->in[H] * g->in[W];
+    int64_t last_row = (g->batch * g->in_channels * g->in[D] * g->in[H] - 1) * g->in[W];
+    int64_t size = rs_dtype_size(job->x.dtype);
     if (t.count < t.width || g->padded)
         memset(space->patch, 0, (size_t)(taps(g) * t.width) * sizeof(real));
     for (int64_t kd = 0; kd < g->kernel[D]; kd++) {
@@ -168,7 +185,8 @@ RSI_VECTORIZED static void build_patch(const rsi_conv_job *job, const workspace 
                 if (h < 0)
                     continue;
                 int64_t first = ((channel * g->in[D] + d) * g->in[H] + h) * g->in[W];
-                prefetch_row(job, rsi_min(first + ahead, elements - g->in[W]));
+                prefetch((char *)job->x.data + rsi_min(first + ahead, last_row) * size,
+                         g->in[W] * size);
                 const real *input = dealt_input(job, space, first);
                 real *line = space->patch + (kd * g->kernel[H] + kh) * g->kernel[W] * t.width;
                 for (int64_t kw = 0; kw < g->kernel[W]; kw++, line += t.width) {
@@ -295,8 +313,14 @@ RSI_VECTORIZED static void store_plane(const rsi_conv_job *job, const workspace 
     const rsi_conv_geometry *g = &job->geometry;
     int64_t row_length = space->phases.count * space->phases.length;
     for (int64_t h = 0; h < g->in[H]; h++) {
-        BY_PHASES(collect_from, space->row, space->sums + h * row_length, space->phases)
-        store(job->x, (index * g->in[H] + h) * g->in[W], space->row, g->in[W]);
+        int64_t first = (index * g->in[H] + h) * g->in[W];
+        const real *dealt = space->sums + h * row_length;
+        if (has_whole_phases_of_bf16(job, space)) {
+            BY_PHASES(collect_from, (uint16_t *)job->x.data + first, dealt, true, space->phases)
+        } else {
+            BY_PHASES(collect_from, space->row, dealt, false, space->phases)
+            store(job->x, first, space->row, g->in[W]);
+        }
     }
 }
 

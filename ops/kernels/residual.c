@@ -12,30 +12,25 @@
 #include "residual.h"
 
 #include "arithmetic.h"
-#include "vectorize.h"
+#include "float_bits.h"
 
 typedef uint32_t __attribute__((may_alias)) bits;
 
-enum {
-    HALF_STEP = 0x8000,
-    MAGNITUDE = 0x7FFFFFFF,
-    F32_INFINITY = 0x7F800000,
-    F32_NAN = 0x7FC00000
-};
+enum { HALF_STEP = 0x8000 };
 
 RSI_VECTORIZED static void split(uint16_t *restrict high, uint16_t *restrict low,
                                  const bits *restrict masters, bits *restrict second, int64_t count)
 {
     for (int64_t i = 0; i < count; i++) {
-        uint32_t master = (masters[i] & MAGNITUDE) > F32_INFINITY
-                              ? F32_NAN
+        uint32_t master = (masters[i] & RSI_F32_MAGNITUDE) > RSI_F32_INFINITY
+                              ? RSI_F32_NAN
                               : masters[i]; /* or a NaN could wrap to 0, as in MindSpeed */
         uint32_t tie = second && (master & 0x1FFFF) == HALF_STEP,
                  shifted = master + HALF_STEP - tie;
         high[i] = (uint16_t)(shifted >> 16);
         low[i] = (uint16_t)shifted;
         if (second)
-            second[i] = (second[i] & MAGNITUDE) | tie << 31;
+            second[i] = (second[i] & RSI_F32_MAGNITUDE) | tie << 31;
     }
 }
 
@@ -46,7 +41,7 @@ RSI_VECTORIZED static void merge(bits *restrict masters, const uint16_t *restric
         masters[i] =
             ((uint32_t)high[i] << 16 | low[i]) - HALF_STEP + (second ? second[i] >> 31 : 0);
         if (second)
-            second[i] &= MAGNITUDE;
+            second[i] &= RSI_F32_MAGNITUDE;
     }
 }
 

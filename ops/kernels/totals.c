@@ -8,7 +8,7 @@
 RSI_INLINE double element_at(const void *values, rs_dtype dtype, int64_t i)
 {
     if (dtype == RS_BF16)
-        return rsi_float_of((uint32_t)((const uint16_t *)values)[i] << 16);
+        return rsi_from_bf16(((const uint16_t *)values)[i]);
     return dtype == RS_F32 ? ((const float *)values)[i] : ((const double *)values)[i];
 }
 

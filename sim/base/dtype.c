@@ -51,8 +51,6 @@ rs_dtype rs_dtype_wide(rs_dtype dtype)
     return dtype == RS_F64 ? RS_F64 : RS_F32;
 }
 
-enum { F32_INFINITY = 0x7F800000, F32_NAN = 0x7FC00000, F32_MAGNITUDE = 0x7FFFFFFF };
-
 /* A float with fewer exponent bits than f32. The codes are magnitudes, without the sign. */
 typedef struct {
     int width, mantissa, bias;
@@ -67,7 +65,7 @@ RSI_INLINE uint32_t encode(float value, small_float f)
 {
     int shift = 23 - f.mantissa;
     uint32_t sign = rsi_bits_of(value) >> 31 << (f.width - 1);
-    int32_t magnitude = (int32_t)(rsi_bits_of(value) & F32_MAGNITUDE);
+    int32_t magnitude = (int32_t)(rsi_bits_of(value) & RSI_F32_MAGNITUDE);
 
     /* Adding a number whose last place is the subnormal step makes the hardware round for us. */
     uint32_t anchor = (uint32_t)(128 - f.bias + shift) << 23;
@@ -78,7 +76,7 @@ RSI_INLINE uint32_t encode(float value, small_float f)
     normal = normal > f.largest ? f.overflow : normal;
 
     int32_t code = rebased < 1 << 23 ? subnormal : normal;
-    return sign | (uint32_t)(magnitude > F32_INFINITY ? f.nan : code);
+    return sign | (uint32_t)(magnitude > RSI_F32_INFINITY ? f.nan : code);
 }
 
 RSI_INLINE float decode(uint32_t code, small_float f)
@@ -89,16 +87,9 @@ RSI_INLINE float decode(uint32_t code, small_float f)
 
     uint32_t subnormal = rsi_bits_of((float)magnitude * subnormal_step);
     uint32_t normal = (uint32_t)(magnitude << (23 - f.mantissa)) + ((127U - f.bias) << 23);
-    uint32_t special = magnitude == f.overflow ? F32_INFINITY : F32_NAN;
+    uint32_t special = magnitude == f.overflow ? RSI_F32_INFINITY : RSI_F32_NAN;
     uint32_t finite = magnitude < 1 << f.mantissa ? subnormal : normal;
     return rsi_float_of(sign | (magnitude > f.largest ? special : finite));
-}
-
-RSI_INLINE uint16_t encode_bf16(float value)
-{
-    uint32_t bits = rsi_bits_of(value);
-    uint32_t rounded = bits + 0x7FFF + ((bits >> 16) & 1);
-    return (uint16_t)(((int32_t)(bits & F32_MAGNITUDE) > F32_INFINITY ? F32_NAN : rounded) >> 16);
 }
 
 #define EACH(assignment)                                                                           \
@@ -111,7 +102,7 @@ RSI_VECTORIZED static void to_f32(float *restrict out, const void *restrict in, 
 {
     switch (from) {
     case RS_F64: EACH(out[i] = (float)((const double *)in)[i]);
-    case RS_BF16: EACH(out[i] = rsi_float_of((uint32_t)((const uint16_t *)in)[i] << 16));
+    case RS_BF16: EACH(out[i] = rsi_from_bf16(((const uint16_t *)in)[i]));
     case RS_F16: EACH(out[i] = decode(((const uint16_t *)in)[i], F16));
     case RS_E4M3: EACH(out[i] = decode(((const uint8_t *)in)[i], E4M3));
     default: EACH(out[i] = decode(((const uint8_t *)in)[i], E5M2));
@@ -123,7 +114,7 @@ RSI_VECTORIZED static void from_f32(void *restrict out, rs_dtype to, const float
 {
     switch (to) {
     case RS_F64: EACH(((double *)out)[i] = in[i]);
-    case RS_BF16: EACH(((uint16_t *)out)[i] = encode_bf16(in[i]));
+    case RS_BF16: EACH(((uint16_t *)out)[i] = rsi_to_bf16(in[i]));
     case RS_F16: EACH(((uint16_t *)out)[i] = (uint16_t)encode(in[i], F16));
     case RS_E4M3: EACH(((uint8_t *)out)[i] = (uint8_t)encode(in[i], E4M3));
     default: EACH(((uint8_t *)out)[i] = (uint8_t)encode(in[i], E5M2));
@@ -134,7 +125,7 @@ RSI_VECTORIZED static void bf16_to_f64(double *restrict out, const uint16_t *res
                                        int64_t count)
 {
     for (int64_t i = 0; i < count; i++)
-        out[i] = rsi_float_of((uint32_t)in[i] << 16);
+        out[i] = rsi_from_bf16(in[i]);
 }
 
 static void to_i64(int64_t *out, const void *in, rs_dtype from, int64_t count)

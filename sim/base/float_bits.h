@@ -2,9 +2,12 @@
 #ifndef RSI_FLOAT_BITS_H
 #define RSI_FLOAT_BITS_H
 
+#include <stdbool.h>
 #include <stdint.h>
 
 #include "vectorize.h"
+
+enum { RSI_F32_INFINITY = 0x7F800000, RSI_F32_NAN = 0x7FC00000, RSI_F32_MAGNITUDE = 0x7FFFFFFF };
 
 typedef union {
     float value;
@@ -19,6 +22,19 @@ RSI_INLINE uint32_t rsi_bits_of(float value)
 RSI_INLINE float rsi_float_of(uint32_t bits)
 {
     return (rsi_float_bits){.bits = bits}.value;
+}
+
+RSI_INLINE float rsi_from_bf16(uint16_t code)
+{
+    return rsi_float_of((uint32_t)code << 16);
+}
+
+/* To nearest, and ties to even. */
+RSI_INLINE uint16_t rsi_to_bf16(float value)
+{
+    uint32_t bits = rsi_bits_of(value), rounded = bits + 0x7FFF + ((bits >> 16) & 1);
+    bool is_nan = (int32_t)(bits & RSI_F32_MAGNITUDE) > RSI_F32_INFINITY;
+    return (uint16_t)((is_nan ? RSI_F32_NAN : rounded) >> 16);
 }
 
 #endif

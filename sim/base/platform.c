@@ -7,6 +7,26 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
+
+void rsi_copy_past_cache(void *to, const void *from, size_t bytes)
+{
+    size_t done = 0;
+#ifdef __SSE2__ /* an ordinary store reads its cache line first */
+    if (bytes >= 16384) {
+        done = -(uintptr_t)to % sizeof(__m128i);
+        memcpy(to, from, done);
+        for (; done + sizeof(__m128i) <= bytes; done += sizeof(__m128i))
+            _mm_stream_si128((__m128i *)((char *)to + done),
+                             _mm_loadu_si128((const __m128i *)((const char *)from + done)));
+        _mm_sfence();
+    }
+#endif
+    memcpy((char *)to + done, (const char *)from + done, bytes - done);
+}
+
 #ifdef __APPLE__
 
 #include <libproc.h>

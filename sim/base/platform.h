@@ -61,4 +61,7 @@ void rsi_discard_pages(void *pages, size_t bytes);
 /* Where malloc reserves address space for each of several arenas, it keeps to this many. */
 void rsi_limit_malloc_arenas(int count);
 
+/* memcpy, for a destination that would have left the cache before it is read. */
+void rsi_copy_past_cache(void *to, const void *from, size_t bytes);
+
 #endif

@@ -7,9 +7,10 @@
 #include "arithmetic.h"
 #include "blocks.h"
 #include "communicator.h"
+#include "platform.h"
 #include "reduce.h"
 
-enum { SLICE_BYTES = 256 << 10 };
+enum { SLICE_BYTES = 256 << 10, BEYOND_CACHE_BYTES = 64 << 20 };
 
 static void copy(char *to, int64_t to_at, const char *from, int64_t from_at, int64_t bytes)
 {
@@ -39,6 +40,14 @@ static void broadcast_slice(void *arg, int64_t slice, void *scratch)
     copy_to_all(arg, root_call(arg)->source, slice);
 }
 
+/* Writes a stretch of the result into every member's output. */
+static void stream_to_all(const rsi_match *match, int64_t at, const char *from, int64_t bytes)
+{
+    for (const rsi_call *call = match->calls; call < match->calls + match->size; call++)
+        if (call->target + at != from)
+            rsi_copy_past_cache(call->target + at, from, (size_t)bytes);
+}
+
 static void gather_slice(void *arg, int64_t slice, void *scratch)
 {
     const rsi_match *match = arg;
@@ -46,6 +55,9 @@ static void gather_slice(void *arg, int64_t slice, void *scratch)
     int64_t width = rs_dtype_size(root->is.dtype);
     int64_t row_length = rsi_block_start(root, root->offsets, match->size);
     int64_t end = rsi_min((slice + 1) * SLICE_BYTES, root->out_bytes) / width;
+    bool streams = root->is.kind == RSI_ALL_GATHER &&
+                   root->out_bytes > BEYOND_CACHE_BYTES / match->size &&
+                   row_length * width >= (int64_t)SLICE_BYTES * match->size;
 
     for (int64_t at = slice * SLICE_BYTES / width, count; at < end; at += count) {
         int64_t row = at / row_length, column = at % row_length;
@@ -53,10 +65,14 @@ static void gather_slice(void *arg, int64_t slice, void *scratch)
         int64_t size = rsi_block_size(root, root->offsets, block);
         int64_t within = column - rsi_block_start(root, root->offsets, block);
         count = rsi_min(size - within, end - at);
-        copy(root->target, at * width, match->calls[block].source, (row * size + within) * width,
-             count * width);
+        const char *from = match->calls[block].source + (row * size + within) * width;
+        if (streams)
+            stream_to_all(match, at * width, from, count * width);
+        else
+            copy(root->target, at * width, from, 0, count * width);
     }
-    copy_to_all(match, root->target, slice);
+    if (!streams)
+        copy_to_all(match, root->target, slice);
 }
 
 static void scatter_to(void *arg, int64_t member, void *scratch)
