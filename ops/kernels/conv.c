@@ -3,8 +3,7 @@
  * taps in a fixed order, so it has the same bits in whichever slice of the input it is computed. */
 #include "conv.h"
 
-#include "float_bits.h"
-#include "real.h"
+#include "phases.h"
 
 enum { D, H, W };
 enum { STRIP = 2 * LANES, GROUP = 4, TILE_TARGET = 128 };
@@ -14,14 +13,7 @@ typedef struct {
     int64_t count, width; /* positions, and the same rounded up to whole strips */
 } tile;
 
-/* A row of the input is dealt into phases, so that the inputs under one tap lie side by side. With
- * a stride of 3, the row 0 1 2 3 4 5 6 7 becomes 0 3 6, 1 4 7, 2 5. */
-typedef struct {
-    int64_t count, length;
-} phases;
-
-/* The outputs of a row whose tap lies inside the input, and where the phases hold its first input.
- */
+/* The outputs of a row whose tap lies inside the input, and the first such input, once dealt. */
 typedef struct {
     int64_t begin, count, input;
 } reach;
@@ -48,9 +40,9 @@ static int64_t taps(const rsi_conv_geometry *g)
     return g->kernel[D] * g->kernel[H] * g->kernel[W];
 }
 
-static phases phases_of(const rsi_conv_geometry *g)
+static phases row_phases(const rsi_conv_geometry *g)
 {
-    return (phases){rsi_min(g->stride[W], g->in[W]), rsi_ceil_div(g->in[W], g->stride[W])};
+    return phases_of(g->in[W], g->stride[W]);
 }
 
 static reach reach_of(const rsi_conv_geometry *g, int64_t t)
@@ -60,7 +52,7 @@ static reach reach_of(const rsi_conv_geometry *g, int64_t t)
     int64_t end = rsi_min(rsi_ceil_div(rsi_max(g->in[W] - shift, 0), stride), g->out[W]);
     int64_t input = begin < end ? begin * stride + shift : 0;
     return (reach){begin, rsi_max(end - begin, 0),
-                   input % stride * phases_of(g).length + input / stride};
+                   input % stride * row_phases(g).length + input / stride};
 }
 
 /* Of the workspace's parts, in whole strips; negative if one overflows. */
@@ -70,7 +62,7 @@ typedef struct {
 
 static extents extents_of(const rsi_conv_geometry *g)
 {
-    int64_t width = tile_at(g, 0).width, row = phases_of(g).count * phases_of(g).length;
+    int64_t width = tile_at(g, 0).width, row = dealt_size(row_phases(g));
     int64_t sums = rsi_max(g->in[H] * row, g->out_channels * taps(g) * LANES);
     return (extents){rsi_product((int64_t[]){taps(g), width}, 2),
                      rsi_product((int64_t[]){g->out_channels, width}, 2), rsi_round_up(row, STRIP),
@@ -80,7 +72,7 @@ static extents extents_of(const rsi_conv_geometry *g)
 static workspace carve(const rsi_conv_geometry *g, real *scratch)
 {
     extents e = extents_of(g);
-    workspace space = {.phases = phases_of(g), .patch = scratch};
+    workspace space = {.phases = row_phases(g), .patch = scratch};
     space.outputs = space.patch + e.patch;
     space.row = space.outputs + e.outputs;
     space.dealt_row = space.row + e.row;
@@ -108,58 +100,6 @@ RSI_INLINE int64_t under(const rsi_conv_geometry *g, int axis, int64_t o, int64_
     return index >= 0 && index < g->in[axis] ? index : -1;
 }
 
-/* These two are a row of `real`, or of bf16, which is worth a pass less. */
-RSI_INLINE void deal_into(real *restrict dealt, const void *restrict row, bool is_bf16,
-                          int64_t count, int64_t length)
-{
-    for (int64_t i = 0; i < length; i++)
-        for (int64_t phase = 0; phase < count; phase++)
-            dealt[phase * length + i] =
-                is_bf16 ? rsi_from_bf16(((const uint16_t *)row)[i * count + phase])
-                        : ((const real *)row)[i * count + phase];
-}
-
-RSI_INLINE void collect_from(void *restrict row, const real *restrict dealt, bool is_bf16,
-                             int64_t count, int64_t length)
-{
-    for (int64_t i = 0; i < length; i++)
-        for (int64_t phase = 0; phase < count; phase++)
-            if (is_bf16)
-                ((uint16_t *)row)[i * count + phase] =
-                    rsi_to_bf16((float)dealt[phase * length + i]);
-            else
-                ((real *)row)[i * count + phase] = dealt[phase * length + i];
-}
-
-/* A constant number of phases lets the compiler use shuffles. */
-#define BY_PHASES(move, to, from, is_bf16, of)                                                     \
-    switch ((of).count) {                                                                          \
-    case 1: move(to, from, is_bf16, 1, (of).length); break;                                        \
-    case 2: move(to, from, is_bf16, 2, (of).length); break;                                        \
-    case 4: move(to, from, is_bf16, 4, (of).length); break;                                        \
-    default: move(to, from, is_bf16, (of).count, (of).length); break;                              \
-    }
-
-RSI_INLINE bool has_whole_phases_of_bf16(const rsi_conv_job *job, const workspace *space)
-{
-    return REAL_DTYPE == RS_F32 && job->x.dtype == RS_BF16 &&
-           space->phases.count * space->phases.length == job->geometry.in[W];
-}
-
-RSI_INLINE const real *dealt_input(const rsi_conv_job *job, const workspace *space, int64_t first)
-{
-    int64_t width = job->geometry.in[W];
-    if (space->phases.count == 1)
-        return load(space->row, job->x, first, width);
-    if (has_whole_phases_of_bf16(job, space)) {
-        BY_PHASES(deal_into, space->dealt_row, (uint16_t *)job->x.data + first, true, space->phases)
-    } else {
-        rs_convert(space->row, REAL_DTYPE, rsi_element(job->x, first), job->x.dtype, width);
-        BY_PHASES(deal_into, space->dealt_row, space->row, false, space->phases)
-    }
-    return space->dealt_row;
-}
-
 /* Rows are too short and too far apart for the processor to foresee the next. */
 RSI_INLINE void prefetch(const char *row, int64_t bytes)
 {
@@ -185,9 +125,10 @@ RSI_VECTORIZED static void build_patch(const rsi_conv_job *job, const workspace 
                 if (h < 0)
                     continue;
                 int64_t first = ((channel * g->in[D] + d) * g->in[H] + h) * g->in[W];
-                prefetch((char *)job->x.data + rsi_min(first + ahead, last_row) * size,
-                         g->in[W] * size);
-                const real *input = dealt_input(job, space, first);
+                int64_t next = rsi_min(rsi_max(first + ahead, 0), last_row);
+                prefetch((char *)job->x.data + next * size, g->in[W] * size);
+                const real *input =
+                    load_dealt(space->dealt_row, space->row, job->x, first, space->phases);
                 real *line = space->patch + (kd * g->kernel[H] + kh) * g->kernel[W] * t.width;
                 for (int64_t kw = 0; kw < g->kernel[W]; kw++, line += t.width) {
                     reach r = space->reaches[kw];
@@ -247,12 +188,19 @@ static int64_t output_index(const rsi_conv_geometry *g, int64_t sample, int64_t 
            g->out[W];
 }
 
+/* How far on in x the inputs lie, this many output rows further down. */
+static int64_t rows_below(const rsi_conv_geometry *g, int64_t rows)
+{
+    return rows * g->stride[H] * g->in[W];
+}
+
 static void output_plane(void *arg, int64_t index, void *scratch)
 {
     const rsi_conv_job *job = arg;
     const rsi_conv_geometry *g = &job->geometry;
     workspace space = carve(g, scratch);
     int64_t sample = index / g->out[D], depth = index % g->out[D];
+    int64_t volume = g->in[D] * g->in[H] * g->in[W];
     const real *bias = job->bias;
 
     for (int64_t first_row = 0; first_row < g->out[H]; first_row += rows_per_tile(g)) {
@@ -261,8 +209,8 @@ static void output_plane(void *arg, int64_t index, void *scratch)
             for (int64_t i = 0; i < t.width; i++)
                 space.outputs[out * t.width + i] = bias ? bias[out] : 0;
         for (int64_t in = 0; in < g->in_channels; in++) {
-            build_patch(job, &space, sample * g->in_channels + in, depth, t,
-                        g->in[D] * g->in[H] * g->in[W]);
+            int64_t ahead = in + 1 < g->in_channels ? volume : rows_below(g, t.rows) - in * volume;
+            build_patch(job, &space, sample * g->in_channels + in, depth, t, ahead);
             weights a = {(real *)job->weight + in * taps(g), g->in_channels * taps(g), 1};
             multiply(space.outputs, a, space.patch, g->out_channels, taps(g), t.width);
         }
@@ -293,7 +241,7 @@ RSI_INLINE void add_line(real *restrict row, const real *restrict line, int64_t 
 RSI_VECTORIZED static void fold_patch(const rsi_conv_geometry *g, const workspace *space, tile t)
 {
     const real *line = space->patch;
-    int64_t row_length = space->phases.count * space->phases.length;
+    int64_t row_length = dealt_size(space->phases);
     for (int64_t kh = 0; kh < g->kernel[H]; kh++) {
         for (int64_t kw = 0; kw < g->kernel[W]; kw++, line += t.width) {
             reach r = space->reaches[kw];
@@ -311,17 +259,19 @@ RSI_VECTORIZED static void store_plane(const rsi_conv_job *job, const workspace 
                                        int64_t index)
 {
     const rsi_conv_geometry *g = &job->geometry;
-    int64_t row_length = space->phases.count * space->phases.length;
-    for (int64_t h = 0; h < g->in[H]; h++) {
-        int64_t first = (index * g->in[H] + h) * g->in[W];
-        const real *dealt = space->sums + h * row_length;
-        if (has_whole_phases_of_bf16(job, space)) {
-            BY_PHASES(collect_from, (uint16_t *)job->x.data + first, dealt, true, space->phases)
-        } else {
-            BY_PHASES(collect_from, space->row, dealt, false, space->phases)
-            store(job->x, first, space->row, g->in[W]);
-        }
-    }
+    for (int64_t h = 0; h < g->in[H]; h++)
+        store_dealt(job->x, (index * g->in[H] + h) * g->in[W],
+                    space->sums + h * dealt_size(space->phases), space->row, space->phases);
+}
+
+/* A plane is stored only after its last tile, so each tile fetches its share of it. */
+static void prefetch_for_store(const rsi_conv_job *job, int64_t index, tile t)
+{
+    const rsi_conv_geometry *g = &job->geometry;
+    int64_t top = t.first_row * g->in[H] / g->out[H],
+            end = (t.first_row + t.rows) * g->in[H] / g->out[H];
+    prefetch(rsi_element(job->x, (index * g->in[H] + top) * g->in[W]),
+             (end - top) * g->in[W] * rs_dtype_size(job->x.dtype));
 }
 
 /* `index` counts the planes of x: sample, channel, depth. */
@@ -340,13 +290,13 @@ static void input_grad_plane(void *arg, int64_t index, void *scratch)
         if (start < 0 || start % g->stride[D] != 0 || depth >= g->out[D])
             continue;
         if (!touched)
-            memset(space.sums, 0,
-                   (size_t)(g->in[H] * space.phases.count * space.phases.length) * sizeof(real));
+            memset(space.sums, 0, (size_t)(g->in[H] * dealt_size(space.phases)) * sizeof(real));
         touched = true;
         weights a = {(real *)job->weight + in * taps(g) + kd * plane_taps, 1,
                      g->in_channels * taps(g)};
         for (int64_t first_row = 0; first_row < g->out[H]; first_row += rows_per_tile(g)) {
             tile t = tile_at(g, first_row);
+            prefetch_for_store(job, index, t);
             load_output_grad(job, space.outputs, sample, depth, t);
             memset(space.patch, 0, (size_t)(plane_taps * t.width) * sizeof(real));
             multiply(space.patch, a, space.outputs, plane_taps, g->out_channels, t.width);
@@ -387,8 +337,10 @@ static void weight_grad_channel(void *arg, int64_t in, void *scratch)
         int64_t sample = plane / g->out[D], depth = plane % g->out[D];
         for (int64_t first_row = 0; first_row < g->out[H]; first_row += rows_per_tile(g)) {
             tile t = tile_at(g, first_row);
-            build_patch(job, &space, sample * g->in_channels + in, depth, t,
-                        t.rows * g->stride[H] * g->in[W]);
+            int64_t ahead = first_row + t.rows < g->out[H]
+                                ? rows_below(g, t.rows)
+                                : g->stride[D] * g->in[H] * g->in[W] - rows_below(g, first_row);
+            build_patch(job, &space, sample * g->in_channels + in, depth, t, ahead);
             load_output_grad(job, space.outputs, sample, depth, t);
             correlate(space.sums, space.outputs, space.patch, g->out_channels, taps(g), t.width);
         }

@@ -29,6 +29,15 @@ const rsi_gemm_kernels *rsi_gemm_bf16(void)
 enum { STRIP = 16, BLOCK_ROWS = 8, BLOCK_COLUMNS = 2 * STRIP };
 enum { TILE_ROWS = 1024, TILE_COLUMNS = 512, DEPTH = 512, PACKED_ROWS = 4 * STRIP };
 
+typedef struct {
+    int64_t first, count;
+} range;
+
+static range range_from(int64_t first, int64_t most, int64_t end)
+{
+    return (range){first, rsi_min(most, end - first)};
+}
+
 /* Part of an operand: `lines` lines of `depth` elements. */
 typedef struct {
     const uint16_t *data;
@@ -36,13 +45,26 @@ typedef struct {
     bool lines_are_stored; /* each lies in one piece, and `stride` leads to the next */
 } operand;
 
-static operand part_of(rsi_array matrix, bool lines_are_stored, int64_t stride, int64_t first_line,
-                       int64_t lines, int64_t first_step, int64_t depth)
+static operand part_of(rsi_array matrix, bool lines_are_stored, int64_t all_lines, int64_t k,
+                       range lines, range steps)
 {
     int64_t first =
-        lines_are_stored ? first_line * stride + first_step : first_step * stride + first_line;
-    return (operand){rsi_element(matrix, first), stride, lines, depth, lines_are_stored};
+        lines_are_stored ? lines.first * k + steps.first : steps.first * all_lines + lines.first;
+    return (operand){(uint16_t *)matrix.data + first, lines_are_stored ? k : all_lines, lines.count,
+                     steps.count, lines_are_stored};
 }
+
+static operand part_of_a(const rsi_gemm_job *job, range rows, range steps)
+{
+    return part_of(job->a, !job->a_transposed, job->m, job->k, rows, steps);
+}
+
+static operand part_of_b(const rsi_gemm_job *job, range columns, range steps)
+{
+    return part_of(job->b, job->b_transposed, job->n, job->k, columns, steps);
+}
+
+/* ---- Packing ---- */
 
 /* Of the first `count` elements of a vector. */
 RSI_INLINE __mmask32 first_few(int64_t count)
@@ -67,7 +89,7 @@ FOR_BF16 RSI_INLINE void transpose(__m512i *square)
     }
 }
 
-/* The vectors from one strip to the next. */
+/* The vectors from one strip to the next: an odd number, which spreads them over the cache. */
 static int64_t strip_length(int64_t depth)
 {
     return rsi_round_up(rsi_ceil_div(depth, 2), STRIP) + 1;
@@ -116,6 +138,8 @@ static void pack(__m512i *packed, operand x)
     (x.lines_are_stored ? pack_stored_lines : pack_stored_steps)(packed, x, strips);
 }
 
+/* ---- A block ---- */
+
 typedef struct {
     __m512 left[BLOCK_ROWS], right[BLOCK_ROWS];
 } block;
@@ -159,7 +183,9 @@ FOR_BF16 RSI_INLINE void finish(const rsi_gemm_job *job, const block *sums, int6
     }
 }
 
-/* Walks over an operand's cache lines. Its pieces are too short for the processor to foresee. */
+/* ---- A tile ---- */
+
+/* Walks over an operand's cache lines, whose pieces are too short for the processor to foresee. */
 typedef struct {
     const char *piece;
     int64_t pieces, piece_bytes, stride_bytes, at;
@@ -177,7 +203,7 @@ RSI_INLINE void fetch_some(cursor *c)
 {
     for (int i = 0; i < 16 && c->pieces > 0; i++) {
         __builtin_prefetch(c->piece + c->at, 0, 2);
-        c->at += 64;
+        c->at += RSI_CACHE_LINE;
         if (c->at >= c->piece_bytes) {
             c->piece += --c->pieces ? c->stride_bytes : 0;
             c->at = 0;
@@ -185,41 +211,46 @@ RSI_INLINE void fetch_some(cursor *c)
     }
 }
 
-/* One pass over a tile: the steps of k from `first_step`, which are packed. */
+/* One pass over a tile, for some steps of k. */
 typedef struct {
     const rsi_gemm_job *job;
-    int64_t first_step, depth, first_column, columns;
-    __m512i *a, *b;
-    block *kept; /* the next block's sums, between passes */
+    range steps, columns;
+    __m512i *a, *b; /* packed */
+    block *kept;    /* the next block's sums, between passes */
     cursor next_a;
 } pass;
 
-FOR_BF16 static void multiply_rows(pass *p, int64_t first_row, int64_t rows)
+FOR_BF16 RSI_INLINE void copy_block(block *to, const block *from)
 {
-    int64_t length = strip_length(p->depth);
-    bool is_first = p->first_step == 0, is_last = p->first_step + p->depth == p->job->k;
-    for (int64_t j = 0; j < p->columns; j += BLOCK_COLUMNS) {
-        for (int64_t i = 0; i < rows; i += BLOCK_ROWS) {
+    for (int row = 0; row < BLOCK_ROWS; row++) {
+        to->left[row] = from ? from->left[row] : _mm512_setzero_ps();
+        to->right[row] = from ? from->right[row] : _mm512_setzero_ps();
+    }
+}
+
+RSI_INLINE void fetch_block_of_c(const rsi_gemm_job *job, int64_t i, int64_t j)
+{
+    for (int64_t row = i; row < rsi_min(i + BLOCK_ROWS, job->m); row++)
+        __builtin_prefetch((uint16_t *)job->c.data + row * job->n + j, 1);
+}
+
+FOR_BF16 static void multiply_rows(pass *p, range rows)
+{
+    int64_t length = strip_length(p->steps.count);
+    bool is_first = p->steps.first == 0, is_last = p->steps.first + p->steps.count == p->job->k;
+    for (int64_t j = 0; j < p->columns.count; j += BLOCK_COLUMNS) {
+        for (int64_t i = 0; i < rows.count; i += BLOCK_ROWS) {
             fetch_some(&p->next_a);
-            for (int row = 0; is_last && row < rsi_min(BLOCK_ROWS, rows - i); row++)
-                __builtin_prefetch((uint16_t *)p->job->c.data + (first_row + i + row) * p->job->n +
-                                       p->first_column + j,
-                                   1);
+            if (is_last)
+                fetch_block_of_c(p->job, rows.first + i, p->columns.first + j);
             block sums;
-            for (int row = 0; row < BLOCK_ROWS; row++) {
-                sums.left[row] = is_first ? _mm512_setzero_ps() : p->kept->left[row];
-                sums.right[row] = is_first ? _mm512_setzero_ps() : p->kept->right[row];
-            }
+            copy_block(&sums, is_first ? NULL : p->kept);
             add_products(&sums, (const int32_t *)(p->a + i / STRIP * length) + i % STRIP,
-                         p->b + j / STRIP * length, p->depth);
-            if (is_last) {
-                finish(p->job, &sums, first_row + i, p->first_column + j);
-            } else {
-                for (int row = 0; row < BLOCK_ROWS; row++) {
-                    p->kept->left[row] = sums.left[row];
-                    p->kept->right[row] = sums.right[row];
-                }
-            }
+                         p->b + j / STRIP * length, p->steps.count);
+            if (is_last)
+                finish(p->job, &sums, rows.first + i, p->columns.first + j);
+            else
+                copy_block(p->kept, &sums);
             p->kept += !(is_first && is_last);
         }
     }
@@ -249,30 +280,24 @@ static void tile(void *arg, int64_t index, void *scratch)
     const rsi_gemm_job *job = arg;
     int64_t across = rsi_ceil_div(job->n, TILE_COLUMNS);
     int64_t first_row = index / across * TILE_ROWS, end = rsi_min(first_row + TILE_ROWS, job->m);
-    pass p = {.job = job, .first_column = index % across * TILE_COLUMNS, .a = scratch};
-    p.columns = rsi_min(TILE_COLUMNS, job->n - p.first_column);
-    p.b = p.a + packed_vectors(job, PACKED_ROWS);
+    pass p = {.job = job,
+              .columns = range_from(index % across * TILE_COLUMNS, TILE_COLUMNS, job->n),
+              .a = scratch,
+              .b = (__m512i *)scratch + packed_vectors(job, PACKED_ROWS)};
     do {
-        p.depth = rsi_min(DEPTH, job->k - p.first_step);
-        p.kept = (block *)(p.b + packed_vectors(job, p.columns));
-        pack(p.b, part_of(job->b, job->b_transposed, job->b_transposed ? job->k : job->n,
-                          p.first_column, p.columns, p.first_step, p.depth));
-        for (int64_t i = first_row; i < end; i += PACKED_ROWS) {
-            int64_t rows = rsi_min(PACKED_ROWS, end - i);
-            pack(p.a, part_of(job->a, !job->a_transposed, job->a_transposed ? job->m : job->k, i,
-                              rows, p.first_step, p.depth));
-            p.next_a = i + rows == end
-                           ? (cursor){0}
-                           : cursor_over(part_of(job->a, !job->a_transposed,
-                                                 job->a_transposed ? job->m : job->k, i + rows,
-                                                 rsi_min(PACKED_ROWS, end - i - rows), p.first_step,
-                                                 p.depth));
-            multiply_rows(&p, i, rows);
+        p.steps = range_from(p.steps.first + p.steps.count, DEPTH, job->k);
+        p.kept = (block *)(p.b + packed_vectors(job, p.columns.count));
+        pack(p.b, part_of_b(job, p.columns, p.steps));
+        for (range rows = range_from(first_row, PACKED_ROWS, end), next; rows.count; rows = next) {
+            next = range_from(rows.first + rows.count, PACKED_ROWS, end);
+            pack(p.a, part_of_a(job, rows, p.steps));
+            p.next_a = next.count ? cursor_over(part_of_a(job, next, p.steps)) : (cursor){0};
+            multiply_rows(&p, rows);
         }
-        p.first_step += p.depth;
-    } while (p.first_step < job->k);
+    } while (p.steps.first + p.steps.count < job->k);
 }
 
+/* Intel's CPUs have the instruction too, but take longer over it than over the same work in f32. */
 const rsi_gemm_kernels *rsi_gemm_bf16(void)
 {
     static const rsi_gemm_kernels kernels = {scratch_bytes, tiles, tile};

@@ -1,7 +1,7 @@
 """Time ranksim beside PyTorch over gloo and beside the machine's limits: bench.py BUILD [FILTER].
 
-A step's time is the difference between a long and a short run, best of three. The peer is left out
-if this Python has no torch.
+A step's time is the difference between a long and a short run, best of three, and the peer's is
+its best of three too. The peer is left out if this Python has no torch.
 """
 
 import importlib.util
@@ -30,9 +30,10 @@ class Workload(NamedTuple):
     arguments: str
     steps: int  # of the long run; the short one has a fifth of them
     peer: str
-    target: float  # times the peer's speed, or without a peer, the share of the limit
+    target: float  # times the peer's speed, or without a peer, the share of sgemm's rate
     flops: float = 0  # in a step
     traffic: float = 0  # the bytes that a step must read or write
+    bf16_target: float = 0  # in place of the other, where products use bf16 instructions
 
 
 WORKLOADS = [
@@ -41,9 +42,9 @@ WORKLOADS = [
         "conv3d, 4 ranks",
         "conv3d --ranks 4 --dtype bf16 --shape 1x8x128x128x128 --channels 4x2x1 --kernel 3"
         " --stride 4 --lr 1e-5 --async",
-        50,
+        150,
         "conv3d --ranks 4 --steps 5",
-        10,
+        25,
         traffic=(4 * 32 + 2 * 18) * MIB,
     ),
     # Written and read: two gradients, their mean and AdamW's state. Written: two models.
@@ -51,27 +52,29 @@ WORKLOADS = [
         "distributed optimizer, 8 ranks, tp 4",
         f"optimizer --ranks 8 --tp 4 --distributed-optimizer {GPT}"
         " --lr 1e-4 --weight-decay 0.01 --clip 1",
-        15,
+        25,
         "optimizer --steps 5",
-        4,
+        8,
         traffic=(16 + 8 + 24 + 4) * PARAMETERS,
     ),
     Workload(
         "row-parallel linear, 8 ranks",
         "linear --ranks 8 --dtype bf16 --style row --sequence-parallel --seq 4096 --batch 1"
         " --in 2048 --out 4096",
-        3,
+        6,
         "linear --steps 2",
         1.6,
         flops=6 * 4096 * 2048 * 4096,
+        bf16_target=1.3,
     ),
     Workload(
         "matmul and reduce-scatter, 8 ranks",
         "matmul --ranks 8 --dtype bf16 --op reduce-scatter --seq 4096 --in 1024 --out 4096",
-        3,
+        6,
         "matmul --steps 2",
         1.4,
         flops=8 * 2 * 4096 * 1024 * 4096,
+        bf16_target=1.3,
     ),
     Workload(
         "all-reduce of one float, 8 ranks",
@@ -98,15 +101,16 @@ WORKLOADS = [
     Workload(
         "26M-parameter GPT, 2x2x2, batch 16",
         f"gpt --ranks 8 --tp 2 --pp 2 --batch 16 --micro-batch 4 {GPT}",
-        3,
+        6,
         "",
-        0.5,
+        0.85,
         flops=6 * GPT_WEIGHTS * 16 * 64,
+        bf16_target=1,
     ),
     Workload(
         "26M-parameter Llama, 2x2x2, batch 16",
         f"llama --ranks 8 --tp 2 --pp 2 --batch 16 --micro-batch 4 {LLAMA}",
-        3,
+        6,
         "",
         0.6,
         flops=6 * LLAMA_WEIGHTS * 16 * 64,
@@ -165,30 +169,44 @@ def run_peer(arguments: list[str], timeout: float | None) -> dict[str, float] | 
 
 
 def peer_seconds(arguments: str) -> float:
-    """The faster of the peer's two ways to multiply; the native one is stopped once it has lost."""
-    runs = [run_peer(arguments.split(), None)]
-    if runs[0] and arguments.split()[0] in ("conv3d", "linear", "matmul"):
-        runs.append(run_peer([*arguments.split(), "--native-bf16"], runs[0]["wall_s"] + 1))
-    return min(figures["step_s"] for figures in runs if figures)
+    """In the faster of its two ways to multiply; the native one is stopped once it has lost."""
+    words = arguments.split()
+    widened = run_peer(words, None)
+    assert widened
+    best = widened["step_s"]
+    if words[0] in ("conv3d", "linear", "matmul"):
+        native = run_peer([*words, "--native-bf16"], widened["wall_s"] + 1)
+        if native and native["step_s"] < best:
+            best, words = native["step_s"], [*words, "--native-bf16"]
+    again = [run_peer(words, None) for _ in range(2)]
+    return min(best, *(figures["step_s"] for figures in again if figures))
+
+
+def measure_limits(build: Path) -> dict[str, float]:
+    limits: dict[str, float] = json.loads(subprocess.check_output([build / "tests/bench/limits"]))
+    return limits
 
 
 def milliseconds(seconds: float) -> str:
     return f"{seconds * 1000:,.0f} ms" if seconds >= 0.1 else f"{seconds * 1000:.3g} ms"
 
 
-def report(build: Path, load: Workload, limits: dict[str, float], with_peer: bool) -> None:
+def report(build: Path, load: Workload, with_peer: bool) -> None:
     ours = step_seconds(build, load.arguments, load.steps)
-    floor = max(load.flops / limits["flops"], load.traffic / limits["bytes"])
+    limits = measure_limits(build)  # afresh, since a shared machine's speed drifts
+    rate = limits["bf16_flops"] or limits["flops"]
+    floor = max(load.flops / rate, load.traffic / limits["bytes"])
     theirs = peer_seconds(load.peer) if load.peer and with_peer else 0
-    achieved = theirs / ours if load.peer else floor / ours
-    target = f"{load.target:g}x" if load.peer else f"{load.target:.0%} of the limit"
+    target = load.bf16_target if load.bf16_target and limits["bf16_flops"] else load.target
+    achieved = theirs / ours if load.peer else load.flops / limits["flops"] / ours
+    form = "{:.3g}x" if load.peer else "{:.0%} of sgemm"
     cells = [
         load.name,
         milliseconds(ours),
         milliseconds(theirs) if theirs else "",
-        f"{theirs / ours:.3g}x" if theirs else "",
+        form.format(achieved) if achieved else "",
         f"{floor / ours:.0%}" if floor else "",
-        target + (": missed" if 0 < achieved < load.target else ""),
+        form.format(target) + (": missed" if 0 < achieved < target else ""),
     ]
     print("| " + " | ".join(cells) + " |", flush=True)
 
@@ -215,20 +233,22 @@ def report_scaling(build: Path) -> None:
 
 
 def main(build: Path, only: str) -> None:
-    limits = json.loads(subprocess.check_output([build / "tests/bench/limits"]))
+    limits = measure_limits(build)
     print(f"{limits['cores']} cores: sgemm {limits['flops'] / 1e9:.0f} GFLOP/s,", end=" ")
+    if limits["bf16_flops"]:
+        print(f"bf16 instructions {limits['bf16_flops'] / 1e9:.0f} GFLOP/s,", end=" ")
     print(f"memcpy {limits['bytes'] / 1e9:.1f} GB/s read plus written\n")
     with_peer = importlib.util.find_spec("torch") is not None
     if not with_peer:
         print("This Python has no torch, so the peer is left out.\n")
     print(
-        "| Workload | ranksim | PyTorch + gloo | Speed-up | Of the limit | Target |\n"
+        "| Workload | ranksim | PyTorch + gloo | Speed | Of the limit | Target |\n"
         + "|---" * 6
         + "|"
     )
     for load in WORKLOADS:
         if only in load.name:
-            report(build, load, limits, with_peer)
+            report(build, load, with_peer)
     for script in scripts.SCRIPTS if with_peer else []:
         if only in script.name:
             report_script(build, script)

@@ -1,5 +1,5 @@
-/* This machine's limits, as one JSON line: OpenBLAS's sgemm rate and memcpy's, each on all cores.
- */
+/* This machine's limits on all cores, as one JSON line: the rates of OpenBLAS's sgemm, of the bf16
+ * instruction alone if ranksim uses it, and of memcpy. */
 #include <cblas.h>
 #include <math.h>
 #include <ranksim/world.h>
@@ -8,6 +8,7 @@
 #include <time.h>
 
 #include "arithmetic.h"
+#include "gemm.h"
 #include "platform.h"
 
 enum { SIDE = 2048, BYTES = 3 * SIDE * SIDE * (int)sizeof(float), COPIED = 128 << 20, TRIES = 5 };
@@ -25,6 +26,27 @@ static void multiply(void *blocks, int64_t core, void *scratch)
     cblas_sgemm(CblasRowMajor, CblasNoTrans, CblasTrans, SIDE, SIDE, SIDE, 1, a, SIDE, b, SIDE, 0,
                 c, SIDE);
 }
+
+#ifdef RSI_HAVE_AVX512_BF16
+#include <immintrin.h>
+
+enum { CHAINS = 16, ROUNDS = 1 << 23, FLOPS_EACH = 64 };
+static const double BF16_FLOPS = (double)CHAINS * ROUNDS * FLOPS_EACH;
+
+__attribute__((target("avx512bf16"))) static void add_bf16(void *blocks, int64_t core,
+                                                           void *scratch)
+{
+    __m512 *memory = ((__m512 **)blocks)[core], sums[CHAINS];
+    __m512bh factor = (__m512bh)memory[0];
+    for (int i = 0; i < CHAINS; i++)
+        sums[i] = memory[i];
+    for (int round = 0; round < ROUNDS; round++)
+        for (int i = 0; i < CHAINS; i++)
+            sums[i] = _mm512_dpbf16_ps(sums[i], factor, factor);
+    for (int i = 0; i < CHAINS; i++)
+        memory[1 + i] = sums[i];
+}
+#endif
 
 static void copy(void *blocks, int64_t core, void *scratch)
 {
@@ -56,7 +78,13 @@ static void measure(rs_rank *rank, void *arg)
     openblas_set_num_threads(1);
     double flops = 2.0 * SIDE * SIDE * SIDE * cores / best_seconds(rank, cores, BYTES, multiply);
     double bytes = 2.0 * COPIED * cores / best_seconds(rank, cores, 2 * (int64_t)COPIED, copy);
-    printf("{\"cores\": %d, \"flops\": %.4g, \"bytes\": %.4g}\n", cores, flops, bytes);
+    double bf16_flops = 0;
+#ifdef RSI_HAVE_AVX512_BF16
+    if (rsi_gemm_bf16())
+        bf16_flops = BF16_FLOPS * cores / best_seconds(rank, cores, BYTES, add_bf16);
+#endif
+    printf("{\"cores\": %d, \"flops\": %.4g, \"bf16_flops\": %.4g, \"bytes\": %.4g}\n", cores,
+           flops, bf16_flops, bytes);
 }
 
 int main(void)

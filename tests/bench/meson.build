@@ -1,7 +1,7 @@
 executable(
   'limits',
   'limits.c',
-  include_directories: sim_support,
-  link_with: sim,
+  include_directories: [sim_support, ops_core],
+  link_with: [ops, sim],
   dependencies: [threads, math, openblas],
 )
