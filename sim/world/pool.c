@@ -22,7 +22,8 @@ typedef struct header {
 
 struct rsi_pool {
     pthread_mutex_t lock;
-    int64_t limit, live, peak, kept_bytes, kept_count;
+    _Atomic int64_t live; /* small blocks change it without the lock */
+    int64_t limit, peak, kept_bytes, kept_count;
     TAILQ_HEAD(header_list, header) kept; /* the latest first, since it may still be in cache */
 };
 
@@ -94,41 +95,39 @@ static header *allocate(rsi_pool *pool, int64_t bytes)
     return block;
 }
 
-static void count_live(rsi_pool *pool, int64_t bytes)
+/* For `bytes` that are counted as live already. NULL if none fits, and then it makes room. */
+static header *take_kept(rsi_pool *pool, int64_t bytes)
 {
-    pool->live += bytes;
-    pool->peak = rsi_max(pool->peak, pool->live);
+    pthread_mutex_lock(&pool->lock);
+    header *block = reuse(pool, bytes);
+    int64_t live = pool->live += block ? block->bytes - bytes : 0;
+    pool->peak = rsi_max(pool->peak, live);
+    /* Kept blocks may add a quarter to the peak, and a little, so that small runs keep all. */
+    int64_t allowed = rsi_min(pool->limit, pool->peak + pool->peak / 4 + (128 << 20));
+    if (!block)
+        keep_at_most(pool, rsi_max(allowed - live, 0));
+    pthread_mutex_unlock(&pool->lock);
+    return block;
 }
 
 void *rsi_pool_take(rsi_pool *pool, int64_t bytes, rsi_phrase *why)
 {
-    pthread_mutex_lock(&pool->lock);
     int64_t live = pool->live;
-    bool fits = bytes <= pool->limit - live;
-    header *block = fits && bytes >= KEPT_FROM ? reuse(pool, bytes) : NULL;
-    if (fits)
-        count_live(pool, block ? block->bytes : bytes);
-    if (fits && !block) {
-        /* Kept blocks may add a quarter to the peak, and a little, so that small runs keep all. */
-        int64_t allowed = rsi_min(pool->limit, pool->peak + pool->peak / 4 + (128 << 20));
-        keep_at_most(pool, rsi_max(allowed - pool->live, 0));
+    while (bytes <= pool->limit - live &&
+           !atomic_compare_exchange_weak(&pool->live, &live, live + bytes)) {
     }
-    pthread_mutex_unlock(&pool->lock);
-
-    if (!fits) {
+    if (bytes > pool->limit - live) {
         *why =
             rsi_format("out of memory: %s more would pass the limit of %s, with %s in use",
                        rsi_bytes_text((double)bytes).text, rsi_bytes_text((double)pool->limit).text,
                        rsi_bytes_text((double)live).text);
         return NULL;
     }
+    header *block = bytes >= KEPT_FROM ? take_kept(pool, bytes) : NULL;
     block = block ? block : allocate(pool, bytes);
     if (block)
         return block + 1;
-
-    pthread_mutex_lock(&pool->lock);
     pool->live -= bytes;
-    pthread_mutex_unlock(&pool->lock);
     *why = rsi_format("out of memory: the system refused %s", rsi_bytes_text((double)bytes).text);
     return NULL;
 }
@@ -154,16 +153,14 @@ void rs_free(void *block)
         return;
     header *freed = (header *)block - 1;
     rsi_pool *pool = freed->pool;
-    bool keep = freed->bytes >= KEPT_FROM;
-
-    pthread_mutex_lock(&pool->lock);
     pool->live -= freed->bytes;
-    if (keep) {
-        TAILQ_INSERT_HEAD(&pool->kept, freed, link);
-        pool->kept_bytes += freed->bytes;
-        pool->kept_count++;
-    }
-    pthread_mutex_unlock(&pool->lock);
-    if (!keep)
+    if (freed->bytes < KEPT_FROM) {
         free(freed->allocation);
+        return;
+    }
+    pthread_mutex_lock(&pool->lock);
+    TAILQ_INSERT_HEAD(&pool->kept, freed, link);
+    pool->kept_bytes += freed->bytes;
+    pool->kept_count++;
+    pthread_mutex_unlock(&pool->lock);
 }

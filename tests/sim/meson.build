@@ -36,6 +36,7 @@ if get_option('b_sanitize') == 'thread'
     'conv3d': ['conv3d', '--steps', '3'],
     'conv3d-async': ['conv3d', '--steps', '3', '--async', '--shuffle', '1'],
     'collective-async': ['collective', '--steps', '3', '--async', '--count', '200000'],
+    'judging': ['optimizer', '--steps', '2', '--ranks', '2', '--layers', '1', '--hidden', '128'],
   }
     test(
       'threads-' + name,

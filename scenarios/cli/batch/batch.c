@@ -118,10 +118,12 @@ static void begin(rsi_batch *batch)
         rsi_index_finished_runs(batch);
 }
 
+/* After Ctrl-C, the cases that had begun are reported up to the first that it cut short. */
 static bool goes_on(rsi_batch *batch)
 {
-    if (rsi_host_lost_output(&batch->cli->host) || batch->cli->problem.status ||
-        rsi_interrupted() || batch->done == batch->total)
+    bool has_begun = batch->queue.first < batch->queue.end;
+    if (rsi_host_lost_output(&batch->cli->host) || batch->cli->problem.status || batch->stopped ||
+        (rsi_interrupted() && !has_begun) || batch->done == batch->total)
         return false;
     rsi_progress_show(&batch->progress, "case", batch->done, batch->total);
     return true;
@@ -172,7 +174,8 @@ static void explain(rsi_batch *batch, const char *verdict, const char *finding, 
 static const char *count(rsi_batch *batch, const char *verdict, rsi_style *style)
 {
     *style = RSI_YELLOW;
-    if (strcmp(verdict, "interrupted") == 0)
+    batch->stopped = strcmp(verdict, "interrupted") == 0;
+    if (batch->stopped)
         return "STOP";
     if (strcmp(verdict, "skipped") == 0) {
         batch->skipped++;
@@ -280,7 +283,7 @@ static int end(rsi_batch *batch)
         rsi_write_junit(batch, junit);
     rsi_db_close(&batch->results);
 
-    if (rsi_interrupted())
+    if (rsi_interrupted() || batch->stopped)
         return RSI_EXIT_INTERRUPTED;
     if (batch->error.status == RS_ERR_SYSTEM || (batch->error.status && !batch->found))
         rsi_complain(problem, batch->error.status, "%s", batch->error.text);

@@ -30,6 +30,7 @@ typedef struct {
     rsi_case cases[RSI_QUEUE_LENGTH]; /* a ring */
     int64_t first, end;               /* positions in the batch */
     rsi_crew *crew;                   /* NULL while the cases run one at a time */
+    double interrupted_at;            /* 0 until then */
 } rsi_queue;
 
 typedef struct rsi_batch rsi_batch;
@@ -55,6 +56,7 @@ struct rsi_batch {
     rsi_progress progress;
     int64_t done, passed, failed, skipped;
     bool resumes;      /* the database's finished runs have been indexed */
+    bool stopped;      /* a case was interrupted */
     bool found;        /* a finding */
     rsi_problem error; /* the gravest that ended a case */
 };

@@ -11,6 +11,8 @@
 /* Of all workers' parallel variants; and the results that may wait for an earlier case. */
 enum { MOST_RANKS = 2048, MOST_WAITING_BYTES = 256 << 20 };
 
+static const double GRACE_SECONDS = 0.5;
+
 static rsi_case *case_at(rsi_batch *batch, int64_t position)
 {
     return &batch->queue.cases[position % RSI_QUEUE_LENGTH];
@@ -68,6 +70,17 @@ static bool has_room(rsi_batch *batch)
     return waiting < MOST_WAITING_BYTES;
 }
 
+/* A terminal's Ctrl-C reaches the workers itself. After a signal to the batch alone, cases that are
+ * about to end may. */
+static void pass_on_interrupt(rsi_queue *queue)
+{
+    if (!rsi_interrupted())
+        return;
+    if (queue->interrupted_at == 0)
+        queue->interrupted_at = rsi_seconds();
+    queue->crew->interrupted = rsi_seconds() - queue->interrupted_at > GRACE_SECONDS;
+}
+
 /* For a tenth of a second at most. */
 static void listen_to_workers(rsi_batch *batch)
 {
@@ -80,7 +93,7 @@ static void listen_to_workers(rsi_batch *batch)
         pipes[count] = (struct pollfd){.fd = workers[count]->pipe, .events = POLLIN};
         count += workers[count]->state == RSI_WORKING;
     }
-    queue->crew->interrupted = rsi_interrupted();
+    pass_on_interrupt(queue);
     poll(pipes, (nfds_t)count, 100);
     for (int i = 0; i < count; i++)
         if (pipes[i].revents)

@@ -59,7 +59,7 @@ static bool is_interrupted(void *arg)
     const work *w = arg;
     if (getppid() != w->batch)
         _exit(RSI_EXIT_INTERRUPTED);
-    return w->crew->interrupted;
+    return w->crew->interrupted || rsi_interrupted();
 }
 
 /* Copies grow with the run, so they come ever more seldom. */

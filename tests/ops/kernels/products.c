@@ -84,6 +84,47 @@ RANK_TEST(products, linear_is_exact_across_tile_edges, 1)
             check_linear(r, dtype, sizes[i][0], sizes[i][1], sizes[i][2]);
 }
 
+/* Each of a linear layer's three products has these sizes in another role. */
+RANK_TEST(products, bf16_linear_is_exact_over_random_sizes_around_the_kernels_blocks, 1)
+{
+    const int64_t edges[] = {8, 16, 32, 64, 512};
+    dice d = {2};
+    for (int i = 0; i < 120; i++) {
+        int64_t sizes[3];
+        for (int axis = 0; axis < 3; axis++)
+            sizes[axis] = edges[roll(&d, 0, axis == i % 3 ? 4 : 3)] + roll(&d, -7, 9);
+        rs_scope_begin(r);
+        check_linear(r, RS_BF16, sizes[0], sizes[1], sizes[2]);
+        rs_scope_end(r, NULL);
+    }
+}
+
+RANK_TEST(products, an_infinity_spoils_only_its_own_row_of_a_bf16_product, 1)
+{
+    rs_tensor *x = rs_full(r, RS_BF16, RS_SHAPE(3, 5), 1);
+    rs_fill_(rs_slice(rs_reshape(x, RS_SHAPE(-1)), 0, 5, 1), INFINITY);
+    rs_tensor *y = rs_linear(x, rs_full(r, RS_BF16, RS_SHAPE(1, 5), 2), NULL);
+    CHECK(rs_at(y, 0) == 10 && rs_at(y, 1) == INFINITY && rs_at(y, 2) == 10);
+}
+
+static void multiply_whole_and_in_part(rs_rank *r, void *arg)
+{
+    rs_tensor *x = rs_init_normal(rs_empty(r, RS_BF16, RS_SHAPE(1100, 701)), "x", 0, 1);
+    rs_tensor *weight = rs_init_normal(rs_empty(r, RS_BF16, RS_SHAPE(600, 701)), "w", 0, 1);
+    rs_tensor *y = rs_linear(x, weight, NULL);
+    rs_tensor *part = rs_linear(rs_slice(x, 0, 3, 1090), rs_slice(weight, 0, 5, 590), NULL);
+    check_close(r, "part", part, rs_slice(rs_slice(y, 0, 3, 1090), 1, 5, 590), 0);
+    check_close(r, "y", rs_cast(y, RS_F64),
+                rs_linear(rs_cast(x, RS_F64), rs_cast(weight, RS_F64), NULL), 0x1p-8);
+}
+
+Test(products, with_bf16_instructions_no_cut_of_rows_or_columns_changes_a_bit)
+{
+    if (!rsi_gemm_bf16())
+        cr_skip_test("this build or CPU multiplies bf16 with OpenBLAS");
+    run_ranks(1, multiply_whole_and_in_part, NULL);
+}
+
 typedef struct {
     rs_shape x, weight, stride, padding, dilation;
 } geometry;

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "driving.h"
+#include "gemm.h"
 
 SUITE(running);
 
@@ -19,6 +20,31 @@ Test(running, the_digest_depends_on_the_seed_and_not_on_the_schedule)
     cr_assert_str_eq(sql("SELECT count(DISTINCT digest) FROM runs"), "1");
     ranksim_ok(SMALL " --ranks 5 --dtype bf16 --async --seed 1");
     cr_assert_str_eq(sql("SELECT count(DISTINCT digest) FROM runs"), "2");
+}
+
+/* Large enough for products of several tiles, and for tensors to be measured side by side. */
+Test(running, the_schedule_changes_no_figure_of_a_large_run_in_bf16)
+{
+    static const char *const schedules[] = {"--jobs 1", "--jobs 3 --shuffle 1"};
+    const char *figures[2];
+    for (int i = 0; i < 2; i++) {
+        ranksim_ok("run gpt --ranks 2 --tp 2 --dtype bf16 --layers 1 --hidden 160 --seq 4 --batch 2"
+                   " --steps 2 %s",
+                   schedules[i]);
+        figures[i] =
+            sql("SELECT digest FROM runs WHERE id = %d UNION ALL"
+                " SELECT json_array(tensor, times, rel_l2, share) FROM checks WHERE run = %d",
+                i + 1, i + 1);
+    }
+    assert_contains(figures[0], ".weight.update\",2,");
+    cr_assert_str_eq(figures[0], figures[1]);
+}
+
+Test(running, a_run_says_whether_it_had_bf16_instructions)
+{
+    ranksim_ok(SMALL);
+    cr_assert_str_eq(sql("SELECT blas GLOB 'OpenBLAS * + AVX512-BF16' FROM runs"),
+                     rsi_gemm_bf16() ? "1" : "0");
 }
 
 Test(running, conv3d_learns_in_every_dtype_and_stores_both_curves)

@@ -20,6 +20,23 @@ Test(platform, discarded_pages_read_as_zeros_and_their_neighbours_stay)
     munmap(pages, 2 * page);
 }
 
+Test(platform, a_copy_past_the_cache_is_exact_at_any_alignment_and_length)
+{
+    enum { MOST = 40000 };
+    static unsigned char from[MOST], to[MOST + 1];
+    dice d = {1};
+    for (int i = 0; i < MOST; i++)
+        from[i] = (unsigned char)roll(&d, 1, 255);
+    for (int i = 0; i < 100; i++) {
+        size_t source = (size_t)roll(&d, 0, 33), target = (size_t)roll(&d, 1, 33);
+        size_t bytes = (size_t)roll(&d, 0, MOST - 33);
+        memset(to, 0, sizeof to);
+        rsi_copy_past_cache(to + target, from + source, bytes);
+        cr_assert_arr_eq(to + target, from + source, bytes);
+        cr_assert(to[target - 1] == 0 && to[target + bytes] == 0);
+    }
+}
+
 Test(platform, a_process_that_has_ended_is_not_running)
 {
     pid_t child = fork();

@@ -45,6 +45,28 @@ Test(collectives, match_plain_loops_for_every_dtype_and_op)
     run_and_free(world_in_order(3, RS_ORDER_RANK, RS_ROUND_HOP), every_type, NULL);
 }
 
+/* Element i of the result is i. `arg` says whether a member's input lies in its output. */
+static void gather_beyond_the_cache(rs_rank *r, void *arg)
+{
+    enum { EACH = (2 << 20) + 3, MEMBERS = 3 };
+    int32_t *out = rs_alloc(r, MEMBERS * EACH * 4), *apart = rs_alloc(r, EACH * 4);
+    int32_t first = rs_rank_index(r) * EACH, *in = arg ? out + first : apart, wrong = 0;
+    for (int32_t i = 0; i < EACH; i++)
+        in[i] = first + i;
+    rs_bus_all_gather(rs_world_group(r), in, out, EACH, RS_I32, NULL);
+    for (int32_t i = 0; i < MEMBERS * EACH; i++)
+        wrong += out[i] != i;
+    rs_check(r, wrong == 0, "%d elements are wrong", wrong);
+    rs_free(apart);
+    rs_free(out);
+}
+
+Test(collectives, a_gather_too_large_for_the_cache_is_whole_apart_and_in_place)
+{
+    run_ranks(3, gather_beyond_the_cache, NULL);
+    run_ranks(3, gather_beyond_the_cache, "in place");
+}
+
 static void large_buffers(rs_rank *r, void *arg)
 {
     for (int kind = 0; kind < TRIAL_KINDS; kind++)

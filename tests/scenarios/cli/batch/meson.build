@@ -22,4 +22,9 @@ batch_program_built = custom_target(
   capture: true,
   depends: batch_program,
 )
-suites += {'batch': [files('fuzz.c', 'reporting.c', 'shard.c', 'suite.c', 'sweep.c'), batch_program_built]}
+suites += {
+  'batch': [
+    files('fuzz.c', 'reporting.c', 'shard.c', 'side_by_side.c', 'suite.c', 'sweep.c'),
+    batch_program_built,
+  ],
+}

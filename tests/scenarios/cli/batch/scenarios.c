@@ -3,7 +3,9 @@
 #define RS_NO_MAIN
 #include <ranksim.h>
 #include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 static void record_value(rs_rank *r, double value)
 {
@@ -138,10 +140,56 @@ RS_SCENARIO(open, s, "As the environment says")
     declare_pair(s, eventful);
 }
 
+/* ---- What case 1 may do to a batch whose cases run side by side. ---- */
+
+static int64_t prepared_for;
+
+static void note_case(rs_scenario *s, rs_rank *r)
+{
+    prepared_for = rs_int(r, "n");
+}
+
+/* Case 1 goes on only when case 2 has printed. */
+static void meet(rs_rank *r)
+{
+    int n = (int)rs_int(r, "n");
+    while (n == 1 && access("printed", F_OK) != 0)
+        usleep(1000);
+    printf("case %d says %d\n", n, (int)prepared_for);
+    fprintf(stderr, "case %d warns\n", n);
+    FILE *mark = fopen("printed", "w");
+    rs_check(r, mark && fclose(mark) == 0, "cannot leave a mark");
+}
+
+static void sharing(rs_rank *r)
+{
+    bool leads = rs_rank_index(r) == 0, acts = leads && rs_int(r, "n") == 1;
+    if (leads && rs_chose(r, "event", "meet"))
+        meet(r);
+    if (acts && rs_chose(r, "event", "crash"))
+        raise(SIGKILL);
+    while (rs_next_step(r)) {
+        if (acts && rs_chose(r, "event", "grow") && rs_step(r) == 2) {
+            usleep(800000); /* until its first step has been stored */
+            rs_empty(r, RS_F32, RS_SHAPE(1 << 20));
+        }
+        rs_record(r, "y", rs_full(r, rs_default_dtype(r), RS_SHAPE(2), 1));
+    }
+}
+
+RS_SCENARIO(sharing, s, "Globals, output, memory and crashes")
+{
+    rs_defaults(s, "steps=2");
+    rs_param_int(s, "n", 1, "");
+    rs_param_choice(s, "event", "none|meet|grow|crash", "");
+    declare_pair(s, sharing);
+    rs_prepare(s, note_case);
+}
+
 int main(int argc, char **argv)
 {
     const rs_scenario_entry *all[] = {&rs_scenario_faulty, &rs_scenario_divisible,
-                                      &rs_scenario_tied, &rs_scenario_unprepared,
-                                      &rs_scenario_open};
+                                      &rs_scenario_tied,   &rs_scenario_unprepared,
+                                      &rs_scenario_open,   &rs_scenario_sharing};
     return rs_main(argc, argv, all, getenv("ONLY") ? 1 : (int)(sizeof all / sizeof all[0]));
 }
