@@ -37,7 +37,7 @@ can_clone = cc.get_id() == 'gcc' and get_option('b_sanitize') != 'thread'
 if get_option('vector_paths') and can_clone and cc.links(
   '''__attribute__((target_clones("avx2", "default"))) static int f(void) { return 0; }
      int main(void) { return f(); }''',
-  name: 'AVX2 function clones',
+  name: 'function clones',
 )
   add_project_arguments('-DRSI_HAVE_CLONES', language: 'c')
 endif

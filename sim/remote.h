@@ -25,8 +25,7 @@ typedef struct {
     int stream;
 } rsi_manner;
 
-/* The next call, which must take a `work`, uses its buffers as they are: they are copies already.
- */
+/* The next call, which must take a `work`, uses its buffers in place: they are copies. */
 void rsi_next_call_is_remote(rs_rank *rank, rsi_manner manner);
 
 /* Ends the work without its result. The peers may still use its buffers. */

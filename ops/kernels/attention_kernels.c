@@ -90,8 +90,7 @@ RSI_VECTORIZED static void forward(const rsi_qkv_job *job, const workspace *w)
     store_rows(job->y, w->row, w->stride, w->results, w->count, job->size);
 }
 
-/* A score's gradient is its probability times how far its value's slope, dy . v, is above the mean.
- */
+/* A score's gradient is its probability times how far its slope, dy . v, is above the mean. */
 RSI_VECTORIZED static void backward(const rsi_qkv_job *job, const workspace *w, real scale)
 {
     load_rows(w->results, job->y, w->row, w->stride, w->count, job->size);

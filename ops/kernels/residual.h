@@ -7,8 +7,7 @@
 /* The residual of a master that equals its bf16 value. */
 enum { RSI_NO_RESIDUAL = 0x8000 };
 
-/* With `second` (Adam's second moment) not NULL, `high` is rounded to nearest even, not away from
- * zero. */
+/* Given `second`, Adam's second moment, ties in `high` go to even and not away from zero. */
 void rsi_split_masters(uint16_t *high, uint16_t *low, const float *masters, float *second,
                        int64_t count);
 void rsi_merge_masters(float *masters, const uint16_t *high, const uint16_t *low, float *second,

@@ -1,5 +1,4 @@
-/* rs_attention's two directions without autograd, for attention that goes a block of keys at a
- * time. */
+/* rs_attention's two directions without autograd, for those who take keys a block at a time. */
 #ifndef RSI_ATTENTION_H
 #define RSI_ATTENTION_H
 

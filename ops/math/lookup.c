@@ -3,8 +3,7 @@
 
 #include "math_internal.h"
 
-/* The ids as positions in a table that holds `length` entries from `first`, or -1 where it lacks
- * them. */
+/* The ids as positions in a table of `length` entries from `first`; -1 for those it lacks. */
 static rs_tensor *positions_of(const char *op, const rs_tensor *ids, rsi_vocabulary part,
                                int64_t length)
 {

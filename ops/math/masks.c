@@ -29,8 +29,7 @@ rs_tensor *rs_le(rs_tensor *a, rs_tensor *b)
     return compare("le", RSI_MAP_LESS_OR_EQUAL, a, b);
 }
 
-/* All have one shape. Elements are copied and not multiplied, so a NaN that is left out stays out.
- */
+/* All have one shape. Elements are copied, not multiplied, so a NaN that is left out stays out. */
 static rs_tensor *choose(const rs_tensor *mask, const rs_tensor *a, const rs_tensor *b)
 {
     rs_tensor *y = rsi_converted(b, rs_dtype_of(b), "where");

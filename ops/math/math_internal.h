@@ -24,8 +24,7 @@ void *rsi_widened(const rs_tensor *x, const char *op);
  * op's check to refuse. */
 rs_tensor *rsi_autocast(rs_tensor *x);
 
-/* The sum over [outer, size, inner]'s middle, times `scale`, as a tensor of `shape`. No autograd.
- */
+/* The sum over [outer, size, inner]'s middle, times `scale`, in `shape`. No autograd. */
 rs_tensor *rsi_sum_middle(const rs_tensor *x, rsi_fold3 fold, double scale, rs_dtype dtype,
                           rs_shape shape);
 

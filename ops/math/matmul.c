@@ -86,15 +86,6 @@ static void matmul_backward(rs_node *node, rs_tensor *dy)
         rs_add_grad(node, 1, batched(input_like(node, 1, dy), "TN", rs_saved(node, 0), dy, batch));
 }
 
-bool rsi_check_floats(const char *op, rs_tensor *const *tensors, int count)
-{
-    if (!rsi_check_operands(op, tensors, count))
-        return false;
-    return rs_dtype_is_float(tensors[0]->dtype) ||
-           rsi_refuse(tensors[0]->rank, "%s: %s is not a float type", op,
-                      rs_dtype_name(tensors[0]->dtype));
-}
-
 rs_tensor *rs_matmul(rs_tensor *a, rs_tensor *b)
 {
     a = rsi_autocast(a), b = rsi_autocast(b);

@@ -1,5 +1,4 @@
-/* Sorting, and the largest elements. The values are gathered by their indices, which gives them a
- * gradient. */
+/* Sorting, and the largest elements. Gathering the values by index gives them a gradient. */
 #include <math.h>
 #include <stdlib.h>
 

@@ -1,5 +1,4 @@
-/* A comparison: one named tensor at one step, measured in each variant and between pairs of them.
- */
+/* A comparison: one named tensor at one step, measured in each variant and between pairs. */
 #ifndef RSI_COMPARISON_H
 #define RSI_COMPARISON_H
 
@@ -68,9 +67,7 @@ void rsi_draft_begin(rsi_draft *draft, const char *class, const rsi_comparison *
 /* Makes it a finding. */
 void rsi_draft_file(const rsi_draft *draft, const rsi_run_plan *plan, rsi_outcome *outcome);
 
-/* A fault that needs no second variant: records that do not fit, drift, NaN. False if there is
- * none.
- */
+/* A fault that needs no second variant: records that do not fit, drift, NaN. False if none. */
 bool rsi_draft_fault(rsi_draft *draft, const rsi_comparison *c, int variant);
 
 /* Why a pair has no distance: one side lacks the name, or the shapes differ. */

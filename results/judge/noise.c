@@ -212,7 +212,7 @@ static void explain_difference(const noise_judge *j, const rsi_distance *pair, d
         rsi_size_text(j, pair->against, pair->l2, 3).text, rsi_in_norm(j),
         rsi_size_text(j, pair->against, noise, 1).text);
     rsi_describe_error(draft, j->c, pair, margin * noise, &j->past->earlier, &j->judging->hooks);
-    if (rsi_epsilon_of(j, pair->variant) < 1e-10 && pair->rel_l2 < rs_dtype_epsilon(RS_F32))
+    if (!rsi_is_coarse(j, pair->variant) && pair->rel_l2 < rs_dtype_epsilon(RS_F32))
         rsi_draft_append(draft,
                          "\nThat is within f32's rounding: look for a cast or a constant in f32.");
 }
@@ -220,11 +220,6 @@ static void explain_difference(const noise_judge *j, const rsi_distance *pair, d
 static bool are_free_weights(const noise_judge *j)
 {
     return j->c->tensor->kind == RSI_PARAMETER && !j->past->followed;
-}
-
-static bool is_coarse(const noise_judge *j, int variant)
-{
-    return rsi_epsilon_of(j, variant) > 1e-10;
 }
 
 /* Weights that Adam has sent apart are no mistake, but nothing computed from them can be judged. */
@@ -256,7 +251,7 @@ static bool differs(noise_judge *j, int fine, rsi_draft *draft)
         rsi_check_cover(&c->check, RSI_BELOW_BOUND);
         return false;
     }
-    if (are_free_weights(j) && is_coarse(j, fine)) {
+    if (are_free_weights(j) && rsi_is_coarse(j, fine)) {
         if (rsi_change_differs(j, fine, pair->against, draft))
             return true;
         error = error_of_free_weights(j, pair, margin * noise);
@@ -269,7 +264,7 @@ static bool differs(noise_judge *j, int fine, rsi_draft *draft)
     if (c->of[pair->against].l2 > 0)
         count_blindness(j, blind);
     /* In f64 the weights' own bound is far below any update. */
-    bool shows_update = are_free_weights(j) && !is_coarse(j, fine) && c->step > 0;
+    bool shows_update = are_free_weights(j) && !rsi_is_coarse(j, fine) && c->step > 0;
     if (shows_update && share > 1)
         rsi_check_bound(&c->implied_update, true, share, NAN);
     else if (shows_update)
@@ -384,7 +379,7 @@ static bool remember(noise_judge *j)
         j->past->earlier.sketch = rsi_sketch(&j->in[against]);
 
     against = j->truth ? j->truth : against;
-    if (!isfinite(rsi_error_of(j, subject, against)) || !is_coarse(j, subject))
+    if (!isfinite(rsi_error_of(j, subject, against)) || !rsi_is_coarse(j, subject))
         return true;
     if (c->tensor->kind == RSI_GRADIENT)
         return rsi_note_unsure(j, subject, against);

@@ -68,11 +68,16 @@ double rsi_coarse_margin(const rsi_assembly *of)
     return COARSE_MARGIN * (1 + 6 / sqrt((double)rsi_max(of->whole.count, 1)));
 }
 
+bool rsi_is_coarse(const noise_judge *j, int variant)
+{
+    return rsi_epsilon_of(j, variant) > 1e-10;
+}
+
 double rsi_margin_of(const noise_judge *j, int variant)
 {
     double epsilon = rsi_epsilon_of(j, variant);
     if (epsilon < 1e-5)
-        return epsilon < 1e-10 ? F64_MARGIN : F32_MARGIN;
+        return rsi_is_coarse(j, variant) ? F32_MARGIN : F64_MARGIN;
     return rsi_coarse_margin(&j->in[variant]);
 }
 

@@ -54,6 +54,9 @@ double rsi_twin_error(const noise_judge *j, int plain, rsi_role role, int agains
 /* The coarsest rounding that has gone into this variant's record. */
 double rsi_epsilon_of(const noise_judge *j, int variant);
 
+/* Whether that is coarser than f64's. */
+bool rsi_is_coarse(const noise_judge *j, int variant);
+
 /* What rounding a result of this norm just once may do. */
 double rsi_least_noise(const noise_judge *j, int variant, double size);
 
@@ -71,8 +74,7 @@ double rsi_coarse_margin(const rsi_assembly *of);
 /* Adds this step's value to a memory of the last few, and returns the larger of the two. */
 double rsi_recent(double *memory, double now);
 
-/* An error as a share of a variant's norm, where it has one; and " in norm", unless it is a scalar.
- */
+/* An error as a share of a variant's norm, if it has one; and " in norm", unless it is a scalar. */
 rsi_phrase rsi_size_text(const noise_judge *j, int of, double error, int digits);
 const char *rsi_in_norm(const noise_judge *j);
 

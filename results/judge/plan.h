@@ -69,8 +69,7 @@ typedef struct {
     char nonfinite_allowed[RSI_PATTERN_SIZE];
     bool verifying; /* the noise judge judges, and the rules only say which names count */
     /* Of a script: its user has asked for the automatic records of parameters, its optimizer need
-     * not round alike on all ranks, and without a reference it may pass on the bus's checks alone.
-     */
+     * not round alike on all ranks, and without a reference the bus's checks alone may pass it. */
     bool is_script;
 } rsi_run_plan;
 

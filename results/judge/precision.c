@@ -1,7 +1,6 @@
 /* Code that is right in f64 may still lose precision in the requested dtype. So its error from the
  * f64 result is set beside one rank's own. These runs are left to themselves, so the check ends
- * when training has parted their weights; the updates and the runs in f64 are judged beyond that.
- */
+ * when training has parted their weights; updates and the runs in f64 are judged beyond that. */
 #include <math.h>
 
 #include "noise_state.h"

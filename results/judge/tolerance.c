@@ -100,8 +100,7 @@ static void ask_for_rule(const tolerance_judge *judge, const rsi_rule *rule, rsi
     }
 }
 
-/* The other rules are about what the author records, and the author records nothing at an update.
- */
+/* The other rules are about what the author records, which is nothing at an update. */
 static void ask(void *self, rsi_comparison *c)
 {
     tolerance_judge *judge = self;

@@ -24,8 +24,7 @@ static double bias_share(const rsi_update_survey *s, const rsi_run_plan *plan, r
     return ratio(fabs(s->found_length - s->length), MOST_BIAS * s->length);
 }
 
-/* An optimizer that sums over a tensor, as Muon does, has errors in proportion to the whole update.
- */
+/* An optimizer that sums over a tensor, as Muon does, has errors in proportion to the update. */
 static double excess_share(const rsi_update_survey *s, rs_dtype dtype)
 {
     double roundings = rs_dtype_wide(dtype) == dtype ? 256 : 4;

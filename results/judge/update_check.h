@@ -1,6 +1,5 @@
 /* Judging an update. The follower has made its own from the same weights and the same gradient, so
- * the two may differ by the last rounding and no more, however small they are beside the weights.
- */
+ * the two may differ by the last rounding only, however small they are beside the weights. */
 #ifndef RSI_UPDATE_CHECK_H
 #define RSI_UPDATE_CHECK_H
 

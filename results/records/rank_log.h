@@ -22,8 +22,8 @@ typedef struct {
 
 void rsi_log_begin(rsi_rank_log *log, int variant, int rank);
 
-/* Copies the record and its name, and takes `handle` over. Steps may not go back. False when out of
- * memory. */
+/* Copies the record and its name, and takes `handle` over. A step may not be earlier than the last
+ * one. False when out of memory. */
 bool rsi_log_add(rsi_rank_log *log, int64_t step, const rsi_record *record,
                  const rsi_record_source *source, void *handle);
 
@@ -35,8 +35,7 @@ typedef struct {
     int64_t count, capacity;
 } rsi_step_records;
 
-/* Releases the records that it holds, and takes those of `step` out of the logs. False when out of
- * memory. */
+/* Releases its records, and takes those of `step` out of the logs. False when out of memory. */
 bool rsi_take_step(rsi_step_records *records, rsi_rank_log *logs, int log_count, int64_t step);
 
 /* Lists the records of `step` that were made at updates, and leaves them in the logs. The caller

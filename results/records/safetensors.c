@@ -169,7 +169,7 @@ static const char *what_it_is_instead(const char *bytes, int64_t size)
         {"PK\3\4", 4, "it is a zip archive, as torch.save writes; use safetensors' save_file"},
         {"version https://git-lfs", 23, "it is a Git LFS pointer; `git lfs pull` gets the file"},
         {"\"weight_map\"", 1 << 16,
-         "it is the index of a sharded checkpoint; merge the shards that it lists into one file"},
+         "it is the index of a sharded checkpoint; only --load takes one, and not from a pipe"},
     };
     for (int i = 0; i < RSI_COUNT(kinds); i++)
         if (memmem(bytes, (size_t)rsi_min(size, kinds[i].within), kinds[i].mark,

@@ -59,7 +59,8 @@ rsi_scenario_request rsi_request_for(const rsi_host *host, const rs_scenario *sc
 
 /* ---- common.c. Each is false if the command should end: after a problem, or help. ---- */
 
-/* NULL after a problem. */
+/* NULL if the program has none of this name. The second makes that a problem. */
+const rs_scenario_entry *rsi_scenario_named(const rsi_cli *cli, const char *name);
 const rs_scenario_entry *rsi_find_scenario(rsi_cli *cli, const char *name);
 
 /* Takes the scenario that the first argument names, or the program's only one. */

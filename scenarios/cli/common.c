@@ -3,14 +3,22 @@
 
 #include "cli.h"
 
-const rs_scenario_entry *rsi_find_scenario(rsi_cli *cli, const char *name)
+const rs_scenario_entry *rsi_scenario_named(const rsi_cli *cli, const char *name)
 {
-    rsi_guess guess = {name};
-    for (int i = 0; i < cli->entry_count; i++) {
+    for (int i = 0; i < cli->entry_count; i++)
         if (rsi_same_name(name, strlen(name), cli->entries[i]->name))
             return cli->entries[i];
+    return NULL;
+}
+
+const rs_scenario_entry *rsi_find_scenario(rsi_cli *cli, const char *name)
+{
+    const rs_scenario_entry *entry = rsi_scenario_named(cli, name);
+    if (entry)
+        return entry;
+    rsi_guess guess = {name};
+    for (int i = 0; i < cli->entry_count; i++)
         rsi_offer(&guess, rsi_scenario_name(cli->entries[i]).text);
-    }
     rsi_reject(&cli->problem, "unknown scenario \"%.80s\"%s", name,
                rsi_suggestion(&guess, "", "`list` shows them").text);
     return NULL;

@@ -45,9 +45,8 @@ static int dispatch(rsi_cli *cli)
             rsi_offer(&guess, cli->command->name);
         }
     }
-    for (int i = 0; i < cli->entry_count; i++)
-        if (rsi_same_name(name, length, cli->entries[i]->name))
-            rsi_reject(&cli->problem, "%s is a scenario; did you mean `run %s`?", name, name);
+    if (rsi_scenario_named(cli, name))
+        rsi_reject(&cli->problem, "%s is a scenario; did you mean `run %s`?", name, name);
     if (cli->argc == 0)
         rsi_reject(&cli->problem, "a command is missing; --help lists them");
     rsi_reject(&cli->problem, "unknown command \"%.80s\"%s", name,

@@ -15,8 +15,7 @@ static bool is_terminal(int descriptor)
 
 void rsi_host_begin(rsi_host *host, const char *program)
 {
-    const char *no_color = getenv("NO_COLOR"), *slash = strrchr(program, '/');
-    const char *name = slash ? slash + 1 : program;
+    const char *no_color = getenv("NO_COLOR"), *name = rsi_file_name(program);
     *host = (rsi_host){.program = name,
                        .typed_as = program,
                        .stored_as = *program == '/' ? name : program,

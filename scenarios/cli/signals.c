@@ -4,7 +4,7 @@
 #include <time.h>
 #include <unistd.h>
 
-/* When the first Ctrl-C came, in seconds, or 0. A signal handler has no other way to say so. */
+/* The second after the first Ctrl-C, or 0. A signal handler has no other way to say so. */
 static atomic_long interrupted_at;
 
 static void on_interrupt(int signal_number)

@@ -16,8 +16,7 @@ static void fit_into_address_space(void)
     int64_t limit = rsi_address_space_limit();
     if (limit == INT64_MAX)
         return;
-    /* glibc reserves 64 MiB for each of up to eight arenas a core. They get an eighth of the limit.
-     */
+    /* glibc reserves 64 MiB for each of up to eight arenas a core. Give them 1/8 of the limit. */
     rsi_limit_malloc_arenas((int)rsi_min(1 + limit / 8 / (64 << 20), RS_MAX_JOBS));
     if (rsi_restrain_blas())
         return;

@@ -1,4 +1,4 @@
-/* What Linux and macOS do differently. All other code keeps to what both have. */
+/* What Linux and macOS, or their CPUs, do differently. Other code keeps to what all have. */
 #ifndef RSI_PLATFORM_H
 #define RSI_PLATFORM_H
 

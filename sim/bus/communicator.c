@@ -38,9 +38,9 @@ rs_group *rs_world_group(rs_rank *rank)
 
 static rs_status check_name(rs_rank *rank, const char *name)
 {
-    if (!name || !*name || strlen(name) >= RSI_NAME_SIZE)
+    if (!name || !*name || strlen(name) >= RSI_LABEL_SIZE)
         return rsi_fail(rank, RS_ERR_INVALID, "a group needs a name of 1 to %d bytes",
-                        RSI_NAME_SIZE - 1);
+                        RSI_LABEL_SIZE - 1);
     return rs_rank_status(rank);
 }
 

@@ -25,7 +25,7 @@ struct rs_group {
 };
 
 struct rsi_comm {
-    char name[RSI_NAME_SIZE];
+    char name[RSI_LABEL_SIZE];
     int size, unclaimed;
     uint64_t members_hash;
     struct rsi_match_queue pending; /* collectives that lack a member, in order */

@@ -11,7 +11,7 @@ struct rs_mesh {
     rs_mesh *next;
     rs_group *parent;
     int ndim, sizes[RS_MAX_MESH_DIMS];
-    char all_names[RSI_NAME_SIZE];
+    char all_names[RSI_LABEL_SIZE];
     const char *names[RS_MAX_MESH_DIMS]; /* into all_names */
     rs_group *groups[];                  /* by bit mask of dimensions, made on first use */
 };
@@ -20,7 +20,7 @@ struct rs_mesh {
 static int split_names(rs_rank *rank, const char *list, char *copy, const char **names)
 {
     int count = 0;
-    if (list && strlen(list) < RSI_NAME_SIZE) {
+    if (list && strlen(list) < RSI_LABEL_SIZE) {
         memcpy(copy, list, strlen(list) + 1);
         char *rest = NULL, *name = strtok_r(copy, ", ", &rest);
         for (; name && count < RS_MAX_MESH_DIMS; name = strtok_r(NULL, ", ", &rest))
@@ -29,7 +29,7 @@ static int split_names(rs_rank *rank, const char *list, char *copy, const char *
             return count;
     }
     rsi_fail(rank, RS_ERR_INVALID, "mesh: \"%s\" is not a list of 1 to %d names in %d bytes",
-             list ? list : "", RS_MAX_MESH_DIMS, RSI_NAME_SIZE - 1);
+             list ? list : "", RS_MAX_MESH_DIMS, RSI_LABEL_SIZE - 1);
     return -1;
 }
 
@@ -116,7 +116,7 @@ static rs_group *group_along(rs_mesh *mesh, unsigned dims)
     if (mesh->groups[dims])
         return mesh->groups[dims];
     rs_rank *rank = rs_group_owner(mesh->parent);
-    char name[RSI_NAME_SIZE] = "";
+    char name[RSI_LABEL_SIZE] = "";
     int count = 1;
     for (int dim = 0; dim < mesh->ndim; dim++) {
         if (dims >> dim & 1) {
@@ -138,7 +138,7 @@ rs_group *rs_mesh_group(rs_mesh *mesh, const char *names)
 {
     if (!mesh)
         return NULL;
-    char copy[RSI_NAME_SIZE];
+    char copy[RSI_LABEL_SIZE];
     const char *wanted[RS_MAX_MESH_DIMS];
     int count = split_names(rs_group_owner(mesh->parent), names, copy, wanted);
     unsigned dims = 0;

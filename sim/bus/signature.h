@@ -30,12 +30,12 @@ typedef struct {
 
 extern const rsi_kind_traits rsi_kinds[RSI_KINDS];
 
-enum { RSI_NAME_SIZE = 64 };
+enum { RSI_LABEL_SIZE = 64 };
 
 /* What the caller has said about its next call. */
 typedef struct {
     uint64_t label_hash; /* of the whole label; 0 without one */
-    char label[RSI_NAME_SIZE], site[96];
+    char label[RSI_LABEL_SIZE], site[96];
     bool is_remote;
     rsi_manner manner;
 } rsi_notes;

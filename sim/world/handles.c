@@ -51,8 +51,7 @@ static arena *new_arena(rs_world *world)
                         MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (memory == MAP_FAILED)
         return NULL;
-    /* The upper part, which tends to adjoin the previous arena and so needs no mapping of its own.
-     */
+    /* The upper part, which tends to adjoin the previous arena and so shares its mapping. */
     char *start = round_down(memory + ARENA_BYTES, ARENA_BYTES), *end = start + ARENA_BYTES;
     munmap(memory, (size_t)(start - memory));
     if (end < memory + mapped)

@@ -6,8 +6,7 @@
 
 enum { RSI_MAX_ALTERNATIVES = 32 };
 
-/* A range for each entry of a shape; for an integer, switch or choice, one range. A real has none.
- */
+/* A range for each entry of a shape; for an integer, switch or choice, one. A real has none. */
 typedef struct {
     int ndim;
     int64_t low[RSI_MAX_DIMS], high[RSI_MAX_DIMS];
@@ -28,8 +27,7 @@ typedef struct {
 
 /* ---- domains.c ---- */
 
-/* Of the options that are drawn; `max_ranks` is the command's option. For free(); NULL after a
- * problem. */
+/* Of the drawn options; `max_ranks` is the command's. For free(); NULL after a problem. */
 rsi_domains *rsi_read_domains(const rs_scenario *s, const rsi_option *max_ranks,
                               rsi_problem *problem);
 

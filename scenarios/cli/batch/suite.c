@@ -11,10 +11,7 @@ enum { ROW_BYTES = 1024 };
 /* NULL if the program lacks it. A program of one scenario is a user's, whatever it is named. */
 static const rs_scenario_entry *entry_of(const rsi_cli *cli, const rsi_suite_case *row)
 {
-    for (int i = 0; cli->entry_count > 1 && i < cli->entry_count; i++)
-        if (rsi_same_name(row->scenario, strlen(row->scenario), cli->entries[i]->name))
-            return cli->entries[i];
-    return NULL;
+    return cli->entry_count > 1 ? rsi_scenario_named(cli, row->scenario) : NULL;
 }
 
 /* The options of every run, to be laid over each row's. They have no defaults of their own. */

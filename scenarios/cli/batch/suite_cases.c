@@ -3,8 +3,7 @@
 #include "arithmetic.h"
 
 /* MindSpeed's test_coc.py. Its ranks all hold the same input, which hides a wrong order of
- * gathering; here they differ. It never compares dx, or anything with a plain layer; here both are
- * compared. */
+ * gathering; here they differ. It never compares dx, or anything with a plain layer; we do both. */
 #define FUSED_OP(op, level)                                                                        \
     {                                                                                              \
         "matmul-" op, "matmul",                                                                    \

@@ -6,18 +6,10 @@
 #include "history.h"
 #include "summary.h"
 
-static const rs_scenario_entry *entry_named(const rsi_cli *cli, const char *name)
-{
-    for (int i = 0; i < cli->entry_count; i++)
-        if (rsi_same_name(name, strlen(name), cli->entries[i]->name))
-            return cli->entries[i];
-    return NULL;
-}
-
 /* Sets cli->scenario up with the stored options, which must outlive it. */
 static bool restore_scenario(rsi_cli *cli, json_t *stored)
 {
-    const rs_scenario_entry *entry = entry_named(cli, rsi_text_in(stored, "scenario"));
+    const rs_scenario_entry *entry = rsi_scenario_named(cli, rsi_text_in(stored, "scenario"));
     const char *verdict = rsi_text_in(stored, "verdict"), *obstacle = NULL;
     if (rsi_is_of_script(stored))
         obstacle = "is of a PyTorch script";

@@ -97,13 +97,12 @@ static char *options_of_world(const char *stored, json_t *world)
 static rsi_run_result run(const rsi_session *session, json_t *world, rsi_ask_fn *ask, rsi_db *db)
 {
     const rsi_script_request *request = &session->request;
-    const char *slash = strrchr(request->script, '/');
     int ranks = (int)json_integer_value(json_object_get(world, "ranks"));
     char *options = options_of_world(request->stored_options, world);
     rsi_phrase inputs = hash_script(request->script);
     rsi_run_config config = {
         .settings = request->settings,
-        .header = {.scenario = slash ? slash + 1 : request->script,
+        .header = {.scenario = rsi_file_name(request->script),
                    .mode = request->is_exec ? "exec" : "torchrun",
                    .tag = *request->tag ? request->tag : NULL,
                    .options = options,
