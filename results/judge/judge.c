@@ -62,7 +62,7 @@ static void begin_comparison(rsi_judge *judge, rsi_comparison *c, rsi_named_tens
              at_update ? rsi_name_for(tensor->name, tensor->kind).text : tensor->name);
     c->check = c->implied_update = (rsi_check){0};
     for (int v = 0; v < c->plan->variant_count; v++) {
-        c->of[v].wants_hash = !at_update && !c->plan->variants[v].leader;
+        c->of[v].wants_hash = !at_update && c->plan->variants[v].role != RSI_FOLLOWER;
         c->of[v].wants_projection = !at_update && rsi_is_stored(&c->plan->variants[v]);
     }
     for (int p = 0; p < c->pairs->count; p++) {
