@@ -119,10 +119,15 @@ void rsi_limit_malloc_arenas(int count)
 {
 }
 
+void rsi_expect_waiting_threads(int count)
+{
+}
+
 #else /* Linux */
 
 #include <malloc.h>
 #include <sched.h>
+#include <sys/prctl.h>
 
 void rsi_semaphore_init(rsi_semaphore *semaphore, unsigned count)
 {
@@ -143,6 +148,18 @@ void rsi_semaphore_wait(rsi_semaphore *semaphore)
 {
     while (sem_wait(semaphore) != 0 && errno == EINTR) {
     }
+}
+
+/* Newer kernels hash a process's waiters into a few lists for each core, and waking one walks its
+ * list. Older ones have no such setting, and refuse. */
+void rsi_expect_waiting_threads(int count)
+{
+    enum { FUTEX_HASH = 78, SET_SLOTS = 1, GET_SLOTS = 2, FEW = 128 };
+    long slots = FEW;
+    while (slots < 4L * count)
+        slots *= 2;
+    if (count >= FEW && prctl(FUTEX_HASH, (long)GET_SLOTS, 0L, 0L, 0L) < slots)
+        prctl(FUTEX_HASH, (long)SET_SLOTS, slots, 0L, 0L);
 }
 
 /* Empty if it cannot be read. */

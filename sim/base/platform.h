@@ -61,6 +61,9 @@ void rsi_discard_pages(void *pages, size_t bytes);
 /* Where malloc reserves address space for each of several arenas, it keeps to this many. */
 void rsi_limit_malloc_arenas(int count);
 
+/* A hint that this many threads of the process may wait at once. */
+void rsi_expect_waiting_threads(int count);
+
 /* memcpy, for a destination that would have left the cache before it is read. */
 void rsi_copy_past_cache(void *to, const void *from, size_t bytes);
 

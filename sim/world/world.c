@@ -224,6 +224,7 @@ rs_status rsi_world_start(rs_world *world, void (*body)(rs_rank *rank, void *arg
     world->body_arg = arg;
     world->started = true;
 
+    rsi_expect_waiting_threads(world->size);
     pthread_attr_t attributes;
     pthread_attr_init(&attributes);
     pthread_attr_setstacksize(&attributes, STACK_BYTES);
