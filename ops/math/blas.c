@@ -107,14 +107,17 @@ static void set_up(void)
     rsi_semaphore_init(&blas.buffers, (unsigned)buffers);
 }
 
-void rsi_set_up_blas(void)
+void rsi_stop_blas_threads(void)
 {
-    pthread_once(&blas.once, set_up);
+    pthread_once(&blas.once, set_up); /* first, since it would start them again */
+    int (*stop)(void) = (int (*)(void))dlsym(RTLD_DEFAULT, "blas_thread_shutdown_");
+    if (stop)
+        stop();
 }
 
 bool rsi_prepare_blas(rs_rank *rank)
 {
-    rsi_set_up_blas();
+    pthread_once(&blas.once, set_up);
     if (blas.obstacle)
         rs_rank_fail(rank, RS_ERR_SYSTEM, blas.obstacle);
     return !blas.obstacle;

@@ -10,10 +10,11 @@
  * starting threads, each of which takes a buffer. False if there is no room for it to start. */
 bool rsi_restrain_blas(void);
 
-/* Sets OpenBLAS up at the first call, which is best made before other threads allocate. */
-void rsi_set_up_blas(void);
+/* Sets OpenBLAS up, and ends its idle threads: for a process that forks. */
+void rsi_stop_blas_threads(void);
 
-/* The same. Fails the rank if there was no memory for it, or if threads cannot share this build. */
+/* Sets OpenBLAS up at the first call, which is best made before other threads allocate. Fails the
+ * rank if there is no memory for it, or if it is a build that threads cannot share. */
 bool rsi_prepare_blas(rs_rank *rank);
 
 /* After that, any thread may call BLAS between these two. The first may wait for a buffer. */

@@ -1,6 +1,8 @@
 /* Matrix products and the linear op. */
+#include <math.h>
 #include <string.h>
 
+#include "float_bits.h"
 #include "gemm.h"
 #include "math_internal.h"
 
@@ -21,11 +23,31 @@ static void blas_tile(void *job, int64_t index, void *scratch)
     rsi_leave_blas();
 }
 
+/* Whether some element is above 2^-40, which is usually the first. */
+static bool is_of_ordinary_size(rsi_array x, int64_t count)
+{
+    const uint16_t *codes = x.data;
+    for (int64_t i = 0; i < count; i++)
+        if (fabsf(rsi_from_bf16(codes[i])) > 0x1p-40F)
+            return true;
+    return false;
+}
+
+/* The instruction takes subnormal numbers for zero, which matters only where all are tiny. */
+static bool suits_bf16_kernel(const rsi_gemm_job *job)
+{
+    return job->a.dtype == RS_BF16 && job->b.dtype == RS_BF16 && job->c.dtype == RS_BF16 &&
+           (!job->bias.data || job->bias.dtype == RS_BF16) &&
+           is_of_ordinary_size(job->a, job->m * job->k) &&
+           is_of_ordinary_size(job->b, job->k * job->n);
+}
+
 static rs_status multiply(rs_rank *rank, rsi_gemm_job *job)
 {
-    bool in_bf16 = job->a.dtype == RS_BF16 && job->b.dtype == RS_BF16 && job->c.dtype == RS_BF16 &&
-                   (!job->bias.data || job->bias.dtype == RS_BF16);
-    const rsi_gemm_kernels *own = in_bf16 ? rsi_gemm_bf16() : NULL;
+    if (rs_rank_status(rank))
+        return rs_rank_status(rank);
+    const rsi_gemm_kernels *own =
+        rsi_gemm_bf16() && suits_bf16_kernel(job) ? rsi_gemm_bf16() : NULL;
     const rsi_gemm_kernels *kernels = own ? own : blas_kernels(job);
     return rs_parallel_for(rank, kernels->tiles(job), kernels->scratch_bytes(job),
                            own ? own->tile : blas_tile, job);

@@ -123,11 +123,25 @@ void rsi_expect_waiting_threads(int count)
 {
 }
 
+int rsi_thread_count(void)
+{
+    struct proc_taskinfo task;
+    bool known =
+        proc_pidinfo(getpid(), PROC_PIDTASKINFO, 0, &task, sizeof task) == (int)sizeof task;
+    return known ? task.pti_threadnum : 0;
+}
+
+void rsi_end_with_parent(void)
+{
+}
+
 #else /* Linux */
 
 #include <malloc.h>
 #include <sched.h>
+#include <signal.h>
 #include <sys/prctl.h>
+#include <sys/stat.h>
 
 void rsi_semaphore_init(rsi_semaphore *semaphore, unsigned count)
 {
@@ -223,6 +237,17 @@ bool rsi_process_is_running(pid_t pid)
     rsi_phrase status = beginning_of(rsi_format("/proc/%d/stat", (int)pid).text);
     const char *name_end = strrchr(status.text, ')');
     return name_end && strncmp(name_end, ") R", 3) == 0;
+}
+
+int rsi_thread_count(void)
+{
+    struct stat tasks; /* it has a link from each thread's folder, and two of its own */
+    return stat("/proc/self/task", &tasks) == 0 ? (int)tasks.st_nlink - 2 : 0;
+}
+
+void rsi_end_with_parent(void)
+{
+    prctl(PR_SET_PDEATHSIG, (long)SIGKILL);
 }
 
 bool rsi_process_clock(pid_t pid, clockid_t *clock)

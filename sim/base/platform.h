@@ -61,6 +61,12 @@ void rsi_discard_pages(void *pages, size_t bytes);
 /* Where malloc reserves address space for each of several arenas, it keeps to this many. */
 void rsi_limit_malloc_arenas(int count);
 
+/* Of this process; 0 if unknown. */
+int rsi_thread_count(void);
+
+/* Where the system offers it, has this process killed when its parent ends. */
+void rsi_end_with_parent(void);
+
 /* A hint that this many threads of the process may wait at once. */
 void rsi_expect_waiting_threads(int count);
 

@@ -1,8 +1,9 @@
 /* The cases that come next. Workers run them side by side, but they are stored in order, so run ids
- * and lines of output are the same on any number of cores. Whatever a worker cannot finish, for
- * lack of memory say, the batch runs itself, alone, as it does every case on one core. */
+ * and lines of output are the same on any number of cores. A case that a worker lacks the means
+ * for, the batch runs itself, alone, as it does every case on one core. */
 #include <poll.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "allowance.h"
 #include "batch.h"
@@ -10,6 +11,9 @@
 
 /* Of all workers' parallel variants; and the results that may wait for an earlier case. */
 enum { MOST_RANKS = 2048, MOST_WAITING_BYTES = 256 << 20 };
+
+/* Open files: for each worker, and for the batch itself. */
+enum { WORKER_FILES = 3, OWN_FILES = 32 };
 
 static const double GRACE_SECONDS = 0.5;
 
@@ -24,6 +28,7 @@ static rsi_crew *crew_for(const rsi_batch *batch, const rs_scenario *first)
     int64_t usable = rsi_min(rsi_usable_cores(), RS_MAX_JOBS);
     int jobs = rsi_read_run_options(&first->options).settings.jobs;
     int64_t cores = jobs ? jobs : usable, workers = rsi_min(rsi_min(cores, usable), batch->total);
+    workers = rsi_min(workers, (sysconf(_SC_OPEN_MAX) - OWN_FILES) / WORKER_FILES);
     return workers > 1 && !batch->varies_jobs ? rsi_crew_new((int)cores, (int)workers) : NULL;
 }
 
@@ -32,18 +37,38 @@ static bool needs_running(const rsi_case *c)
     return c->scenario && !c->run && !c->refusal.status && !c->problem.status;
 }
 
+static void make(rsi_batch *batch, int64_t position, rsi_case *c)
+{
+    rsi_cli *cli = batch->cli;
+    batch->make_case(batch, position, c);
+    if (!cli->problem.status && c->scenario)
+        c->run = rsi_finished_run(batch, c->scenario);
+    c->problem = cli->problem; /* until its turn */
+    cli->problem = (rsi_problem){0};
+}
+
+static void clear(rsi_case *c)
+{
+    rsi_worker_end(&c->worker);
+    free(c->name);
+    free(c->scenario);
+    free(c->words);
+    *c = (rsi_case){0};
+}
+
 static void add_case(rsi_batch *batch)
 {
     rsi_queue *queue = &batch->queue;
     rsi_cli *cli = batch->cli;
     int64_t position = queue->end++;
     rsi_case *c = case_at(batch, position);
-    batch->make_case(batch, position, c);
-    if (!cli->problem.status && c->scenario)
-        c->run = rsi_finished_run(batch, c->scenario);
-    c->problem = cli->problem; /* until its turn */
-    cli->problem = (rsi_problem){0};
-
+    make(batch, position, c);
+    /* Checking its options may have needed what the workers hold. */
+    if (queue->crew && (c->problem.status == RS_ERR_SYSTEM || c->refusal.status == RS_ERR_SYSTEM)) {
+        rsi_wait_for_workers(batch);
+        clear(c);
+        make(batch, position, c);
+    }
     if (position == 0 && c->scenario)
         queue->crew = crew_for(batch, c->scenario);
     if (queue->crew && needs_running(c) &&
@@ -65,7 +90,7 @@ static bool has_room(rsi_batch *batch)
         bool has_worker = c->worker.state == RSI_WORKING || c->worker.state == RSI_FINISHED;
         if (!c->scenario || c->problem.status || (needs_running(c) && !has_worker))
             return false;
-        waiting += c->worker.database.size;
+        waiting += rsi_worker_holds(&c->worker);
     }
     return waiting < MOST_WAITING_BYTES;
 }
@@ -129,6 +154,8 @@ static void follow_worker(rsi_batch *batch, rsi_case *c)
             add_case(batch);
         if (c->worker.database.bytes)
             c->run = rsi_worker_store(&c->worker, &cli->db);
+        if (c->worker.state != RSI_GAVE_UP)
+            rsi_worker_echo(&c->worker);
         if (c->worker.state != RSI_WORKING || cli->problem.status)
             break;
         listen_to_workers(batch);
@@ -146,7 +173,9 @@ void rsi_run_case(rsi_batch *batch, rsi_case *c)
     if (cli->problem.status) {
         cli->problem.lasting = true; /* it is the database's */
     } else if (c->worker.state == RSI_FINISHED) {
-        rsi_worker_echo(&c->worker);
+        cli->problem = c->worker.problem;
+    } else if (c->worker.state == RSI_CRASHED) {
+        rsi_repeat_crash(&c->worker); /* a second try might pass, and hide it */
     } else {
         rsi_wait_for_workers(batch);
         if (c->run)
@@ -158,12 +187,7 @@ void rsi_run_case(rsi_batch *batch, rsi_case *c)
 
 void rsi_drop_case(rsi_batch *batch)
 {
-    rsi_case *c = case_at(batch, batch->queue.first++);
-    rsi_worker_end(&c->worker);
-    free(c->name);
-    free(c->scenario);
-    free(c->words);
-    *c = (rsi_case){0};
+    clear(case_at(batch, batch->queue.first++));
 }
 
 void rsi_clear_queue(rsi_batch *batch)

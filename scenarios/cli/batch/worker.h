@@ -20,30 +20,51 @@ typedef struct {
 rsi_crew *rsi_crew_new(int cores, int most_workers);
 void rsi_crew_free(rsi_crew *crew);
 
-typedef enum { RSI_NO_WORKER, RSI_WORKING, RSI_FINISHED, RSI_GAVE_UP } rsi_worker_state;
+typedef enum {
+    RSI_NO_WORKER,
+    RSI_WORKING,
+    RSI_FINISHED,
+    RSI_GAVE_UP, /* for lack of memory, threads or the like, which may be due to the sharing */
+    RSI_CRASHED, /* or the scenario's code called exit */
+} rsi_worker_state;
+
+/* What the scenario's code has written to standard output, or to standard error. */
+typedef struct {
+    FILE *file; /* until the worker ends */
+    off_t taken;
+    sqlite3_str *unprinted;
+} rsi_capture;
 
 typedef struct {
     rsi_worker_state state;
     rsi_crew *crew;
     pid_t process;
-    int pipe;          /* readable when rsi_worker_receive has something to take */
-    FILE *printed[2];  /* by the scenario's code, to standard output and error */
-    rsi_blob database; /* the latest copy received, until it is stored */
+    int pipe; /* readable when rsi_worker_receive has something to take */
+    rsi_capture captures[2];
+    rsi_blob database;   /* the latest copy received, until it is stored */
+    rsi_problem problem; /* that the finished run ended with */
+    int wait_status;     /* -1 if unknown */
 } rsi_worker;
 
-/* No other thread may be running. If the system refuses, the worker has given up. */
+/* It gives up at once if the system refuses, or if this process has other threads, since a fork
+ * would lack them. */
 void rsi_worker_start(rsi_worker *worker, rsi_crew *crew, int64_t position,
                       const rs_scenario *scenario, rsi_scenario_request request);
 
-/* A worker sends its database at the end, and now and then while its case is awaited. It gives up
- * at any problem or crash, which may be due to the sharing. */
+/* A worker sends its database at the end, and now and then while its case is awaited. */
 void rsi_worker_receive(rsi_worker *worker);
+
+/* The bytes that wait in memory for the case's turn. */
+size_t rsi_worker_holds(const rsi_worker *worker);
 
 /* Copies the run into `db`, over any earlier copy. Returns its id there. */
 int64_t rsi_worker_store(rsi_worker *worker, rsi_db *db);
 
-/* Prints what the scenario's code printed. */
-void rsi_worker_echo(const rsi_worker *worker);
+/* Prints what the scenario's code has written since the last call. */
+void rsi_worker_echo(rsi_worker *worker);
+
+/* Ends this process as a crashed worker's ended. */
+_Noreturn void rsi_repeat_crash(const rsi_worker *worker);
 
 /* Kills the process if it is still at work. */
 void rsi_worker_end(rsi_worker *worker);

@@ -107,6 +107,16 @@ RANK_TEST(products, an_infinity_spoils_only_its_own_row_of_a_bf16_product, 1)
     CHECK(rs_at(y, 0) == 10 && rs_at(y, 1) == INFINITY && rs_at(y, 2) == 10);
 }
 
+RANK_TEST(products, a_bf16_product_keeps_subnormal_operands_and_results, 1)
+{
+    const double factors[][2] = {{0x1p-66, 0x1p-66}, {0x1p-130, 0x1p10}, {0x1p10, 0x1p-130}};
+    for (int i = 0; i < COUNT(factors); i++) {
+        rs_tensor *y = rs_linear(rs_full(r, RS_BF16, RS_SHAPE(2, 4), factors[i][0]),
+                                 rs_full(r, RS_BF16, RS_SHAPE(3, 4), factors[i][1]), NULL);
+        CHECK(rs_at(y, 5) == 4 * factors[i][0] * factors[i][1]);
+    }
+}
+
 static void multiply_whole_and_in_part(rs_rank *r, void *arg)
 {
     rs_tensor *x = rs_init_normal(rs_empty(r, RS_BF16, RS_SHAPE(1100, 701)), "x", 0, 1);

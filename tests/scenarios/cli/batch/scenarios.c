@@ -1,6 +1,7 @@
 /* A program of scenarios with known faults and rules, for the batch commands to work on. With
  * ONLY set in the environment it has just the first, like a user's program. */
 #define RS_NO_MAIN
+#include <pthread.h>
 #include <ranksim.h>
 #include <signal.h>
 #include <stdio.h>
@@ -142,23 +143,57 @@ RS_SCENARIO(open, s, "As the environment says")
 
 /* ---- What case 1 may do to a batch whose cases run side by side. ---- */
 
+enum { FIRST_MISHAP = 4 }; /* among the events */
+
 static int64_t prepared_for;
+
+static bool has_helper;
+static pid_t helped_process;
+
+static void *help(void *arg)
+{
+    for (;;)
+        pause();
+    return NULL;
+}
 
 static void note_case(rs_scenario *s, rs_rank *r)
 {
     prepared_for = rs_int(r, "n");
+    if (rs_chose(r, "event", "thread") && !has_helper) {
+        has_helper = pthread_create(&(pthread_t){0}, NULL, help, NULL) == 0;
+        helped_process = getpid();
+    }
+}
+
+/* False if it was there already. */
+static bool leave_mark(void)
+{
+    FILE *mark = fopen("mark", "wx");
+    return mark && fclose(mark) == 0;
 }
 
 /* Case 1 goes on only when case 2 has printed. */
 static void meet(rs_rank *r)
 {
     int n = (int)rs_int(r, "n");
-    while (n == 1 && access("printed", F_OK) != 0)
+    for (int tries = 0; n == 1 && tries < 20000 && access("mark", F_OK) != 0; tries++)
         usleep(1000);
     printf("case %d says %d\n", n, (int)prepared_for);
     fprintf(stderr, "case %d warns\n", n);
-    FILE *mark = fopen("printed", "w");
-    rs_check(r, mark && fclose(mark) == 0, "cannot leave a mark");
+    rs_check(r, leave_mark() == (n == 2), "the cases did not meet");
+}
+
+/* Each of these happens only the first time. */
+static void go_wrong_once(rs_rank *r)
+{
+    fputs("last words\n", stderr);
+    if (rs_chose(r, "event", "crash"))
+        raise(SIGUSR1);
+    else if (rs_chose(r, "event", "exit"))
+        _exit(42);
+    else
+        rs_fail(r, "refused once");
 }
 
 static void sharing(rs_rank *r)
@@ -166,8 +201,9 @@ static void sharing(rs_rank *r)
     bool leads = rs_rank_index(r) == 0, acts = leads && rs_int(r, "n") == 1;
     if (leads && rs_chose(r, "event", "meet"))
         meet(r);
-    if (acts && rs_chose(r, "event", "crash"))
-        raise(SIGKILL);
+    if (acts && rs_choice(r, "event") >= FIRST_MISHAP && leave_mark())
+        go_wrong_once(r);
+    rs_check(r, !has_helper || helped_process == getpid(), "the helper thread is gone");
     while (rs_next_step(r)) {
         if (acts && rs_chose(r, "event", "grow") && rs_step(r) == 2) {
             usleep(800000); /* until its first step has been stored */
@@ -181,7 +217,7 @@ RS_SCENARIO(sharing, s, "Globals, output, memory and crashes")
 {
     rs_defaults(s, "steps=2");
     rs_param_int(s, "n", 1, "");
-    rs_param_choice(s, "event", "none|meet|grow|crash", "");
+    rs_param_choice(s, "event", "none|meet|grow|thread|crash|exit|refuse", "");
     declare_pair(s, sharing);
     rs_prepare(s, note_case);
 }

@@ -1,4 +1,6 @@
 /* Cases in workers. On one core a batch has none, and must give the same. */
+#include <signal.h>
+
 #include "allowance.h"
 #include "toys.h"
 
@@ -63,11 +65,39 @@ Test(side_by_side, a_case_that_outgrows_its_part_of_the_memory_runs_again_alone)
                      sql("SELECT count(*) FROM tensors WHERE run = 3"));
 }
 
-Test(side_by_side, a_crash_ends_the_batch_after_the_cases_before_it)
+Test(side_by_side, a_crash_ends_the_batch_in_its_turn_though_a_second_try_would_pass)
 {
-    result got = toys("sweep sharing --n 2,1,3 --event crash; echo status $?");
-    assert_contains(got.out, "status 137");
-    cr_assert_str_eq(sql(RUNS " WHERE verdict != 'incomplete'"), "1|pass|2");
+    const struct {
+        const char *event;
+        int status;
+    } ends[] = {{"crash", 128 + SIGUSR1}, {"exit", 42}};
+    for (int i = 0; i < 2; i++) {
+        result got = shell("rm -f mark ranksim.db*; '" TOYS "' sweep sharing --n 2,1,3 --event %s;"
+                           " exit $?",
+                           ends[i].event);
+        assert_contains(with_status(ends[i].status, got).err, "last words");
+        cr_assert_str_eq(sql(RUNS " WHERE verdict != 'incomplete'"), "1|pass|2");
+    }
+}
+
+Test(side_by_side, an_error_in_a_case_gets_no_second_try)
+{
+    result got = with_status(2, toys("sweep sharing --n 2,1,3 --event refuse"));
+    assert_contains(got.out, "refused once");
+    assert_contains(got.out, "2 passed, 1 failed");
+}
+
+Test(side_by_side, a_program_with_a_thread_of_its_own_keeps_it_for_every_case)
+{
+    with_status(0, toys("sweep sharing --n 1,2,3 --event thread"));
+}
+
+Test(side_by_side, cases_that_wait_for_their_turn_hold_no_open_files)
+{
+    for (int most = 10; most <= 40; most += 30)
+        with_status(0, shell("rm -f ranksim.db; ulimit -n %d; '" TOYS "' sweep sharing --event grow"
+                             " --n $(seq -s, 30)",
+                             most));
 }
 
 Test(side_by_side, a_long_case_can_be_watched_and_keeps_its_steps_at_sigterm)
