@@ -70,13 +70,17 @@ static void init_task(void *arg, int64_t task, void *scratch)
     const init_job *job = arg;
     int64_t end = rsi_min((task + 1) * RSI_TASK_ELEMENTS, job->placement.region.count);
     block fresh, nudged;
+    rsi_segment segment = {0};
     for (int64_t at = task * RSI_TASK_ELEMENTS, count; at < end; at += count) {
-        rsi_segment segment = rsi_placed_segment_at(&job->placement, at);
+        if (segment.count == 0)
+            segment = rsi_placed_segment_at(&job->placement, at);
         count = rsi_min(rsi_min(segment.count, end - at), RSI_RANDOM_BLOCK);
         rsi_array values = produce(job, segment.global, count, &fresh);
         if (job->nudge != 0)
             values = nudge(job, values, segment.global, count, &nudged);
         rs_convert(rsi_element(job->out, at), job->out.dtype, values.data, values.dtype, count);
+        segment.global += count;
+        segment.count -= count;
     }
 }
 

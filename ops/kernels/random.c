@@ -45,13 +45,18 @@ RSI_VECTORIZED static void draw(draws *restrict out, rsi_random_key key, int64_t
     out->count = counters;
 }
 
-RSI_VECTORIZED static void interleave(void *out, const draws *drawn, int64_t first, int64_t count)
+RSI_VECTORIZED static void interleave(void *restrict out, const draws *drawn, int64_t first,
+                                      int64_t count)
 {
-    _Alignas(RSI_CACHE_LINE) uint32_t all[WORDS * MOST_COUNTERS];
-    for (int i = 0; i < drawn->count; i++)
+    typedef uint32_t __attribute__((may_alias)) word_or_float;
+    _Alignas(RSI_CACHE_LINE) word_or_float spare[WORDS * MOST_COUNTERS];
+    int counters = drawn->count;
+    word_or_float *all = WORDS * counters == count ? out : spare;
+    for (int i = 0; i < counters; i++)
         for (int word = 0; word < WORDS; word++)
             all[WORDS * i + word] = drawn->word[word][i];
-    memcpy(out, all + first % WORDS, (size_t)count * sizeof *all);
+    if (all == spare)
+        memcpy(out, spare + first % WORDS, (size_t)count * sizeof *spare);
 }
 
 void rsi_random_bits(const rsi_random_key *key, int64_t first, int64_t count, uint32_t *out)

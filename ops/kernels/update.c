@@ -14,25 +14,37 @@ RSI_VECTORIZED static void sgd_block(const rsi_update *u, real *restrict p, cons
     }
 }
 
-RSI_VECTORIZED static void adam_block(const rsi_update *u, real *restrict p, const real *restrict g,
-                                      real *restrict m, real *restrict v, int64_t count)
+/* They undo the moments' bias towards their start at zero. */
+typedef struct {
+    real step_size, unbias;
+} corrections;
+
+static corrections corrections_of(const rsi_update *u)
+{
+    return (corrections){(real)(u->lr / (1 - pow(u->beta1, (double)u->step))),
+                         (real)(1 / sqrt(1 - pow(u->beta2, (double)u->step)))};
+}
+
+RSI_VECTORIZED static void adam_block(const rsi_update *u, corrections c, real *restrict p,
+                                      const real *restrict g, real *restrict m, real *restrict v,
+                                      int64_t count)
 {
     real shrink = (real)(u->decoupled_decay ? 1 - u->lr * u->weight_decay : 1);
     real decay = (real)(u->decoupled_decay ? 0 : u->weight_decay);
     real gain1 = (real)(1 - u->beta1), beta2 = (real)u->beta2, gain2 = (real)(1 - u->beta2);
-    real step_size = (real)(u->lr / (1 - pow(u->beta1, (double)u->step)));
-    real unbias = (real)(1 / sqrt(1 - pow(u->beta2, (double)u->step))), eps = (real)u->eps;
+    real eps = (real)u->eps;
     for (int64_t i = 0; i < count; i++) {
         real grad = decay != 0 ? g[i] + decay * p[i] : g[i];
         m[i] += gain1 * (grad - m[i]);
         v[i] = beta2 * v[i] + gain2 * grad * grad;
-        p[i] = p[i] * shrink - step_size * m[i] / (real_sqrt(v[i]) * unbias + eps);
+        p[i] = p[i] * shrink - c.step_size * m[i] / (real_sqrt(v[i]) * c.unbias + eps);
     }
 }
 
 static void apply(const rsi_update *u, int64_t first, int64_t count)
 {
     _Alignas(RSI_CACHE_LINE) real buffers[4][BLOCK];
+    corrections c = u->second.data ? corrections_of(u) : (corrections){0};
     for (int64_t at = first; at < first + count; at += BLOCK) {
         int64_t length = rsi_min(BLOCK, first + count - at);
         real *p = load(buffers[0], u->param, at, length),
@@ -40,7 +52,7 @@ static void apply(const rsi_update *u, int64_t first, int64_t count)
         real *m = u->first.data ? load(buffers[2], u->first, at, length) : NULL;
         real *v = u->second.data ? load(buffers[3], u->second, at, length) : NULL;
         if (m && v)
-            adam_block(u, p, g, m, v, length);
+            adam_block(u, c, p, g, m, v, length);
         else
             sgd_block(u, p, g, m, length);
         store(u->param, at, p, length);

@@ -117,16 +117,20 @@ static const void *source_of(const reduction *job, int member, int64_t at)
 RSI_VECTORIZED static void load_term(const reduction *job, block *term, int member, int64_t at,
                                      int64_t count)
 {
-    rs_convert(term, job->wide, source_of(job, member, at), job->dtype, count);
+    const void *values = source_of(job, member, at);
+    if (job->dtype != job->wide || !job->prescales) {
+        rs_convert(term, job->wide, values, job->dtype, count);
+        values = term;
+    }
     if (!job->prescales)
         return;
     double share = job->share;
     if (job->wide == RS_F64)
         for (int64_t i = 0; i < count; i++)
-            term->f64[i] *= share;
+            term->f64[i] = ((const double *)values)[i] * share;
     else
         for (int64_t i = 0; i < count; i++)
-            term->f32[i] *= (float)share;
+            term->f32[i] = ((const float *)values)[i] * (float)share;
     round_to_dtype(job, term, count);
 }
 

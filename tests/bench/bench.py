@@ -182,18 +182,19 @@ def peer_seconds(arguments: str) -> float:
     return min(best, *(figures["step_s"] for figures in again if figures))
 
 
-def measure_limits(build: Path) -> dict[str, float]:
-    limits: dict[str, float] = json.loads(subprocess.check_output([build / "tests/bench/limits"]))
-    return limits
+def measure_limits(build: Path, earlier: dict[str, float]) -> dict[str, float]:
+    """The best yet, since a shared machine's speed drifts."""
+    now = json.loads(subprocess.check_output([build / "tests/bench/limits"]))
+    return {name: max(value, earlier.get(name, 0)) for name, value in now.items()}
 
 
 def milliseconds(seconds: float) -> str:
     return f"{seconds * 1000:,.0f} ms" if seconds >= 0.1 else f"{seconds * 1000:.3g} ms"
 
 
-def report(build: Path, load: Workload, with_peer: bool) -> None:
+def report(build: Path, load: Workload, limits: dict[str, float], with_peer: bool) -> None:
     ours = step_seconds(build, load.arguments, load.steps)
-    limits = measure_limits(build)  # afresh, since a shared machine's speed drifts
+    limits = measure_limits(build, limits)
     rate = limits["bf16_flops"] or limits["flops"]
     floor = max(load.flops / rate, load.traffic / limits["bytes"])
     theirs = peer_seconds(load.peer) if load.peer and with_peer else 0
@@ -225,7 +226,7 @@ def report_scaling(build: Path) -> None:
     print(f"\nTen times the steps (gpt, 20 to 200): {few / MIB:.0f} to {many / MIB:.0f} MiB")
     for what, small, large, steps in [
         ("elements (8 ranks, 2M to 20M)", "--ranks 8 --count 2e6", "--ranks 8 --count 2e7", 50),
-        ("ranks (400 to 4,000)", "--ranks 400 --count 16", "--ranks 4000 --count 16", 300),
+        ("ranks (400 to 4,000)", "--ranks 400 --count 16", "--ranks 4000 --count 16", 600),
     ]:
         before = step_seconds(build, f"collective {small}", steps)
         after = step_seconds(build, f"collective {large}", steps // 5)
@@ -233,7 +234,7 @@ def report_scaling(build: Path) -> None:
 
 
 def main(build: Path, only: str) -> None:
-    limits = measure_limits(build)
+    limits = measure_limits(build, measure_limits(build, {}))
     print(f"{limits['cores']} cores: sgemm {limits['flops'] / 1e9:.0f} GFLOP/s,", end=" ")
     if limits["bf16_flops"]:
         print(f"bf16 instructions {limits['bf16_flops'] / 1e9:.0f} GFLOP/s,", end=" ")
@@ -248,7 +249,7 @@ def main(build: Path, only: str) -> None:
     )
     for load in WORKLOADS:
         if only in load.name:
-            report(build, load, with_peer)
+            report(build, load, limits, with_peer)
     for script in scripts.SCRIPTS if with_peer else []:
         if only in script.name:
             report_script(build, script)
