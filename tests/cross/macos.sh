@@ -21,7 +21,7 @@ compile() {
     ninja -t commands "$1" | grep -- ' -c ' | grep -v 'startup\.c$' | while read -r command; do
         object=$scratch/$(echo "${command##* -o }" | cut -d " " -f 1 | tr / _)
         flags=$(echo "$command" | sed 's/^.*cc \(-I\)/\1/; s/ -MD .*//; s/ -isystem[^ ]*//g;
-            s/ -DRSI_HAVE_CLONES//; s/ -O3//; s/ -Wno-format-truncation//')
+            s/ -DRSI_HAVE_[A-Z0-9_]*//g; s/ -O3//; s/ -Wno-format-truncation//')
         [ -f "$object" ] || eval "zig cc -target aarch64-macos.12.0 -fno-sanitize=undefined -Werror" \
             "$flags -isystem '$scratch/include' -c '${command##* }' -o '$object'" || touch "$scratch/failed"
         echo "$object"
