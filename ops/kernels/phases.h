@@ -57,7 +57,7 @@ RSI_INLINE void collect(void *restrict row, const real *restrict dealt, bool is_
 
 RSI_INLINE bool converts_in_passing(rsi_array x, phases p)
 {
-    return REAL_DTYPE == RS_F32 && x.dtype == RS_BF16 && dealt_size(p) == p.width;
+    return RSI_PER_TYPE(true, false) && x.dtype == RS_BF16 && dealt_size(p) == p.width;
 }
 
 /* The row of x that begins at `first`, in phases. Both buffers have the dealt size. */

@@ -187,15 +187,13 @@ static int lay_term(rsi_assembly *assembly, int next, int term, char *window, in
     return next;
 }
 
-/* The window where it lies, if one record has it in one piece and no other has any of it. */
-static const void *held_by_one(const rsi_assembly *assembly, int next, int64_t first, int64_t count)
+/* Whether this span has the window in one piece, and no other has any of it. */
+static bool holds_alone(const rsi_assembly *assembly, int index, int64_t first, int64_t count)
 {
-    const rsi_span *span = &assembly->spans[next];
-    if (next == assembly->count || span->begin > first || span->end < first + count ||
-        span->end - span->begin != span->record->region.count ||
-        (next + 1 < assembly->count && span[1].begin < first + count))
-        return NULL;
-    return element_of(span->record, first - span->begin);
+    const rsi_span *span = &assembly->spans[index];
+    return index < assembly->count && span->begin <= first && span->end >= first + count &&
+           span->end - span->begin == span->record->region.count &&
+           (index + 1 == assembly->count || span[1].begin >= first + count);
 }
 
 static double combine(double total, double term, rs_op op)
@@ -242,9 +240,8 @@ const void *rsi_assembly_read(rsi_assembly *assembly, int64_t first, int64_t cou
         while (next < assembly->count && assembly->spans[next].end <= first)
             next++;
         assembly->next_span = next;
-        const void *as_recorded = held_by_one(assembly, next, first, count);
-        if (as_recorded)
-            return as_recorded;
+        if (holds_alone(assembly, next, first, count))
+            return element_of(assembly->spans[next].record, first - assembly->spans[next].begin);
         lay_term(assembly, next, 0, (char *)values, first, count);
         return values;
     }

@@ -100,7 +100,9 @@ static header *take_kept(rsi_pool *pool, int64_t bytes)
 {
     pthread_mutex_lock(&pool->lock);
     header *block = reuse(pool, bytes);
-    int64_t live = pool->live += block ? block->bytes - bytes : 0;
+    if (block)
+        pool->live += block->bytes - bytes;
+    int64_t live = pool->live;
     pool->peak = rsi_max(pool->peak, live);
     /* Kept blocks may add a quarter to the peak, and a little, so that small runs keep all. */
     int64_t allowed = rsi_min(pool->limit, pool->peak + pool->peak / 4 + (128 << 20));

@@ -111,18 +111,20 @@ static void listen_to_workers(rsi_batch *batch)
 {
     rsi_queue *queue = &batch->queue;
     struct pollfd pipes[RSI_QUEUE_LENGTH];
-    rsi_worker *workers[RSI_QUEUE_LENGTH];
+    int64_t positions[RSI_QUEUE_LENGTH] = {0};
     int count = 0;
     for (int64_t position = queue->first; position < queue->end; position++) {
-        workers[count] = &case_at(batch, position)->worker;
-        pipes[count] = (struct pollfd){.fd = workers[count]->pipe, .events = POLLIN};
-        count += workers[count]->state == RSI_WORKING;
+        const rsi_worker *worker = &case_at(batch, position)->worker;
+        if (worker->state == RSI_WORKING) {
+            positions[count] = position;
+            pipes[count++] = (struct pollfd){.fd = worker->pipe, .events = POLLIN};
+        }
     }
     pass_on_interrupt(queue);
     poll(pipes, (nfds_t)count, 100);
     for (int i = 0; i < count; i++)
         if (pipes[i].revents)
-            rsi_worker_receive(workers[i]);
+            rsi_worker_receive(&case_at(batch, positions[i])->worker);
 }
 
 rsi_case *rsi_next_case(rsi_batch *batch)
