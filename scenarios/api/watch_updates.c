@@ -60,9 +60,9 @@ static rsi_array before(const rs_tensor *param, rsi_array weights, const rs_tens
     update->weights = rs_alloc(param->rank, 2 * bytes);
     if (!update->weights)
         return gradient;
-    update->pushed = rsi_follow(self->run, update->name, &record.region,
-                                (rsi_destination){update->gradient, wide},
-                                (rsi_destination){update->weights, weights.dtype});
+    update->pushed =
+        rsi_follow(self->run, update->name, &record.region, (rsi_array){update->gradient, wide},
+                   (rsi_array){update->weights, weights.dtype});
     if (update->pushed < 0)
         return gradient;
     memcpy(update->weights + bytes, weights.data, (size_t)bytes);

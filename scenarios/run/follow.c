@@ -82,7 +82,7 @@ RSI_VECTORIZED static int64_t count_nonzero(const double *values, int64_t count)
 }
 
 /* Returns how many elements are not zero, or -1 if they cannot be followed. */
-static int64_t copy_out(const rsi_run_rank *rank, rsi_assembly *assembly, rsi_destination to)
+static int64_t copy_out(const rsi_run_rank *rank, rsi_assembly *assembly, rsi_array to)
 {
     enum { BLOCK = 2048 };
     _Alignas(RSI_CACHE_LINE) double values[BLOCK];
@@ -99,15 +99,15 @@ static int64_t copy_out(const rsi_run_rank *rank, rsi_assembly *assembly, rsi_de
         nonzero += more;
         if (nudged)
             nudge(rank, record->name, values, first, count);
-        rs_convert((char *)to.data + first * rs_dtype_size(to.dtype), to.dtype,
-                   nudged ? values : stored, nudged ? RS_F64 : assembly->dtype, count);
+        rs_convert(rsi_element(to, first), to.dtype, nudged ? values : stored,
+                   nudged ? RS_F64 : assembly->dtype, count);
     }
     return assembly->fault ? -1 : nonzero;
 }
 
 /* As copy_out, for the leader's records of this name and kind. */
 static int64_t fetch(rsi_run_rank *rank, const char *name, rsi_record_kind kind,
-                     const rsi_region *region, rsi_destination to)
+                     const rsi_region *region, rsi_array to)
 {
     int count;
     const rsi_record **records =
@@ -133,7 +133,7 @@ static int64_t fetch(rsi_run_rank *rank, const char *name, rsi_record_kind kind,
 }
 
 int64_t rsi_follow(rsi_run_rank *rank, const char *name, const rsi_region *region,
-                   rsi_destination gradient, rsi_destination weights)
+                   rsi_array gradient, rsi_array weights)
 {
     if (!rank->leader.logs || !list_leaders_updates(rank))
         return -1;

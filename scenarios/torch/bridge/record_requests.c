@@ -123,8 +123,8 @@ static json_t *serve_follow(rsi_script_rank *self, json_t *request)
     const char *name;
     rsi_region region;
     double *both = read_parameter(self, request, &name, &region);
-    int64_t pushed = both ? rsi_follow(self->run, name, &region, (rsi_destination){both, RS_F64},
-                                       (rsi_destination){both + region.count, RS_F64})
+    int64_t pushed = both ? rsi_follow(self->run, name, &region, (rsi_array){both, RS_F64},
+                                       (rsi_array){both + region.count, RS_F64})
                           : -1;
     return json_pack("{sI}", "value", (json_int_t)pushed);
 }

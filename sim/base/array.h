@@ -1,4 +1,4 @@
-/* What kernels work on. A kernel never allocates, communicates or fails. */
+/* Elements and their dtype. Kernels take these, and never allocate, communicate or fail. */
 #ifndef RSI_ARRAY_H
 #define RSI_ARRAY_H
 
