@@ -42,16 +42,29 @@ if get_option('vector_paths') and can_clone and cc.links(
   add_project_arguments('-DRSI_HAVE_CLONES', language: 'c')
 endif
 
-if get_option('vector_paths') and cc.links(
-  '''#include <immintrin.h>
-     __attribute__((target("avx512bf16"))) __m512 f(__m512 c, __m512bh a) {
-       return _mm512_dpbf16_ps(c, a, a);
-     }
-     int main(void) { return __builtin_cpu_supports("avx512bf16"); }''',
-  name: 'AVX512-BF16 instructions',
-)
-  add_project_arguments('-DRSI_HAVE_AVX512_BF16', language: 'c')
-endif
+# Instructions for products in bf16, each with a program that builds where they can be used.
+bf16_programs = {
+  'AVX512_BF16': '''#include <immintrin.h>
+    __attribute__((target("avx512bf16"))) __m512 f(__m512 c, __m512bh a) {
+      return _mm512_dpbf16_ps(c, a, a);
+    }
+    int main(void) { return __builtin_cpu_supports("avx512bf16"); }''',
+  'AMX': '''#include <immintrin.h>
+    #include <sys/syscall.h>
+    __attribute__((target("amx-tile,amx-bf16"))) void f(void) { _tile_dpbf16ps(0, 1, 2); }
+    int main(void) { return SYS_arch_prctl; }''',
+  'BFMMLA': '''#include <arm_neon.h>
+    #include <asm/hwcap.h>
+    __attribute__((target("arch=armv8.2-a+bf16"))) float32x4_t f(float32x4_t c, bfloat16x8_t a) {
+      return vbfmmlaq_f32(c, a, a);
+    }
+    int main(void) { return HWCAP2_BF16; }''',
+}
+foreach name, program : bf16_programs
+  if get_option('vector_paths') and cc.links(program, name: name + ' instructions')
+    add_project_arguments('-DRSI_HAVE_' + name, language: 'c')
+  endif
+endforeach
 
 threads = dependency('threads')
 math = cc.find_library('m')

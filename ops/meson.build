@@ -21,7 +21,9 @@ ops = static_library(
   'ops',
   typed_kernels,
   files(
-    'kernels/gemm_bf16.c', 'kernels/random.c', 'kernels/residual.c', 'kernels/totals.c',
+    'kernels/bf16/amx.c', 'kernels/bf16/avx512.c', 'kernels/bf16/bfmmla.c', 'kernels/bf16/tiles.c',
+    'kernels/bf16/x86.c',
+    'kernels/random.c', 'kernels/residual.c', 'kernels/totals.c',
     'core/attachment.c', 'core/backward.c', 'core/context.c', 'core/graph.c', 'core/init.c',
     'core/map.c', 'core/placement.c', 'core/scope.c', 'core/storage.c', 'core/tensor.c',
     'core/to_text.c',

@@ -23,7 +23,10 @@ typedef struct {
 /* On OpenBLAS. */
 extern const rsi_gemm_kernels rsi_gemm_f32, rsi_gemm_f64;
 
-/* For a job that is all in bf16. NULL unless this CPU has fast instructions for it. */
-const rsi_gemm_kernels *rsi_gemm_bf16(void);
+/* Such as "AMX". NULL unless this CPU has fast instructions for products in bf16. */
+const char *rsi_bf16_instructions_name(void);
+
+/* On those instructions, for a job that is all in bf16. */
+extern const rsi_gemm_kernels rsi_gemm_bf16;
 
 #endif

@@ -142,6 +142,7 @@ rsi_phrase rsi_blas_text(void)
 {
     const char *config = openblas_get_config(), *version = strchr(config, ' ');
     int length = version ? (int)(version + 1 - config + (long)strcspn(version + 1, " ")) : 0;
-    return rsi_format("%.*s %s%s", length, config, openblas_get_corename(),
-                      rsi_gemm_bf16() ? " + AVX512-BF16" : "");
+    const char *bf16 = rsi_bf16_instructions_name();
+    return rsi_format("%.*s %s%s%s", length, config, openblas_get_corename(), bf16 ? " + " : "",
+                      bf16 ? bf16 : "");
 }

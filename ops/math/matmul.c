@@ -33,7 +33,7 @@ static bool is_of_ordinary_size(rsi_array x, int64_t count)
     return false;
 }
 
-/* The instruction takes subnormal numbers for zero, which matters only where all are tiny. */
+/* The instructions take subnormal numbers for zero, which matters only where all are tiny. */
 static bool suits_bf16_kernel(const rsi_gemm_job *job)
 {
     return job->a.dtype == RS_BF16 && job->b.dtype == RS_BF16 && job->c.dtype == RS_BF16 &&
@@ -46,11 +46,10 @@ static rs_status multiply(rs_rank *rank, rsi_gemm_job *job)
 {
     if (rs_rank_status(rank))
         return rs_rank_status(rank);
-    const rsi_gemm_kernels *own =
-        rsi_gemm_bf16() && suits_bf16_kernel(job) ? rsi_gemm_bf16() : NULL;
-    const rsi_gemm_kernels *kernels = own ? own : blas_kernels(job);
+    bool in_bf16 = rsi_bf16_instructions_name() && suits_bf16_kernel(job);
+    const rsi_gemm_kernels *kernels = in_bf16 ? &rsi_gemm_bf16 : blas_kernels(job);
     return rs_parallel_for(rank, kernels->tiles(job), kernels->scratch_bytes(job),
-                           own ? own->tile : blas_tile, job);
+                           in_bf16 ? kernels->tile : blas_tile, job);
 }
 
 rs_tensor *rsi_product_into(rs_tensor *out, const char *how, const rs_tensor *a, const rs_tensor *b,

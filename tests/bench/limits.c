@@ -1,5 +1,5 @@
 /* This machine's limits on all cores, as one JSON line: the rates of OpenBLAS's sgemm, of the bf16
- * instruction alone if ranksim uses it, and of memcpy. */
+ * instructions alone if ranksim uses any, and of memcpy. */
 #include <cblas.h>
 #include <math.h>
 #include <ranksim/world.h>
@@ -8,7 +8,7 @@
 #include <time.h>
 
 #include "arithmetic.h"
-#include "gemm.h"
+#include "bf16/instructions.h"
 #include "platform.h"
 
 enum { SIDE = 2048, BYTES = 3 * SIDE * SIDE * (int)sizeof(float), COPIED = 128 << 20, TRIES = 5 };
@@ -27,26 +27,25 @@ static void multiply(void *blocks, int64_t core, void *scratch)
                 c, SIDE);
 }
 
-#ifdef RSI_HAVE_AVX512_BF16
-#include <immintrin.h>
+/* One block of the product, over and over, from operands that stay in the first-level cache. */
+enum { DEPTH = 384, ROUNDS = 1 << 16 };
 
-enum { CHAINS = 16, ROUNDS = 1 << 23, FLOPS_EACH = 64 };
-static const double BF16_FLOPS = (double)CHAINS * ROUNDS * FLOPS_EACH;
-
-__attribute__((target("avx512bf16"))) static void add_bf16(void *blocks, int64_t core,
-                                                           void *scratch)
+static void add_bf16(void *blocks, int64_t core, void *scratch)
 {
-    __m512 *memory = ((__m512 **)blocks)[core], sums[CHAINS];
-    __m512bh factor = (__m512bh)memory[0];
-    for (int i = 0; i < CHAINS; i++)
-        sums[i] = memory[i];
+    const rsi_bf16_instructions *cpu = rsi_bf16_instructions_here();
+    uint16_t *strips = ((uint16_t **)blocks)[core];
+    rsi_bf16_block block = {.a = strips,
+                            .b = strips,
+                            .depth = DEPTH,
+                            .sums = (float *)(strips + 2 * rsi_strip_length(DEPTH)),
+                            .from_zero = true};
+    if (cpu->begin)
+        cpu->begin();
     for (int round = 0; round < ROUNDS; round++)
-        for (int i = 0; i < CHAINS; i++)
-            sums[i] = _mm512_dpbf16_ps(sums[i], factor, factor);
-    for (int i = 0; i < CHAINS; i++)
-        memory[1 + i] = sums[i];
+        cpu->add_products(&block);
+    if (cpu->end)
+        cpu->end();
 }
-#endif
 
 static void copy(void *blocks, int64_t core, void *scratch)
 {
@@ -78,11 +77,10 @@ static void measure(rs_rank *rank, void *arg)
     openblas_set_num_threads(1);
     double flops = 2.0 * SIDE * SIDE * SIDE * cores / best_seconds(rank, cores, BYTES, multiply);
     double bytes = 2.0 * COPIED * cores / best_seconds(rank, cores, 2 * (int64_t)COPIED, copy);
-    double bf16_flops = 0;
-#ifdef RSI_HAVE_AVX512_BF16
-    if (rsi_gemm_bf16())
-        bf16_flops = BF16_FLOPS * cores / best_seconds(rank, cores, BYTES, add_bf16);
-#endif
+    const rsi_bf16_instructions *cpu = rsi_bf16_instructions_here();
+    double bf16_flops = cpu ? 2.0 * (double)cpu->block_rows * BLOCK_COLUMNS * DEPTH * ROUNDS *
+                                  cores / best_seconds(rank, cores, BYTES, add_bf16)
+                            : 0;
     printf("{\"cores\": %d, \"flops\": %.4g, \"bf16_flops\": %.4g, \"bytes\": %.4g}\n", cores,
            flops, bf16_flops, bytes);
 }

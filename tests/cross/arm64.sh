@@ -59,7 +59,8 @@ register_qemu() {
     mount -t binfmt_misc none /proc/sys/fs/binfmt_misc
     printf ':arm64:M:18:\\xb7\\x00::%s:' "$(command -v qemu-aarch64)" >/proc/sys/fs/binfmt_misc/register
     export QEMU_LD_PREFIX="$sysroot"
-    export QEMU_CPU=cortex-a72 # its pointer authentication would be slow
+    # It has bf16 instructions. Pointer authentication and SVE would be slow.
+    export QEMU_CPU="${QEMU_CPU:-max,pauth=off,sve=off}"
 }
 
 if [ -z "${IN_NAMESPACE:-}" ]; then

@@ -130,7 +130,7 @@ static void multiply_whole_and_in_part(rs_rank *r, void *arg)
 
 Test(products, with_bf16_instructions_no_cut_of_rows_or_columns_changes_a_bit)
 {
-    if (!rsi_gemm_bf16())
+    if (!rsi_bf16_instructions_name())
         cr_skip_test("this build or CPU multiplies bf16 with OpenBLAS");
     run_ranks(1, multiply_whole_and_in_part, NULL);
 }

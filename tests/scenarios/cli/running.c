@@ -43,8 +43,9 @@ Test(running, the_schedule_changes_no_figure_of_a_large_run_in_bf16)
 Test(running, a_run_says_whether_it_had_bf16_instructions)
 {
     ranksim_ok(SMALL);
-    cr_assert_str_eq(sql("SELECT blas GLOB 'OpenBLAS * + AVX512-BF16' FROM runs"),
-                     rsi_gemm_bf16() ? "1" : "0");
+    const char *name = rsi_bf16_instructions_name();
+    cr_assert_str_eq(sql("SELECT substr(blas, instr(blas || ' + ', ' + ') + 3) FROM runs"),
+                     name ? name : "");
 }
 
 Test(running, conv3d_learns_in_every_dtype_and_stores_both_curves)
