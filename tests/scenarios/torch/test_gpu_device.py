@@ -14,6 +14,7 @@ class Device(GpuCase):
                 lambda: gpu(2) + gpu(2).to(1 - rank),
                 lambda: torch.cat([torch.ones(2), gpu(2)]),
                 lambda: torch.ones(2)[gpu(1).long()],
+                lambda: gpu(2).long().index_put_([gpu(2).long()], torch.arange(2)),
                 lambda: nn.Linear(2, 2).cuda()(torch.ones(2)),
                 lambda: gpu(2).numpy(),
                 lambda: gpu(2).pin_memory(),

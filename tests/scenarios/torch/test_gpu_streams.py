@@ -62,6 +62,16 @@ RACES = {
     late.tolist()
     """: "the host at job.py:8 uses",
     """
+    counts, late = gpu(2).long(), x.to("cpu", non_blocking=True)
+    fix: torch.repeat_interleave(counts)
+    torch.repeat_interleave(counts, output_size=2); late.tolist()
+    """: "the host at job.py:8 uses",
+    """
+    mask, late = y > 0, x.to("cpu", non_blocking=True)
+    fix: y[mask] = x
+    y[mask] = 0; late.tolist()
+    """: "the host at job.py:8 uses",
+    """
     x.add_(1)
     fix: side.wait_stream(cuda.current_stream())
     with cuda.stream(side): dist.all_reduce(x)

@@ -5,6 +5,7 @@
 #include <c10/core/DeviceGuard.h>
 #include <torch/library.h>
 
+#include <algorithm>
 #include <cstring>
 
 #include "launch.h"
@@ -24,11 +25,11 @@ using torch::jit::Stack;
 
 // Lists of operators' names, between spaces.
 constexpr const char *USE_NO_VALUES = " empty empty_strided resize_ set_ is_set_to ";
-constexpr const char *INDEX_FROM_HOST = " index _index_put_impl_ _ctc_loss _ctc_loss_backward ";
+constexpr const char *INDEX_FROM_HOST =
+    " index index_put_ _index_put_impl_ _ctc_loss _ctc_loss_backward ";
 constexpr const char *WORK_ON_ANY_DEVICE =
-    " native_dropout _unsafe_view unsafe_split unsafe_split_with_sizes resize_as_ is_pinned "
-    "_pin_memory"
-    " _lazy_clone ";
+    " native_dropout _unsafe_view unsafe_split unsafe_split_with_sizes resize_as_ is_pinned"
+    " _pin_memory _lazy_clone ";
 constexpr const char *FROM_HALF_TO_FLOAT = " _softmax _log_softmax ";
 constexpr const char *FROM_FLOAT_TO_HALF = " _softmax_backward_data _log_softmax_backward_data ";
 
@@ -80,10 +81,12 @@ class Kernel final : public c10::OperatorKernel
         : name_(short_name(op)), is_copy_(name_ == "copy_"),
           is_composite_(!op.hasKernelForDispatchKey(DispatchKey::CPU)),
           uses_values_(!is_among(op, USE_NO_VALUES)), indexes_(is_among(op, INDEX_FROM_HOST)),
+          puts_(indexes_ && has_argument(op, "values")),
           shows_host_data_(op.hasTag(at::Tag::data_dependent_output) ||
                            op.hasTag(at::Tag::dynamic_output_shape)),
           widens_(is_among(op, FROM_HALF_TO_FLOAT)), narrows_(is_among(op, FROM_FLOAT_TO_HALF)),
-          generator_at_(op.schema().argumentIndexWithName("generator").value_or(-1))
+          generator_at_(op.schema().argumentIndexWithName("generator").value_or(-1)),
+          output_size_at_(op.schema().argumentIndexWithName("output_size").value_or(-1))
     {
     }
 
@@ -141,14 +144,20 @@ class Kernel final : public c10::OperatorKernel
         return device ? *device : gpu(-1);
     }
 
+    bool is_index(const Operand &operand, const Operands &operands) const
+    {
+        bool holds_values = &operand == &operands.front() || operand.is_written ||
+                            (puts_ && &operand == &operands.back());
+        return indexes_ && !holds_values && !operand.tensor.is_floating_point();
+    }
+
     // A kernel takes a single number from the host, and indices.
     const Operand *stray_operand(const Operands &operands, c10::Device device) const
     {
         for (const Operand &operand : operands) {
             const at::Tensor &tensor = operand.tensor;
-            bool is_index =
-                indexes_ && &operand != &operands.front() && !tensor.is_floating_point();
-            bool may_be_on_host = !operand.is_written && (tensor.dim() == 0 || is_index);
+            bool may_be_on_host =
+                (!operand.is_written && tensor.dim() == 0) || is_index(operand, operands);
             if (tensor.device() != device && !is_copy_ && !(tensor.is_cpu() && may_be_on_host))
                 return &operand;
         }
@@ -164,12 +173,21 @@ class Kernel final : public c10::OperatorKernel
             bool blocks = !arguments[2].toBool() || (target.is_cpu() && !launch.has_pinned);
             return blocks && target.is_cpu() != source.is_cpu();
         }
-        if (!indexes_)
-            return shows_host_data_;
-        // A mask must be counted, and indices on the host are copied.
-        return std::any_of(operands.begin() + 1, operands.end(), [](const Operand &index) {
-            return index.tensor.scalar_type() == at::kBool ||
-                   (index.tensor.is_cpu() && index.tensor.dim() > 0);
+        if (indexes_)
+            return waits_for_indices(operands);
+        bool is_told_the_size = output_size_at_ >= 0 && !arguments[output_size_at_].isNone();
+        return shows_host_data_ && !is_told_the_size;
+    }
+
+    // Indices on the host are copied. A mask is counted, unless one number is filled in.
+    bool waits_for_indices(const Operands &operands) const
+    {
+        bool fills = puts_ && operands.back().tensor.is_cpu();
+        return std::any_of(operands.begin(), operands.end(), [&](const Operand &operand) {
+            const at::Tensor &index = operand.tensor;
+            bool is_copied = index.is_cpu() && index.dim() > 0;
+            bool is_counted = index.scalar_type() == at::kBool && !fills;
+            return is_index(operand, operands) && (is_copied || is_counted);
         });
     }
 
@@ -244,8 +262,9 @@ class Kernel final : public c10::OperatorKernel
     }
 
     std::string name_;
-    bool is_copy_, is_composite_, uses_values_, indexes_, shows_host_data_, widens_, narrows_;
-    int generator_at_;
+    bool is_copy_, is_composite_, uses_values_, indexes_, puts_, shows_host_data_;
+    bool widens_, narrows_;
+    int generator_at_, output_size_at_; // -1 for none
 };
 
 void record_stream_kernel(const OperatorHandle &, Stack *stack)
