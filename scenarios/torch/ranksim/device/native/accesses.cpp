@@ -81,13 +81,11 @@ std::string Race::text() const
         return "missing record_stream: " + later.text() +
                " may get the memory of a tensor that was freed" + earlier.freed_at->text() +
                ", while " + first.text() +
-               " is still using it\n  Call record_stream on the tensor with that stream, or wait "
-               "for "
-               "the stream before the tensor is freed.";
-    bool is_of_nccl = name_of(first.moment.track) == "NCCL's stream";
+               " is still using it\n  Call record_stream on the tensor with that stream,"
+               " or wait for the stream before the tensor is freed.";
     return "missing wait between streams: " + later.text() + (later.writes ? " writes" : " reads") +
            " what " + first.text() + (first.writes ? " writes" : " reads") + "\n  " +
-           (is_of_nccl
+           (is_communication_stream(first.moment.track)
                 ? "Call wait on the work first. It orders only the stream that is current then."
                 : "Make the later stream wait, with wait_stream or an event that has been "
                   "recorded by then.");

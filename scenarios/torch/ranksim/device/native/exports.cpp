@@ -1,5 +1,4 @@
 // What Python calls, through ctypes; ../native.py has the signatures. None of these throws.
-#include <cstring>
 #include <set>
 
 #include "launch.h"

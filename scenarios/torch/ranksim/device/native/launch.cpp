@@ -14,11 +14,11 @@ bool is_in_pinned_memory(const at::Tensor &tensor)
            is_pinned(tensor.unsafeGetTensorImpl()->data());
 }
 
-std::optional<Race> add_use(Use use, const Operand &operand, bool is_pinned)
+std::optional<Race> add_use(Use use, const Operand &operand, bool in_pinned_memory)
 {
     const c10::TensorImpl &tensor = *operand.tensor.unsafeGetTensorImpl();
     use.writes = operand.is_written;
-    if (is_pinned)
+    if (in_pinned_memory)
         return add_pinned_use(use, Footprint(tensor));
     Block *block = tensor.is_cuda() && tensor.numel() > 0 && !tensor._is_zerotensor()
                        ? block_of(*tensor.storage().unsafeGetStorageImpl())

@@ -271,11 +271,16 @@ void make_host_wait(Track other)
     tell_host(clock_of(other));
 }
 
+bool is_communication_stream(Track track)
+{
+    return timelines.streams[track].stream.id() > LAST_POOLED;
+}
+
 std::string name_of(Track track)
 {
-    c10::StreamId id = timelines.streams[track].stream.id();
-    if (id > LAST_POOLED)
+    if (is_communication_stream(track))
         return "NCCL's stream";
+    c10::StreamId id = timelines.streams[track].stream.id();
     return id ? "stream " + std::to_string(id) : "the default stream";
 }
 

@@ -48,9 +48,11 @@ bool is_before_next_on(Moment earlier, Track track);
 bool is_known_to_host(Moment moment);
 void make_wait(Track waiting, Track other);
 void make_host_wait(Track other);
+bool is_communication_stream(Track track);
 std::string name_of(Track track);
 
-// `heard` runs, under the lock, whenever the host has waited for something.
+// `heard` runs, under the lock, whenever the host has waited for something. `record` is
+// the allocator's record_stream.
 void install_streams(void (*heard)(), void (*record)(const c10::DataPtr &, c10::Stream));
 
 } // namespace vgpu
