@@ -1,6 +1,7 @@
 """What NCCL would get wrong, hang on or refuse does so here, and what it allows raises no alarm."""
 
 import json
+import textwrap
 
 from gpu_harness import GpuCase
 
@@ -8,6 +9,10 @@ MESSAGES = """
 P, peer, x, y = dist.P2POp, 1 - rank, gpu(1) * (rank + 1), gpu(1)
 def wait(works): [work.wait() for work in works]
 """
+
+
+def with_messages(body):
+    return MESSAGES + textwrap.dedent(body)
 
 
 class Nccl(GpuCase):
@@ -40,7 +45,7 @@ class Nccl(GpuCase):
             wait([(dist.isend if rank else dist.irecv)(t, peer, tag=tag) for tag, t in got.items()])
             assert rank or (got[2], got[1]) == (1, 2)
         """
-        kind, message = self.finding(MESSAGES + "if True:" + body, status=0)
+        kind, message = self.finding(with_messages(body), status=0)
         self.assertEqual(kind, "tag")
         self.assertRegex(message, r"tag 2\)[\s\S]*tag 1\)")
 
@@ -62,14 +67,12 @@ class Nccl(GpuCase):
         )
 
     def test_a_batch_is_one_work(self):
-        self.passes(
-            MESSAGES
-            + """if True:
+        body = """
             (work,) = dist.batch_isend_irecv([P(dist.isend, x, peer), P(dist.irecv, y, peer)])
             work.wait()
             assert y == peer + 1
         """
-        )
+        self.passes(with_messages(body))
 
     def test_what_would_hang_does(self):
         for line, ranks, text in [
@@ -86,14 +89,12 @@ class Nccl(GpuCase):
             ),
         ]:
             with self.subTest(line):
-                kind, message = self.finding(MESSAGES + line, f"--ranks={ranks}")
+                kind, message = self.finding(with_messages(line), f"--ranks={ranks}")
                 self.assertEqual(kind, "hang")
                 self.assertIn(text, message)
 
     def test_a_group_that_is_bound_to_its_gpu_has_one_communicator(self):
-        self.passes(
-            MESSAGES
-            + """if True:
+        body = """
             dist.destroy_process_group()
             dist.init_process_group("nccl", device_id=torch.device("cuda", rank))
             dist.recv(y, 0) if rank else wait(dist.batch_isend_irecv([P(dist.isend, x * 7, 1)]))
@@ -101,7 +102,7 @@ class Nccl(GpuCase):
             dist.all_reduce(y, group=mesh.get_group(1))
             assert y == 8
         """
-        )
+        self.passes(with_messages(body))
 
     def test_what_would_raise_does(self):
         self.passes("""

@@ -32,6 +32,7 @@ class Records(Case):
             (finding["class"], finding["step"], finding["tensor"]),
             ("wrong", 1, "summed/0.weight.grad"),
         )
+        self.assertEqual(self.summary(*job, "--fixed")["findings"], [])
 
     def test_a_reference_with_nothing_to_compare_fails(self):
         summary = self.summary("--reference", self.script("dist.barrier()"), status=1)

@@ -62,7 +62,7 @@ class Stage(nn.Module):
         super().__init__()
         self.embed = Embedding(-(-WORDS // shards), WIDTH) if first == 0 else nn.Identity()
         self.layers = nn.Sequential(*(Block() for _ in range(first, end)))
-        torch.manual_seed(1)
+        torch.manual_seed(1)  # the head is not sharded, so every rank must draw the same
         self.head = nn.Linear(WIDTH, WORDS) if end == LAYERS else nn.Identity()
 
     def forward(self, x):

@@ -22,11 +22,11 @@ def mlp(inputs, outputs):
     return nn.Sequential(nn.Linear(inputs, 8), nn.GELU(), nn.Linear(8, outputs))
 
 
-def parallel(model, **options):
+def parallel(model):
     if arguments.spoil and dist.get_world_size() > 1:
         last = [p for p in model.parameters() if p.requires_grad and p.ndim > 1][-1]
         last.register_hook(lambda gradient: 2 * gradient)
-    return DistributedDataParallel(model, **options)
+    return DistributedDataParallel(model)
 
 
 def batches(*columns):
