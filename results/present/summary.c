@@ -58,14 +58,16 @@ static const char TRAFFIC[] =
 
 static const char *conclusion_of(const char *verdict, const char *finding)
 {
-    static const char *const of_the_bus[] = {"hang",  "mismatch",  "race", "unwaited",
-                                             "order", "call-site", "tag"};
+    static const char *const of_the_bus[] = {"hang",     "mismatch", "race",
+                                             "unwaited", "order",    "call-site",
+                                             "tag",      "timeout",  "dropped-nan"};
     if (strcmp(verdict, "fail") != 0)
         return strcmp(verdict, "pass") == 0 ? "equivalent up to rounding" : "undecided";
     for (int i = 0; i < RSI_COUNT(of_the_bus); i++)
         if (strcmp(finding, of_the_bus[i]) == 0)
             return "a bus finding";
-    if (strcmp(finding, "empty") == 0 || strcmp(finding, "undecided") == 0)
+    if (strcmp(finding, "empty") == 0 || strcmp(finding, "undecided") == 0 ||
+        strcmp(finding, "unwatched") == 0)
         return "undecided";
     return strcmp(finding, "precision") == 0 ? "right but losing precision" : "wrong";
 }

@@ -76,3 +76,15 @@ Test(listing, a_script_has_a_conclusion_if_it_was_verified_whichever_command_ran
         assert_contains(ranksim_ok("show").out, "PASS  invented: equivalent up to rounding");
     }
 }
+
+Test(listing, a_warning_that_fails_a_strict_run_is_not_called_wrong_values)
+{
+    static const char *const cases[][2] = {
+        {"timeout", "a bus finding"}, {"dropped-nan", "a bus finding"}, {"unwatched", "undecided"}};
+    invent((invented){.mode = "torchrun", .steps = 1});
+    sql("UPDATE stored_run SET options = json_set(options, '$.verify', json('true'))");
+    for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
+        sql("UPDATE stored_run SET verdict = 'fail', finding = '%s'", cases[i][0]);
+        cr_expect_str_eq(member(ranksim("show --json").out, "$.conclusion"), cases[i][1]);
+    }
+}
