@@ -13,10 +13,10 @@ typedef struct {
     char *name;
     rs_scenario *scenario; /* NULL after Ctrl-C or a problem */
     char *words;           /* that its options point into, if any */
-    rsi_problem refusal;   /* of its options, which skips the case if they are illegal */
 
     /* Until its turn */
     rsi_problem problem; /* that making it met */
+    rsi_problem refusal; /* of its options, which skips the case if they are illegal */
     rsi_worker worker;
 
     /* Filled in when it ends; `run` earlier, if a stored run stands for it */
@@ -44,6 +44,7 @@ struct rsi_batch {
     void (*after_case)(rsi_batch *batch, rsi_case *c);                  /* may be NULL */
     const void *arg;
     bool shows_steps;       /* the bar follows each run's steps, not the cases */
+    bool checks_options;    /* make_case may give illegal ones */
     bool errors_are_faults; /* a run that refuses legal options is a finding, not bad input */
     bool varies_jobs;       /* so each case must have the cores to itself */
     const char *columns;    /* SQL over `cases` that heads a table of all of them; or NULL */

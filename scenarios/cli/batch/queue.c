@@ -45,6 +45,8 @@ static void make(rsi_batch *batch, int64_t position, rsi_case *c)
         c->run = rsi_finished_run(batch, c->scenario);
     c->problem = cli->problem; /* until its turn */
     cli->problem = (rsi_problem){0};
+    if (batch->checks_options && needs_running(c))
+        rsi_check_options(c->scenario, rsi_host_monitor(NULL), &c->refusal);
 }
 
 static void clear(rsi_case *c)

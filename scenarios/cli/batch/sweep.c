@@ -150,8 +150,6 @@ static void make_case(rsi_batch *batch, int64_t position, rsi_case *c)
         return;
     set_combination(c->scenario, g, rsi_shard_case(g->shard, position));
     c->name = name_of(c->scenario, g, &batch->cli->problem);
-    if (!rsi_finished_run(batch, c->scenario))
-        rsi_check_options(c->scenario, rsi_host_monitor(NULL), &c->refusal);
 }
 
 static bool varies_jobs(const grid *g)
@@ -170,6 +168,7 @@ static int run_grid(const grid *g, rsi_cli *cli)
                                             .total = rsi_shard_size(g->shard, g->combinations),
                                             .make_case = make_case,
                                             .arg = g,
+                                            .checks_options = true,
                                             .varies_jobs = varies_jobs(g),
                                             .columns = columns});
     free(columns);
