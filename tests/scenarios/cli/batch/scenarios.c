@@ -143,7 +143,7 @@ RS_SCENARIO(open, s, "As the environment says")
 
 /* ---- What case 1 may do to a batch whose cases run side by side. ---- */
 
-enum { FIRST_MISHAP = 4 }; /* among the events */
+enum { FIRST_MISHAP = 5 }; /* among the events */
 
 static int64_t prepared_for;
 
@@ -157,15 +157,6 @@ static void *help(void *arg)
     return NULL;
 }
 
-static void note_case(rs_scenario *s, rs_rank *r)
-{
-    prepared_for = rs_int(r, "n");
-    if (rs_chose(r, "event", "thread") && !has_helper) {
-        has_helper = pthread_create(&(pthread_t){0}, NULL, help, NULL) == 0;
-        helped_process = getpid();
-    }
-}
-
 /* False if it was there already. */
 static bool leave_mark(void)
 {
@@ -173,12 +164,45 @@ static bool leave_mark(void)
     return mark && fclose(mark) == 0;
 }
 
+static void wait_for_mark(void)
+{
+    for (int tries = 0; tries < 20000 && access("mark", F_OK) != 0; tries++)
+        usleep(1000);
+}
+
+/* Case 2 lacks memory until case 1 has made room, which that does only after a first attempt. */
+static void need_room(rs_rank *r)
+{
+    if (access("room", F_OK) == 0)
+        return;
+    leave_mark();
+    rs_empty(r, RS_F32, RS_SHAPE((int64_t)1 << 46));
+}
+
+static void make_room(rs_rank *r)
+{
+    wait_for_mark();
+    usleep(100000); /* an attempt that did not wait for this case would come sooner */
+    rs_check(r, rename("mark", "room") == 0, "case 2 has made no attempt");
+}
+
+static void note_case(rs_scenario *s, rs_rank *r)
+{
+    prepared_for = rs_int(r, "n");
+    if (rs_chose(r, "event", "thread") && !has_helper) {
+        has_helper = pthread_create(&(pthread_t){0}, NULL, help, NULL) == 0;
+        helped_process = getpid();
+    }
+    if (rs_chose(r, "event", "crowd") && prepared_for == 2)
+        need_room(r);
+}
+
 /* Case 1 goes on only when case 2 has printed. */
 static void meet(rs_rank *r)
 {
     int n = (int)rs_int(r, "n");
-    for (int tries = 0; n == 1 && tries < 20000 && access("mark", F_OK) != 0; tries++)
-        usleep(1000);
+    if (n == 1)
+        wait_for_mark();
     printf("case %d says %d\n", n, (int)prepared_for);
     fprintf(stderr, "case %d warns\n", n);
     rs_check(r, leave_mark() == (n == 2), "the cases did not meet");
@@ -201,6 +225,8 @@ static void sharing(rs_rank *r)
     bool leads = rs_rank_index(r) == 0, acts = leads && rs_int(r, "n") == 1;
     if (leads && rs_chose(r, "event", "meet"))
         meet(r);
+    if (acts && rs_chose(r, "event", "crowd"))
+        make_room(r);
     if (acts && rs_choice(r, "event") >= FIRST_MISHAP && leave_mark())
         go_wrong_once(r);
     rs_check(r, !has_helper || helped_process == getpid(), "the helper thread is gone");
@@ -217,7 +243,7 @@ RS_SCENARIO(sharing, s, "Globals, output, memory and crashes")
 {
     rs_defaults(s, "steps=2");
     rs_param_int(s, "n", 1, "");
-    rs_param_choice(s, "event", "none|meet|grow|thread|crash|exit|refuse", "");
+    rs_param_choice(s, "event", "none|meet|grow|thread|crowd|crash|exit|refuse", "");
     declare_pair(s, sharing);
     rs_prepare(s, note_case);
 }

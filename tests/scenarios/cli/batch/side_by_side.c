@@ -65,6 +65,13 @@ Test(side_by_side, a_case_that_outgrows_its_part_of_the_memory_runs_again_alone)
                      sql("SELECT count(*) FROM tensors WHERE run = 3"));
 }
 
+Test(side_by_side, options_that_lack_memory_for_their_check_are_checked_again_alone)
+{
+    need_two_cores();
+    with_status(0, toys("sweep sharing --n 1,2,3 --event crowd"));
+    cr_assert_str_eq(sql(RUNS), "1|pass|1\n2|pass|2\n3|pass|3");
+}
+
 Test(side_by_side, a_crash_ends_the_batch_in_its_turn_though_a_second_try_would_pass)
 {
     const struct {
