@@ -79,12 +79,6 @@ rs_scenario *rsi_copy_scenario(rsi_cli *cli)
     return copy;
 }
 
-bool rsi_open_in_memory(rsi_db *db, rsi_problem *problem)
-{
-    *db = (rsi_db){.path = "the database in memory", .problem = problem};
-    return sqlite3_open(":memory:", &db->handle) == SQLITE_OK || rsi_out_of_memory(problem);
-}
-
 /* Every case would say this, and fuzz would take it for a finding. */
 static void require_a_reference(rsi_cli *cli)
 {
@@ -112,7 +106,7 @@ static void begin(rsi_batch *batch)
     batch->progress = rsi_progress_begin(cli->host.interactive && !batch->shows_steps);
     if (rsi_open_to_write(cli) &&
         (!junit || rsi_output_check(junit, cli->db.path, &cli->problem)) &&
-        rsi_open_in_memory(&batch->results, &cli->problem) &&
+        rsi_db_open_scratch(&batch->results, &cli->problem) &&
         rsi_db_run(&batch->results, CASES, "") &&
         rsi_host_prepare_to_run(&cli->host, &cli->problem) && resumes)
         rsi_index_finished_runs(batch);

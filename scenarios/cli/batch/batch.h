@@ -51,7 +51,7 @@ struct rsi_batch {
 
     /* Kept */
     rsi_queue queue;
-    rsi_db results; /* in memory, with the table `cases` */
+    rsi_db results; /* temporary, with the table `cases` */
     rsi_table_format format;
     rsi_screen log; /* for the lines; standard error when standard output carries data */
     rsi_progress progress;
@@ -78,9 +78,6 @@ void rsi_list_case(rsi_cli *cli, const rs_scenario *scenario, rsi_mode mode);
 
 /* A copy of the command's scenario, for free(); NULL after a problem. */
 rs_scenario *rsi_copy_scenario(rsi_cli *cli);
-
-/* An empty database that is never written to a file. */
-bool rsi_open_in_memory(rsi_db *db, rsi_problem *problem);
 
 /* Returns the exit status. */
 int rsi_run_batch(rsi_batch *batch);

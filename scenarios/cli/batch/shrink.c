@@ -92,7 +92,7 @@ static bool fails_alike(shrinking *k)
     rsi_progress_show(&k->progress, "shrinking, trial", ++k->trials, 0);
     rsi_problem problem = {0};
     rsi_db scratch;
-    rsi_open_in_memory(&scratch, &problem);
+    rsi_db_open_scratch(&scratch, &problem);
     rsi_run_result result = rsi_cli_run(k->host, k->scenario, RSI_VERIFY, false, &scratch);
     rsi_db_close(&scratch);
     if (problem.status)
