@@ -1,116 +1,17 @@
-/* MMEngine's BaseModel: named batches and losses, and the three steps. */
+/* MMEngine's BaseModel: its losses, and the three steps. */
 #include <ranksim/math.h>
 #include <ranksim/training.h>
-#include <stdlib.h>
 #include <string.h>
 
+#include "dict.h"
 #include "model.h"
 #include "module.h"
-#include "optim_wrapper.h"
-
-enum { MOST_ENTRIES = 64 };
-
-typedef struct {
-    const char *name;
-    rs_tensor *tensor;
-    rs_optim_wrapper *wrapper;
-} entry;
-
-struct rs_dict {
-    rsi_owned owned;
-    rs_rank *rank;
-    int count;
-    entry *entries;
-};
-
-static void release_dict(void *object)
-{
-    free(((rs_dict *)object)->entries);
-}
-
-static const rsi_owned_kind dict_kind = {
-    .noun = "dict", .advice = "; make it before the step loop", .release = release_dict};
-
-static rs_dict *live_dict(const rs_dict *dict, const char *op)
-{
-    return rsi_live(dict, &dict_kind, op);
-}
-
-rs_dict *rs_dict_new(rs_rank *rank)
-{
-    rs_dict *dict = rsi_own(rank, sizeof *dict, &dict_kind);
-    if (!dict)
-        return NULL;
-    dict->rank = rank;
-    dict->entries = rsi_calloc(rank, MOST_ENTRIES, sizeof(entry));
-    return dict->entries ? dict : NULL;
-}
-
-static int position_of(const rs_dict *dict, const char *name)
-{
-    int i = 0;
-    while (i < dict->count && strcmp(dict->entries[i].name, name ? name : "") != 0)
-        i++;
-    return i;
-}
-
-static rs_dict *put(rs_dict *dict, entry added)
-{
-    if (!live_dict(dict, "dict_put"))
-        return NULL;
-    int at = position_of(dict, added.name);
-    if (!added.name || (!added.tensor && !added.wrapper) || at == MOST_ENTRIES)
-        return rsi_refuse(dict->rank,
-                          "dict_put: it takes up to %d entries, each with a name and a value",
-                          MOST_ENTRIES);
-    dict->entries[at] = added;
-    dict->count += at == dict->count;
-    return dict;
-}
-
-rs_dict *rs_dict_put(rs_dict *dict, const char *name, rs_tensor *x)
-{
-    return put(dict, (entry){name, rsi_live_tensor(x, "dict_put"), NULL});
-}
-
-rs_dict *rs_dict_put_wrapper(rs_dict *dict, const char *name, rs_optim_wrapper *wrapper)
-{
-    return put(dict, (entry){name, NULL, rsi_live_wrapper(wrapper, "dict_put")});
-}
-
-static void *get(const rs_dict *dict, const char *name, bool tensor)
-{
-    if (!live_dict(dict, "dict_get"))
-        return NULL;
-    int at = position_of(dict, name);
-    entry found = at < dict->count ? dict->entries[at] : (entry){0};
-    void *value = tensor ? (void *)found.tensor : (void *)found.wrapper;
-    return value ? value
-                 : rsi_refuse(dict->rank, "dict_get: no %s is named \"%s\"",
-                              tensor ? "tensor" : "optimizer", name ? name : "");
-}
-
-rs_tensor *rs_dict_get(const rs_dict *dict, const char *name)
-{
-    return rsi_live_tensor(get(dict, name, true), "dict_get");
-}
-
-rs_optim_wrapper *rs_dict_get_wrapper(const rs_dict *dict, const char *name)
-{
-    return rsi_live_wrapper(get(dict, name, false), "dict_get");
-}
-
-const char *rs_dict_name_at(const rs_dict *dict, int index)
-{
-    dict = live_dict(dict, "dict_name_at");
-    return dict && index >= 0 && index < dict->count ? dict->entries[index].name : NULL;
-}
 
 rs_dict *rs_parse_losses(rs_dict *losses)
 {
-    if (!live_dict(losses, "parse_losses"))
+    if (!rsi_live_dict(losses, "parse_losses"))
         return NULL;
-    rs_tensor *means[MOST_ENTRIES], *total = NULL;
+    rs_tensor *means[RSI_MOST_DICT_ENTRIES], *total = NULL;
     for (int i = 0; i < losses->count; i++) {
         means[i] = rs_mean(rs_dict_get(losses, losses->entries[i].name));
         if (strstr(losses->entries[i].name, "loss"))
@@ -184,7 +85,7 @@ void rs_model_set_step(rs_module *model, rs_step_kind kind, rs_step_fn *step)
 static rs_dict *run_model(rs_module *model, rs_dict *data, rs_model_mode mode)
 {
     const model_methods *methods = methods_of(model);
-    if (data && !live_dict(data, "a model's step"))
+    if (data && !rsi_live_dict(data, "a model's step"))
         return NULL;
     if (methods->preprocess)
         data = methods->preprocess(model, data, mode == RS_MODE_LOSS);
@@ -192,12 +93,12 @@ static rs_dict *run_model(rs_module *model, rs_dict *data, rs_model_mode mode)
         return rsi_refuse(model->rank, "a step needs data, and a model with a forward function");
     rsi_enter_module(model, NULL);
     rs_dict *outputs = methods->forward(model, data, mode);
-    if (!live_dict(outputs, "the result of forward"))
+    if (!rsi_live_dict(outputs, "the result of forward"))
         return rsi_refuse(model->rank, "the model's forward returned NULL");
     /* A new dict, because forward may have returned one that outlives this step. */
     rs_dict *results = rs_dict_new(model->rank);
-    for (const entry *output = outputs->entries; output < outputs->entries + outputs->count;
-         output++) {
+    for (const rsi_dict_entry *output = outputs->entries;
+         output < outputs->entries + outputs->count; output++) {
         rs_tensor *y = rsi_live_tensor(output->tensor, "the result of forward");
         results = rs_dict_put(results, output->name, rsi_leave_module(model, y));
     }
@@ -216,7 +117,7 @@ rs_dict *rs_train_step(rs_module *model, rs_dict *data, rs_dict *optimizers)
                           "and nothing would be averaged; wrap its children instead");
     if (own)
         return own(model, data, optimizers);
-    if (!live_dict(optimizers, "train_step") || optimizers->count != 1)
+    if (!rsi_live_dict(optimizers, "train_step") || optimizers->count != 1)
         return rsi_refuse(
             model->rank,
             "train_step: it takes one optimizer; for more, give the model a train step of its own");
