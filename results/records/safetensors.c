@@ -270,10 +270,10 @@ static json_t *entry_for(const rsi_stored *tensor, int64_t offset)
 }
 
 bool rsi_safetensors_write_header(FILE *out, const rsi_stored *tensors, int64_t count,
-                                  rsi_problem *problem)
+                                  json_t *metadata, rsi_problem *problem)
 {
     json_t *header = json_object();
-    bool built = header != NULL;
+    bool built = header && (!metadata || json_object_set(header, "__metadata__", metadata) == 0);
     for (int64_t i = 0, offset = 0; built && i < count; offset += tensors[i++].bytes)
         built = json_object_set_new(header, tensors[i].name, entry_for(&tensors[i], offset)) == 0;
     char *text = built ? rsi_json_dump(header, JSON_COMPACT) : NULL;

@@ -2,6 +2,7 @@
 #ifndef RSI_SAFETENSORS_H
 #define RSI_SAFETENSORS_H
 
+#include <jansson.h>
 #include <stdatomic.h>
 #include <stdio.h>
 
@@ -41,8 +42,9 @@ const rsi_stored *rsi_safetensors_at(const rsi_safetensors *file, int64_t index)
  * file has no tensors. */
 const rsi_stored *rsi_safetensors_claim(rsi_safetensors *file, const char *name);
 
-/* Writes the header for these tensors, whose bytes the caller then writes in the same order. */
+/* Writes the header for these tensors, whose bytes the caller then writes in the same order.
+ * `metadata` may be NULL. */
 bool rsi_safetensors_write_header(FILE *out, const rsi_stored *tensors, int64_t count,
-                                  rsi_problem *problem);
+                                  json_t *metadata, rsi_problem *problem);
 
 #endif

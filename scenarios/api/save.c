@@ -62,28 +62,12 @@ static bool write_tensor(void *arg, rsi_named_tensor *tensor)
     return true;
 }
 
-/* The table of tensors, after the metadata. Transformers wants a format named there. */
+/* Transformers wants a format named in the metadata. */
 static bool write_header(const saving *s, json_t *metadata, rsi_problem *problem)
 {
-    char *table = NULL, *about = NULL, *header = NULL;
-    size_t size;
-    FILE *plain = open_memstream(&table, &size);
-    bool fine = plain && rsi_safetensors_write_header(plain, s->entries, s->count, problem);
-    fine = plain && fclose(plain) == 0 && fine && table && size > sizeof(uint64_t) &&
-           json_object_set_new(metadata, "format", json_string("pt")) == 0;
-    about = fine ? rsi_json_dump(metadata, JSON_COMPACT) : NULL;
-    int length = about ? asprintf(&header, "{\"__metadata__\":%s%s%s", about, s->count ? "," : "",
-                                  table + sizeof(uint64_t) + 1)
-                       : -1;
-    if (length >= 0) {
-        int padded = (int)rsi_round_up(length, sizeof(uint64_t)); /* aligns the data */
-        fwrite(&(uint64_t){(uint64_t)padded}, sizeof(uint64_t), 1, s->out);
-        fprintf(s->out, "%-*s", padded, header);
-        free(header);
-    }
-    free(about);
-    free(table);
-    return length >= 0 || rsi_out_of_memory(problem);
+    if (json_object_set_new(metadata, "format", json_string("pt")) != 0)
+        return rsi_out_of_memory(problem);
+    return rsi_safetensors_write_header(s->out, s->entries, s->count, metadata, problem);
 }
 
 void rsi_save_checkpoint(const char *path, const rsi_run_plan *plan, rsi_step_records *records,

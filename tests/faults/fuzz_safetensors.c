@@ -20,7 +20,7 @@ static void require_a_round_trip(const rsi_stored *tensors, int64_t count)
     size_t size;
     rsi_problem problem = {0};
     FILE *out = open_memstream(&bytes, &size);
-    REQUIRE(out && rsi_safetensors_write_header(out, tensors, count, &problem));
+    REQUIRE(out && rsi_safetensors_write_header(out, tensors, count, NULL, &problem));
     for (int64_t i = 0; i < count; i++)
         fwrite(tensors[i].data, 1, (size_t)tensors[i].bytes, out);
     REQUIRE(fclose(out) == 0);

@@ -37,7 +37,7 @@ static void write_inputs(const rsi_safetensors *file, const char *path)
         if (!is_expected(rsi_safetensors_at(file, i)))
             memcpy(&inputs[count++], rsi_safetensors_at(file, i), sizeof *inputs);
     FILE *out = fopen(path, "wb");
-    cr_assert(out && rsi_safetensors_write_header(out, inputs, count, &(rsi_problem){0}));
+    cr_assert(out && rsi_safetensors_write_header(out, inputs, count, NULL, &(rsi_problem){0}));
     for (int64_t i = 0; i < count; i++)
         fwrite(inputs[i].data, 1, (size_t)inputs[i].bytes, out);
     fclose(out);

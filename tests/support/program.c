@@ -89,7 +89,7 @@ void write_tensor_file(const char *path, const char *name, rs_dtype dtype, rs_sh
     char *bytes = keep(malloc((size_t)entry.bytes));
     rs_convert(bytes, dtype, values, RS_F64, count);
     FILE *out = fopen(path, "wb");
-    cr_assert(out && rsi_safetensors_write_header(out, &entry, 1, &(rsi_problem){0}));
+    cr_assert(out && rsi_safetensors_write_header(out, &entry, 1, NULL, &(rsi_problem){0}));
     cr_assert(fwrite(bytes, (size_t)entry.bytes, 1, out) == 1 && fclose(out) == 0);
 }
 

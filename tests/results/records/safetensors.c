@@ -18,7 +18,7 @@ Test(safetensors, every_dtype_survives_a_round_trip_and_no_truncation_does)
     size_t size;
     rsi_problem problem = {0};
     FILE *out = open_memstream(&bytes, &size);
-    cr_assert(rsi_safetensors_write_header(out, written, RSI_COUNT(written), &problem));
+    cr_assert(rsi_safetensors_write_header(out, written, RSI_COUNT(written), NULL, &problem));
     cr_assert_eq(ftell(out) % 8, 0);
     for (int i = 0; i < RSI_COUNT(written); i++)
         fwrite(data, 1, (size_t)written[i].bytes, out);

@@ -36,7 +36,8 @@ static void write_shards(void)
                        tensors[count++].name, 'a' + shard);
         }
         FILE *out = fopen(shard ? "model/b" : "model/a", "wb");
-        cr_assert(out && rsi_safetensors_write_header(out, tensors, count, &(rsi_problem){0}));
+        cr_assert(out &&
+                  rsi_safetensors_write_header(out, tensors, count, NULL, &(rsi_problem){0}));
         for (int i = 0; i < count; i++)
             fwrite(tensors[i].data, 1, (size_t)tensors[i].bytes, out);
         fclose(out);
