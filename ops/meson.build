@@ -5,14 +5,14 @@ ops_dependencies = [threads, math, xxhash, openblas]
 
 # Written once and compiled for both compute types.
 typed_kernels = files(
-  'kernels/attention_kernels.c', 'kernels/conv.c', 'kernels/elementwise.c', 'kernels/gemm.c',
-  'kernels/transformer_kernels.c', 'kernels/update.c',
+  'kernels/attention_kernels.c', 'kernels/conv/conv.c', 'kernels/elementwise.c',
+  'kernels/gemm.c', 'kernels/transformer_kernels.c', 'kernels/update.c',
 )
 kernels_f64 = static_library(
   'kernels-f64',
   typed_kernels,
   c_args: '-DRSI_REAL_IS_F64',
-  include_directories: sim_support,
+  include_directories: [sim_support, ops_core],
   dependencies: ops_dependencies,
   gnu_symbol_visibility: 'hidden',
 )

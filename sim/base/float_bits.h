@@ -2,6 +2,7 @@
 #ifndef RSI_FLOAT_BITS_H
 #define RSI_FLOAT_BITS_H
 
+#include <math.h>
 #include <stdbool.h>
 #include <stdint.h>
 
@@ -29,12 +30,16 @@ RSI_INLINE float rsi_from_bf16(uint16_t code)
     return rsi_float_of((uint32_t)code << 16);
 }
 
-/* To nearest, and ties to even. */
+/* To nearest, and ties to even. The code is the upper half, and the lower one means nothing. */
+RSI_INLINE uint32_t rsi_rounded_to_bf16(float value)
+{
+    uint32_t bits = rsi_bits_of(value);
+    return isnan(value) ? RSI_F32_NAN : bits + 0x7FFF + ((bits >> 16) & 1);
+}
+
 RSI_INLINE uint16_t rsi_to_bf16(float value)
 {
-    uint32_t bits = rsi_bits_of(value), rounded = bits + 0x7FFF + ((bits >> 16) & 1);
-    bool is_nan = (int32_t)(bits & RSI_F32_MAGNITUDE) > RSI_F32_INFINITY;
-    return (uint16_t)((is_nan ? RSI_F32_NAN : rounded) >> 16);
+    return (uint16_t)(rsi_rounded_to_bf16(value) >> 16);
 }
 
 #endif

@@ -212,6 +212,19 @@ RANK_TEST(products, conv_is_exact_over_random_geometry_in_2d_and_3d, 1)
     }
 }
 
+RANK_TEST(products, conv_is_exact_on_bf16_rows_that_divide_into_2_or_4_phases, 1)
+{
+    dice d = {3};
+    for (int i = 0; i < 100; i++) {
+        rs_scope_begin(r);
+        geometry g = random_geometry(&d, 2);
+        g.stride.dims[1] = i % 2 ? 2 : 4;
+        g.x.dims[3] = g.stride.dims[1] * roll(&d, 4, 50);
+        check_conv(r, RS_BF16, &g);
+        rs_scope_end(r, NULL);
+    }
+}
+
 RANK_TEST(products, conv_is_exact_when_large_enough_to_share_between_cores, 1)
 {
     check_conv(r, RS_F32,

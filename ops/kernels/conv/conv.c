@@ -3,19 +3,21 @@
  * taps in a fixed order, so it has the same bits in whichever slice of the input it is computed. */
 #include "conv.h"
 
+#include "line_products.h"
 #include "phases.h"
 
 enum { D, H, W };
-enum { STRIP = 2 * LANES, GROUP = 4, TILE_TARGET = 128 };
+enum { TILE_TARGET = 128 };
 
 typedef struct {
     int64_t first_row, rows;
     int64_t count, width; /* positions, and the same rounded up to whole strips */
 } tile;
 
-/* The outputs of a row whose tap lies inside the input, and the first such input, once dealt. */
+/* The outputs of a row whose tap lies inside the input, and the first such input. */
 typedef struct {
-    int64_t begin, count, input;
+    int64_t begin, count;
+    int64_t phase, place; /* in the phase */
 } reach;
 
 typedef struct {
@@ -51,8 +53,7 @@ static reach reach_of(const rsi_conv_geometry *g, int64_t t)
     int64_t begin = rsi_min(rsi_ceil_div(rsi_max(-shift, 0), stride), g->out[W]);
     int64_t end = rsi_min(rsi_ceil_div(rsi_max(g->in[W] - shift, 0), stride), g->out[W]);
     int64_t input = begin < end ? begin * stride + shift : 0;
-    return (reach){begin, rsi_max(end - begin, 0),
-                   input % stride * row_phases(g).length + input / stride};
+    return (reach){begin, rsi_max(end - begin, 0), input % stride, input / stride};
 }
 
 /* Of the workspace's parts, in whole strips; negative if one overflows. */
@@ -107,6 +108,47 @@ RSI_INLINE void prefetch(const char *row, int64_t bytes)
         __builtin_prefetch(row + at);
 }
 
+/* Some rows of x, at equal distances, on their way into the lines of their taps along the width. */
+typedef struct {
+    int64_t first, step, count; /* in x */
+    int64_t ahead;              /* of each row, to its like in the next patch */
+    real *lines;
+    int64_t width; /* of a line */
+} rows_to_lay;
+
+/* `words` is the number of phases if the rows lie in words, and otherwise 0. */
+RSI_INLINE void lay_rows(const rsi_conv_job *job, workspace space, rows_to_lay rows, int words)
+{
+    rsi_array x = job->x;
+    int64_t size = words ? 2 : rs_dtype_size(x.dtype), out_width = job->geometry.out[W];
+    const reach *end = space.reaches + job->geometry.kernel[W];
+    for (int64_t row = 0; row < rows.count; row++) {
+        int64_t first = rows.first + row * rows.step;
+        prefetch((char *)x.data + (first + rows.ahead) * size, space.phases.width * size);
+        const real *dealt =
+            words ? NULL : load_dealt(space.dealt_row, space.row, x, first, space.phases);
+        real *line = rows.lines + row * out_width;
+        for (const reach *r = space.reaches; r < end; r++, line += rows.width) {
+            if (words)
+                load_phase(line + r->begin, (uint16_t *)x.data + first + r->place * words, words,
+                           (int)r->phase, r->count);
+            else
+                memcpy(line + r->begin, dealt + r->phase * space.phases.length + r->place,
+                       (size_t)r->count * sizeof(real));
+        }
+    }
+}
+
+/* The rows of a tile whose tap `kh` lies inside the input. */
+RSI_INLINE tile rows_inside(const rsi_conv_geometry *g, tile t, int64_t kh)
+{
+    while (t.rows > 0 && under(g, H, t.first_row, kh) < 0)
+        t.first_row++, t.rows--;
+    while (t.rows > 0 && under(g, H, t.first_row + t.rows - 1, kh) < 0)
+        t.rows--;
+    return t;
+}
+
 /* The patch of one input channel: a line for each tap, a column for each position of the tile. The
  * next patch will lie `ahead` elements further on in x. */
 RSI_VECTORIZED static void build_patch(const rsi_conv_job *job, const workspace *space,
@@ -114,70 +156,29 @@ RSI_VECTORIZED static void build_patch(const rsi_conv_job *job, const workspace 
 {
     const rsi_conv_geometry *g = &job->geometry;
     int64_t last_row = (g->batch * g->in_channels * g->in[D] * g->in[H] - 1) * g->in[W];
-    int64_t size = rs_dtype_size(job->x.dtype);
     if (t.count < t.width || g->padded)
         memset(space->patch, 0, (size_t)(taps(g) * t.width) * sizeof(real));
     for (int64_t kd = 0; kd < g->kernel[D]; kd++) {
         int64_t d = under(g, D, depth, kd);
-        for (int64_t row = 0; d >= 0 && row < t.rows; row++) {
-            for (int64_t kh = 0; kh < g->kernel[H]; kh++) {
-                int64_t h = under(g, H, t.first_row + row, kh);
-                if (h < 0)
-                    continue;
-                int64_t first = ((channel * g->in[D] + d) * g->in[H] + h) * g->in[W];
-                int64_t next = rsi_min(rsi_max(first + ahead, 0), last_row);
-                prefetch((char *)job->x.data + next * size, g->in[W] * size);
-                const real *input =
-                    load_dealt(space->dealt_row, space->row, job->x, first, space->phases);
-                real *line = space->patch + (kd * g->kernel[H] + kh) * g->kernel[W] * t.width;
-                for (int64_t kw = 0; kw < g->kernel[W]; kw++, line += t.width) {
-                    reach r = space->reaches[kw];
-                    memcpy(line + row * g->out[W] + r.begin, input + r.input,
-                           (size_t)r.count * sizeof(real));
-                }
-            }
+        for (int64_t kh = 0; d >= 0 && kh < g->kernel[H]; kh++) {
+            tile inside = rows_inside(g, t, kh);
+            int64_t h = under(g, H, inside.first_row, kh);
+            rows_to_lay rows = {.first = ((channel * g->in[D] + d) * g->in[H] + h) * g->in[W],
+                                .step = g->stride[H] * g->in[W],
+                                .count = inside.rows,
+                                .lines = space->patch +
+                                         (kd * g->kernel[H] + kh) * g->kernel[W] * t.width +
+                                         (inside.first_row - t.first_row) * g->out[W],
+                                .width = t.width};
+            rows.ahead = rsi_max(
+                rsi_min(ahead, last_row - rows.first - (rows.count - 1) * rows.step), -rows.first);
+            if (!lies_in_words(job->x, space->phases))
+                lay_rows(job, *space, rows, 0);
+            else if (space->phases.count == 2)
+                lay_rows(job, *space, rows, 2);
+            else
+                lay_rows(job, *space, rows, 4);
         }
-    }
-}
-
-/* A loop over a strip, which the compiler turns into as few vectors as the CPU needs. */
-#define EACH_LANE(step) _Pragma("GCC unroll 1") for (int lane = 0; lane < STRIP; lane++)(step)
-
-/* A matrix of weights, with any strides. */
-typedef struct {
-    const real *data;
-    int64_t row_stride, column_stride;
-} weights;
-
-RSI_INLINE void multiply_group(real *restrict out, weights a, const real *restrict lines, int rows,
-                               int64_t depth, int64_t width)
-{
-    for (int64_t at = 0; at < width; at += STRIP) {
-        real sums[GROUP][STRIP];
-        for (int i = 0; i < rows; i++)
-            EACH_LANE(sums[i][lane] = out[i * width + at + lane]);
-        for (int64_t k = 0; k < depth; k++) {
-#pragma GCC unroll 4
-            for (int i = 0; i < rows; i++) {
-                real weight = a.data[i * a.row_stride + k * a.column_stride];
-                EACH_LANE(sums[i][lane] += weight * lines[k * width + at + lane]);
-            }
-        }
-        for (int i = 0; i < rows; i++)
-            EACH_LANE(out[i * width + at + lane] = sums[i][lane]);
-    }
-}
-
-/* out [rows, width] += a [rows, depth] * lines [depth, width] */
-RSI_VECTORIZED static void multiply(real *out, weights a, const real *lines, int64_t rows,
-                                    int64_t depth, int64_t width)
-{
-    for (int64_t done; rows > 0; rows -= done, out += done * width, a.data += done * a.row_stride) {
-        done = rows >= GROUP ? GROUP : 1;
-        if (done == GROUP)
-            multiply_group(out, a, lines, GROUP, depth, width);
-        else
-            multiply_group(out, a, lines, 1, depth, width);
     }
 }
 
@@ -212,7 +213,7 @@ static void output_plane(void *arg, int64_t index, void *scratch)
             int64_t ahead = in + 1 < g->in_channels ? volume : rows_below(g, t.rows) - in * volume;
             build_patch(job, &space, sample * g->in_channels + in, depth, t, ahead);
             weights a = {(real *)job->weight + in * taps(g), g->in_channels * taps(g), 1};
-            multiply(space.outputs, a, space.patch, g->out_channels, taps(g), t.width);
+            add_product(space.outputs, a, space.patch, g->out_channels, taps(g), t.width);
         }
         for (int64_t out = 0; out < g->out_channels; out++)
             store(job->y, output_index(g, sample, out, depth, t), space.outputs + out * t.width,
@@ -232,25 +233,29 @@ static void load_output_grad(const rsi_conv_job *job, real *outputs, int64_t sam
 
 RSI_INLINE void add_line(real *restrict row, const real *restrict line, int64_t count)
 {
-    for (int64_t i = 0; i < count; i++)
-        row[i] += line[i];
+    int64_t at = 0;
+    for (; at + STRIP <= count; at += STRIP)
+        EACH_LANE(row[at + lane] += line[at + lane]);
+    for (; at < count; at++)
+        row[at] += line[at];
 }
 
 /* Adds the lines of one depth tap's patch back onto the input plane that they stand for, whose rows
  * are in phases. */
 RSI_VECTORIZED static void fold_patch(const rsi_conv_geometry *g, const workspace *space, tile t)
 {
-    const real *line = space->patch;
+    const real *lines = space->patch;
     int64_t row_length = dealt_size(space->phases);
     for (int64_t kh = 0; kh < g->kernel[H]; kh++) {
-        for (int64_t kw = 0; kw < g->kernel[W]; kw++, line += t.width) {
+        tile inside = rows_inside(g, t, kh);
+        for (int64_t kw = 0; inside.rows > 0 && kw < g->kernel[W]; kw++) {
             reach r = space->reaches[kw];
-            for (int64_t row = 0; row < t.rows; row++) {
-                int64_t h = under(g, H, t.first_row + row, kh);
-                if (h >= 0)
-                    add_line(space->sums + h * row_length + r.input,
-                             line + row * g->out[W] + r.begin, r.count);
-            }
+            real *to = space->sums + under(g, H, inside.first_row, kh) * row_length +
+                       r.phase * space->phases.length + r.place;
+            const real *from = lines + (kh * g->kernel[W] + kw) * t.width +
+                               (inside.first_row - t.first_row) * g->out[W] + r.begin;
+            for (int64_t row = 0; row < inside.rows; row++)
+                add_line(to + row * g->stride[H] * row_length, from + row * g->out[W], r.count);
         }
     }
 }
@@ -258,10 +263,19 @@ RSI_VECTORIZED static void fold_patch(const rsi_conv_geometry *g, const workspac
 RSI_VECTORIZED static void store_plane(const rsi_conv_job *job, const workspace *space,
                                        int64_t index)
 {
-    const rsi_conv_geometry *g = &job->geometry;
-    for (int64_t h = 0; h < g->in[H]; h++)
-        store_dealt(job->x, (index * g->in[H] + h) * g->in[W],
-                    space->sums + h * dealt_size(space->phases), space->row, space->phases);
+    rsi_array x = job->x;
+    phases p = space->phases;
+    int64_t height = job->geometry.in[H];
+    for (int64_t h = 0; h < height; h++) {
+        int64_t first = (index * height + h) * p.width;
+        const real *dealt = space->sums + h * dealt_size(p);
+        if (!lies_in_words(x, p))
+            store_dealt(x, first, dealt, space->row, p);
+        else if (p.count == 2)
+            store_words((uint16_t *)x.data + first, dealt, 2, p.length);
+        else
+            store_words((uint16_t *)x.data + first, dealt, 4, p.length);
+    }
 }
 
 /* A plane is stored only after its last tile, so each tile fetches its share of it. */
@@ -298,8 +312,7 @@ static void input_grad_plane(void *arg, int64_t index, void *scratch)
             tile t = tile_at(g, first_row);
             prefetch_for_store(job, index, t);
             load_output_grad(job, space.outputs, sample, depth, t);
-            memset(space.patch, 0, (size_t)(plane_taps * t.width) * sizeof(real));
-            multiply(space.patch, a, space.outputs, plane_taps, g->out_channels, t.width);
+            set_product(space.patch, a, space.outputs, plane_taps, g->out_channels, t.width);
             fold_patch(g, &space, t);
         }
     }
@@ -307,23 +320,6 @@ static void input_grad_plane(void *arg, int64_t index, void *scratch)
         store_plane(job, &space, index);
     else
         memset(rsi_element(job->x, index * area), 0, (size_t)(area * rs_dtype_size(job->x.dtype)));
-}
-
-/* sums [channels, taps] += outputs [channels, width] * patch [taps, width], lane by lane. */
-RSI_VECTORIZED static void correlate(real *restrict sums, const real *outputs, const real *patch,
-                                     int64_t channels, int64_t lines, int64_t width)
-{
-    for (int64_t out = 0; out < channels; out++) {
-        const real *dy = outputs + out * width;
-        for (const real *line = patch; line < patch + lines * width; line += width) {
-            real strip[STRIP];
-            EACH_LANE(strip[lane] = dy[lane] * line[lane]);
-            for (int64_t at = STRIP; at < width; at += STRIP)
-                EACH_LANE(strip[lane] += dy[at + lane] * line[at + lane]);
-            *(vector *)sums += *(vector *)strip + *(vector *)(strip + LANES);
-            sums += LANES;
-        }
-    }
 }
 
 static void weight_grad_channel(void *arg, int64_t in, void *scratch)
