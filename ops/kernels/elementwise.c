@@ -81,9 +81,14 @@ RSI_VECTORIZED static void apply(const rsi_mapping *mapping, real *y, const real
 
 static void map(const rsi_mapping *mapping, int64_t first, int64_t count)
 {
-    _Alignas(RSI_CACHE_LINE) real a_buffer[BLOCK], b_buffer[BLOCK], y_buffer[BLOCK];
-    for (int64_t at = first; at < first + count; at += BLOCK) {
-        int64_t length = rsi_min(BLOCK, first + count - at);
+    enum { PIECE = 512 };
+    _Alignas(RSI_CACHE_LINE) real a_buffer[PIECE], b_buffer[PIECE], y_buffer[PIECE];
+    for (int64_t at = first; at < first + count; at += PIECE) {
+        int64_t length = rsi_min(PIECE, first + count - at);
+        rsi_prefetch_after(mapping->a, at, length);
+        rsi_prefetch_after(mapping->b, at, length);
+        if (mapping->out.data != mapping->a.data)
+            rsi_prefetch_after(mapping->out, at, length);
         const real *a = load(a_buffer, mapping->a, at, length);
         const real *b = mapping->b.data ? load(b_buffer, mapping->b, at, length) : a;
         real *y = destination(y_buffer, mapping->out, at);

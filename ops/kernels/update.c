@@ -43,10 +43,14 @@ RSI_VECTORIZED static void adam_block(const rsi_update *u, corrections c, real *
 
 static void apply(const rsi_update *u, int64_t first, int64_t count)
 {
-    _Alignas(RSI_CACHE_LINE) real buffers[4][BLOCK];
+    enum { PIECE = 128 }; /* short, so that all five arrays keep arriving */
+    _Alignas(RSI_CACHE_LINE) real buffers[4][PIECE];
+    const rsi_array arrays[] = {u->param, u->grad, u->first, u->second, u->rounded};
     corrections c = u->second.data ? corrections_of(u) : (corrections){0};
-    for (int64_t at = first; at < first + count; at += BLOCK) {
-        int64_t length = rsi_min(BLOCK, first + count - at);
+    for (int64_t at = first; at < first + count; at += PIECE) {
+        int64_t length = rsi_min(PIECE, first + count - at);
+        for (int i = 0; i < RSI_COUNT(arrays); i++)
+            rsi_prefetch_after(arrays[i], at, length);
         real *p = load(buffers[0], u->param, at, length),
              *g = load(buffers[1], u->grad, at, length);
         real *m = u->first.data ? load(buffers[2], u->first, at, length) : NULL;

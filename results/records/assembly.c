@@ -6,6 +6,9 @@
 #include <string.h>
 
 #include "arithmetic.h"
+#include "vectorize.h"
+
+enum { AHEAD_BYTES = 4096 }; /* of a record, which is read in order */
 
 static int by_term_then_place(const void *left, const void *right)
 {
@@ -129,6 +132,8 @@ static void lay_segment(rsi_assembly *assembly, const rsi_record *record, rsi_se
     const char *from = element_of(record, segment.local);
     char *to = window + (size_t)at * width;
     bool *covered = assembly->window->covered + at;
+    rsi_prefetch(from + rsi_max(AHEAD_BYTES, (int64_t)(count * width)),
+                 rsi_min(AHEAD_BYTES, (int64_t)(count * width)));
     if (!memchr(covered, true, count)) {
         memcpy(to, from, count * width);
     } else if (memchr(covered, false, count) ||
@@ -267,13 +272,24 @@ const void *rsi_assembly_read_into(rsi_assembly *assembly, rsi_window *window, i
     return values;
 }
 
+void rsi_widen(double *to, const void *from, rs_dtype dtype, int64_t count)
+{
+    enum { PIECE = 256 };
+    int64_t size = rs_dtype_size(dtype);
+    for (int64_t at = 0; at < count; at += PIECE) {
+        const char *piece = (const char *)from + at * size;
+        rsi_prefetch(piece + AHEAD_BYTES, PIECE * size);
+        rs_convert(to + at, RS_F64, piece, dtype, rsi_min(PIECE, count - at));
+    }
+}
+
 const double *rsi_assembly_read_f64(rsi_assembly *assembly, int64_t first, int64_t count,
                                     double *buffer)
 {
     const void *values = rsi_assembly_read(assembly, first, count);
     if (assembly->dtype == RS_F64)
         return values;
-    rs_convert(buffer, RS_F64, values, assembly->dtype, count);
+    rsi_widen(buffer, values, assembly->dtype, count);
     return buffer;
 }
 

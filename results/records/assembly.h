@@ -48,7 +48,10 @@ const void *rsi_assembly_read(rsi_assembly *assembly, int64_t first, int64_t cou
 const void *rsi_assembly_read_into(rsi_assembly *assembly, rsi_window *window, int64_t first,
                                    int64_t count);
 
-/* The same as f64, which may be in `buffer`. */
+/* Converts part of a record to f64, and starts to fetch what follows it. */
+void rsi_widen(double *to, const void *from, rs_dtype dtype, int64_t count);
+
+/* rsi_assembly_read as f64, which may be in `buffer`. */
 const double *rsi_assembly_read_f64(rsi_assembly *assembly, int64_t first, int64_t count,
                                     double *buffer);
 

@@ -90,15 +90,19 @@ RSI_VECTORIZED static void add_accuracy(rsi_accuracy *accuracy, rs_dtype dtype,
     double big_from = half ? 1e-3 : dtype == RS_F32 ? 1e-6 : 2.5e-5, allowed = half ? 1e-5 : 1e-9;
     double big[LANES] = {0}, big_sum[LANES] = {0}, big_max[LANES] = {0}, small_errors[LANES] = {0};
     for (int64_t i = 0; i < count; i += LANES) {
+        /* In one loop, the compiler would make a branch of the choices. */
+        double is_big[LANES];
+#pragma GCC unroll 1
+        for (int lane = 0; lane < LANES; lane++)
+            is_big[lane] = fabs(golden[i + lane]) >= big_from ? 1.0 : 0.0;
 #pragma GCC unroll 1
         for (int lane = 0; lane < LANES; lane++) {
             double error = fabs(values[i + lane] - golden[i + lane]);
-            bool is_big = fabs(golden[i + lane]) >= big_from;
-            double big_error = is_big ? error : 0, small_error = is_big ? 0 : error;
-            big[lane] += is_big ? 1.0 : 0.0;
+            double big_error = is_big[lane] != 0 ? error : 0;
+            big[lane] += is_big[lane];
             big_sum[lane] += big_error;
             big_max[lane] = larger(big_max[lane], big_error);
-            small_errors[lane] += small_error > allowed ? 1.0 : 0.0;
+            small_errors[lane] += error > allowed ? 1 - is_big[lane] : 0;
         }
     }
     for (int lane = 0; lane < LANES; lane++) {
@@ -145,7 +149,7 @@ static void read_window(rsi_assembly *assembly, rsi_summary *summary, reading *r
     size_t bytes = (size_t)(count * rs_dtype_size(assembly->dtype));
     if (summary->wants_hash)
         summary->hash = XXH3_64bits_withSeed(stored, bytes, summary->hash);
-    rs_convert(r->values, RS_F64, stored, assembly->dtype, count);
+    rsi_widen(r->values, stored, assembly->dtype, count);
     memset(r->values + count, 0, (size_t)(rsi_round_up(count, LANES) - count) * sizeof(double));
     summary->value = first == 0 ? r->values[0] : summary->value;
     summarize(summary, r->values, count);

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "arithmetic.h"
+#include "assembly.h"
 #include "vectorize.h"
 
 enum { LANES = 8, BLOCK = 1024 };
@@ -45,8 +46,7 @@ void rsi_survey_update(rsi_update_survey *survey, const double *found, const dou
     int64_t width = rs_dtype_size(own->dtype);
     for (int64_t at = 0; at < count; at += BLOCK) {
         int64_t length = rsi_min(BLOCK, count - at);
-        rs_convert(before, RS_F64, (const char *)own->before + (first + at) * width, own->dtype,
-                   length);
+        rsi_widen(before, (const char *)own->before + (first + at) * width, own->dtype, length);
         memset(before + length, 0, (size_t)(rsi_round_up(length, LANES) - length) * sizeof *before);
         add_block(sums, before, found + at, expected + at, own->dtype, length);
     }

@@ -92,7 +92,7 @@ static int64_t copy_out(const rsi_run_rank *rank, rsi_assembly *assembly, rsi_ar
     for (int64_t first = 0; first < assembly->whole.count; first += BLOCK) {
         int64_t count = rsi_min(BLOCK, assembly->whole.count - first);
         const void *stored = rsi_assembly_read(assembly, first, count);
-        rs_convert(values, RS_F64, stored, assembly->dtype, count);
+        rsi_widen(values, stored, assembly->dtype, count);
         int64_t more = count_nonzero(values, count);
         if (more < 0)
             return -1;

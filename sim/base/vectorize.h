@@ -3,6 +3,8 @@
 #ifndef RSI_VECTORIZE_H
 #define RSI_VECTORIZE_H
 
+#include <stdint.h>
+
 /* Before version 12, gcc cannot choose a clone by its level. */
 #if defined(RSI_HAVE_CLONES) && __GNUC__ >= 12
 #define RSI_VECTORIZED __attribute__((target_clones("arch=x86-64-v4", "avx2", "default")))
@@ -16,5 +18,13 @@
 #define RSI_INLINE static inline __attribute__((always_inline))
 
 enum { RSI_CACHE_LINE = 64 };
+
+/* Starts to fetch some memory, which need not exist. The processor foresees a long loop's reads,
+ * but not those of a loop that stops to compute, or that goes from one array to another. */
+RSI_INLINE void rsi_prefetch(const void *memory, int64_t bytes)
+{
+    for (int64_t at = 0; at < bytes; at += RSI_CACHE_LINE)
+        __builtin_prefetch((const char *)memory + at);
+}
 
 #endif

@@ -11,7 +11,7 @@
 #include "vectorize.h"
 #include "world_state.h"
 
-enum { BLOCK = 1024, TASK_BYTES = 1 << 20 };
+enum { BLOCK = 1024, TASK_BYTES = 1 << 20, CACHE_BYTES = 16 << 20 };
 
 /* Terms or subtotals, in the accumulator's type. */
 typedef union {
@@ -26,6 +26,7 @@ typedef struct {
     rs_order order;
     rs_dtype dtype, wide; /* of the elements and of the accumulator */
     int64_t width, total, per_task;
+    bool is_beyond_cache; /* then terms are prefetched, and half blocks keep them arriving */
     bool round_each_hop;
     bool prescales; /* NCCL's avg multiplies each term by `share`, where others divide the sum */
     double share;   /* 1 / size, rounded to the element type */
@@ -109,15 +110,18 @@ static void hop(const reduction *job, block *total, const void *term, int64_t co
     round_to_dtype(job, total, count);
 }
 
-static const void *source_of(const reduction *job, int member, int64_t at)
+static const void *read_term(const reduction *job, int member, int64_t at, int64_t count)
 {
-    return job->match->calls[member].source + at * job->width;
+    const char *values = job->match->calls[member].source + at * job->width;
+    if (job->is_beyond_cache)
+        rsi_prefetch(values + 2 * count * job->width, count * job->width);
+    return values;
 }
 
 RSI_VECTORIZED static void load_term(const reduction *job, block *term, int member, int64_t at,
                                      int64_t count)
 {
-    const void *values = source_of(job, member, at);
+    const void *values = read_term(job, member, at, count);
     if (job->dtype != job->wide || !job->prescales) {
         rs_convert(term, job->wide, values, job->dtype, count);
         values = term;
@@ -145,7 +149,7 @@ static void reduce_chain(const reduction *job, block *total, rsi_route route, in
         member = (member + route.direction + size) % size;
         if (!as_stored)
             load_term(job, &term, member, at, count);
-        hop(job, total, as_stored ? source_of(job, member, at) : &term, count);
+        hop(job, total, as_stored ? read_term(job, member, at, count) : &term, count);
     }
 }
 
@@ -196,7 +200,7 @@ static void reduce_range(void *arg, int64_t task, void *scratch)
     int64_t end = rsi_min((task + 1) * job->per_task, job->total);
     for (int64_t at = task * job->per_task, count; at < end; at += count) {
         rsi_route route = rsi_route_of(call, job->order, at);
-        count = rsi_min(BLOCK, rsi_min(end, route.end) - at);
+        count = rsi_min(job->is_beyond_cache ? BLOCK / 2 : BLOCK, rsi_min(end, route.end) - at);
         if (call->is.kind == RSI_REDUCE_SCATTER) {
             int64_t block_end = rsi_block_start(call, call->offsets, rsi_block_of(call, at) + 1);
             count = rsi_min(count, block_end - at);
@@ -231,6 +235,7 @@ void rsi_reduce(rs_rank *rank, const rsi_match *match)
                                                : rs_dtype_wide(dtype),
         .width = rs_dtype_size(dtype),
         .total = call->in_bytes / rs_dtype_size(dtype),
+        .is_beyond_cache = call->in_bytes > CACHE_BYTES / match->size,
         .round_each_hop = is_float && each_hop,
     };
     job.per_task = rsi_round_up(rsi_ceil_div(TASK_BYTES, job.width * match->size), BLOCK);

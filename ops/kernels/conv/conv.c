@@ -101,13 +101,6 @@ RSI_INLINE int64_t under(const rsi_conv_geometry *g, int axis, int64_t o, int64_
     return index >= 0 && index < g->in[axis] ? index : -1;
 }
 
-/* Rows are too short and too far apart for the processor to foresee the next. */
-RSI_INLINE void prefetch(const char *row, int64_t bytes)
-{
-    for (int64_t at = 0; at < bytes; at += RSI_CACHE_LINE)
-        __builtin_prefetch(row + at);
-}
-
 /* Some rows of x, at equal distances, on their way into the lines of their taps along the width. */
 typedef struct {
     int64_t first, step, count; /* in x */
@@ -124,7 +117,7 @@ RSI_INLINE void lay_rows(const rsi_conv_job *job, workspace space, rows_to_lay r
     const reach *end = space.reaches + job->geometry.kernel[W];
     for (int64_t row = 0; row < rows.count; row++) {
         int64_t first = rows.first + row * rows.step;
-        prefetch((char *)x.data + (first + rows.ahead) * size, space.phases.width * size);
+        rsi_prefetch((char *)x.data + (first + rows.ahead) * size, space.phases.width * size);
         const real *dealt =
             words ? NULL : load_dealt(space.dealt_row, space.row, x, first, space.phases);
         real *line = rows.lines + row * out_width;
@@ -284,8 +277,8 @@ static void prefetch_for_store(const rsi_conv_job *job, int64_t index, tile t)
     const rsi_conv_geometry *g = &job->geometry;
     int64_t top = t.first_row * g->in[H] / g->out[H],
             end = (t.first_row + t.rows) * g->in[H] / g->out[H];
-    prefetch(rsi_element(job->x, (index * g->in[H] + top) * g->in[W]),
-             (end - top) * g->in[W] * rs_dtype_size(job->x.dtype));
+    rsi_prefetch(rsi_element(job->x, (index * g->in[H] + top) * g->in[W]),
+                 (end - top) * g->in[W] * rs_dtype_size(job->x.dtype));
 }
 
 /* `index` counts the planes of x: sample, channel, depth. */
