@@ -18,9 +18,13 @@ static panel widen(real *buffer, rsi_array matrix, int64_t columns, int64_t firs
     int64_t first = first_row * columns + first_column;
     if (matrix.dtype == REAL_DTYPE && columns <= INT32_MAX)
         return (panel){(real *)matrix.data + first, (int)columns};
-    for (int64_t row = 0; row < height; row++)
+    for (int64_t row = 0; row < height; row++) {
+        if (row + 2 < height)
+            rsi_prefetch(rsi_element(matrix, first + (row + 2) * columns),
+                         width * rs_dtype_size(matrix.dtype));
         rs_convert(buffer + row * width, REAL_DTYPE, rsi_element(matrix, first + row * columns),
                    matrix.dtype, width);
+    }
     return (panel){buffer, (int)width};
 }
 

@@ -137,6 +137,14 @@ RSI_INLINE void attend_backward(const head *h, real *query, const real *dy, int6
     weigh_columns(query, h, h->keys, h->slopes, count);
 }
 
+/* A head's positions lie far apart. */
+static void prefetch_position(const rsi_attention_job *job, int64_t at)
+{
+    int64_t bytes = job->head_size * rs_dtype_size(job->qkv.dtype);
+    rsi_prefetch(rsi_element(job->qkv, 3 * at), 3 * bytes);
+    rsi_prefetch(rsi_element(job->y, at), bytes);
+}
+
 RSI_VECTORIZED static void attention(void *arg, int64_t index, void *scratch)
 {
     const rsi_attention_job *job = arg;
@@ -163,6 +171,8 @@ RSI_VECTORIZED static void attention(void *arg, int64_t index, void *scratch)
 
     for (int64_t i = 0; i < job->seq; i++) {
         int64_t at = (i * per_position + index) * size, count = rsi_round_up(i + 1, LANES);
+        if (i + 2 < job->seq)
+            prefetch_position(job, at + 2 * per_position * size);
         rs_convert(h.row, REAL_DTYPE, rsi_element(job->qkv, 3 * at), job->qkv.dtype, 3 * size);
         for (int64_t d = 0; d < size; d++) {
             query[d] *= scale;
