@@ -10,7 +10,8 @@
  * starting threads, each of which takes a buffer. False if there is no room for it to start. */
 bool rsi_restrain_blas(void);
 
-/* Sets OpenBLAS up, and ends its idle threads: for a process that forks. */
+/* Ends the threads that OpenBLAS started as it was loaded, which spin at first, and hinder a fork.
+ */
 void rsi_stop_blas_threads(void);
 
 /* Sets OpenBLAS up at the first call, which is best made before other threads allocate. Fails the

@@ -6,6 +6,7 @@ int rs_main(int argc, char **argv, const rs_scenario_entry *const *scenarios, in
 {
     static const rsi_command *const groups[] = {rsi_run_commands, rsi_batch_commands,
                                                 rsi_torch_commands, rsi_history_commands, NULL};
+    rsi_stop_blas_threads();
     rsi_phrase blas = rsi_blas_text();
     rsi_cli cli = {.groups = groups,
                    .entries = scenarios,

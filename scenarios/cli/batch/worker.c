@@ -8,7 +8,6 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "blas.h"
 #include "platform.h"
 
 /* The database's bytes follow. */
@@ -26,7 +25,6 @@ rsi_crew *rsi_crew_new(int cores, int most_workers)
         return NULL;
     crew->cores = cores;
     crew->most_workers = most_workers;
-    rsi_stop_blas_threads();
     return crew;
 }
 
