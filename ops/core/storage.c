@@ -104,9 +104,21 @@ bool rsi_is_readable(const rs_tensor *x)
     return x->storage->data && LIST_EMPTY(&x->storage->flights);
 }
 
+/* With all the zeros that are owed up to its end. */
+static char *data_of(const rs_tensor *x)
+{
+    rsi_storage *storage = x->storage;
+    int64_t first = storage->bytes - storage->zeros_owed, end = range_of(x).end;
+    if (end > first) {
+        memset(storage->data + first, 0, (size_t)(end - first));
+        storage->zeros_owed -= end - first;
+    }
+    return storage->data + x->offset;
+}
+
 const void *rsi_read(const rs_tensor *x, const char *op)
 {
-    return accessible(x, op, false) ? x->storage->data + x->offset : NULL;
+    return accessible(x, op, false) ? data_of(x) : NULL;
 }
 
 static bool copy_out(rs_rank *rank, rsi_snapshot *snapshot)
@@ -133,12 +145,26 @@ static bool protect_snapshots(const rs_tensor *x, bool all)
     return true;
 }
 
-void *rsi_write(rs_tensor *x, const char *op)
+static bool begin_write(rs_tensor *x, const char *op)
 {
     if (!accessible(x, op, true) || !protect_snapshots(x, false))
-        return NULL;
+        return false;
     x->storage->version++;
-    return x->storage->data + x->offset;
+    return true;
+}
+
+void *rsi_write(rs_tensor *x, const char *op)
+{
+    return begin_write(x, op) ? data_of(x) : NULL;
+}
+
+void rsi_zero_lazily(rs_tensor *x, const char *op)
+{
+    if (!begin_write(x, op))
+        return;
+    x->storage->zeros_owed = x->storage->bytes;
+    if (x->storage->shown || x->storage->exposed) /* a use of the address would not tell us first */
+        data_of(x);
 }
 
 void rsi_evict(rs_tensor *x)

@@ -259,7 +259,10 @@ double rs_item(const rs_tensor *x)
 
 const void *rs_data(const rs_tensor *x)
 {
-    return rsi_read(x, "data");
+    const void *data = rsi_read(x, "data");
+    if (data)
+        x->storage->shown = true;
+    return data;
 }
 
 void *rs_mutable_data(rs_tensor *x)

@@ -93,7 +93,7 @@ void rsi_clear_buckets(rsi_buckets *buckets)
     for (rsi_bucket *b = buckets->at; b < buckets->at + buckets->count; b++) {
         rs_wait(b->reduction); /* of a step that was skipped */
         b->reduction = NULL;
-        rs_fill_(b->grads, 0);
+        rsi_zero_lazily(b->grads, "zero_grad");
         b->missing = b->size;
         b->reduced = false;
     }

@@ -21,6 +21,23 @@ static void run_batch(rs_rank *r, rs_module *model)
         rs_sum(rs_forward(model, rs_full(r, RS_F32, RS_SHAPE(2, 3), rs_rank_index(r) + 1))));
 }
 
+RANK_TEST(optimizer, zero_grad_shows_in_any_order_and_at_a_kept_address, 1)
+{
+    rs_module *model = mlp_new(r);
+    rs_optim *optim = dp_adamw(r, model, 0, 0);
+    for (int first = 0; first < 4; first++) {
+        run_batch(r, model);
+        rs_zero_grad(optim);
+        for (int i = 0; i < 4; i++)
+            CHECK(rs_item(rs_sum(rs_abs(rs_grad(rs_param_at(model, (first + i) % 4))))) == 0);
+    }
+    run_batch(r, model);
+    const float *kept = rs_data(rs_grad(rs_param_at(model, 3)));
+    CHECK(kept[9] == 2);
+    rs_zero_grad(optim);
+    CHECK(kept[9] == 0);
+}
+
 /* Marks the ends of a backward without sync, one with it, the step, and the next forward. */
 static void one_step(rs_rank *r, void *arg)
 {
