@@ -62,15 +62,10 @@ RACES = {
     late.tolist()
     """: "the host at job.py:8 uses",
     """
-    counts, late = gpu(2).long(), x.to("cpu", non_blocking=True)
-    fix: torch.repeat_interleave(counts)
-    torch.repeat_interleave(counts, output_size=2); late.tolist()
-    """: "the host at job.py:8 uses",
-    """
-    mask, late = y > 0, x.to("cpu", non_blocking=True)
-    fix: y[mask] = x
-    y[mask] = 0; late.tolist()
-    """: "the host at job.py:8 uses",
+    chosen = x[y > 0]
+    fix: side.wait_stream(cuda.current_stream())
+    with cuda.stream(side): chosen.sum()
+    """: "sum at job.py:8 on stream 1 reads what index at job.py:6",
     """
     x.add_(1)
     fix: side.wait_stream(cuda.current_stream())
@@ -88,6 +83,31 @@ RACES = {
     """: "zero_ at job.py:8 on the default stream writes what all_gather at job.py:6 on NCCL",
 }
 
+OPERANDS = """\
+from torch import linalg; from torch.nn.functional import ctc_loss, one_hot
+mask, ids, eye, none = y > 0, gpu(2).long(), gpu(2).diag(), gpu(0)
+host_mask, host_ids, leaf = mask.cpu(), ids.cpu(), gpu(64).requires_grad_()
+"""
+
+# What makes the host wait for the stream on CUDA, and what does not.
+WAIT = """
+    x[mask]; x[mask.byte()]; x[host_ids]; x.masked_select(mask)
+    y[mask] = x; y[ids] = 1; y[host_mask] = 1; y.index_put((mask,), x)
+    y.index_put_((mask,), torch.tensor(0.), accumulate=True)
+    y.masked_scatter(mask, leaf).backward(x)
+    torch.repeat_interleave(ids); one_hot(ids); ids.bincount(minlength=4); ids.unique()
+    x.equal(y); x.allclose(y); ctc_loss(eye[:, None], ids[None, :1], [2], [1], reduction="sum")
+    linalg.inv(eye); linalg.inv_ex(eye, check_errors=True); linalg.lstsq(eye, eye)
+    linalg.eigh(eye); linalg.eigvals(eye); linalg.svd(eye); linalg.pinv(eye)
+"""
+DO_NOT_WAIT = """
+    x[ids]; x[host_mask]; x[host_ids[:0]]; y[mask] = 1; y[host_mask] = x; y[ids] = x[:2]
+    mask.index_put((ids,), mask[:2]); y.masked_scatter(mask, x); x.multinomial(1)
+    torch.repeat_interleave(ids, output_size=2); one_hot(ids, 2); x.nonzero_static(size=2)
+    x.equal(x); x.equal(eye); linalg.inv_ex(eye)
+    none.cpu(); torch.ones(0).cuda(); none.unique(); none.long().bincount()
+"""
+
 
 class Streams(GpuCase):
     def test_each_race_is_reported_and_its_twin_is_not(self):
@@ -98,6 +118,16 @@ class Streams(GpuCase):
                 self.assertEqual(kind, "race")
                 self.assertRegex(message, "^ranks 0-1: .*" + pattern)
                 self.passes(body.replace("fix: ", ""))
+
+    def test_the_host_waits_in_these_operators(self):
+        calls = [call for line in WAIT.strip().splitlines() for call in line.strip().split("; ")]
+        steps = (f"host.copy_(x, non_blocking=True); {call}; host.sum()\n" for call in calls)
+        self.passes(SETUP + OPERANDS + "".join(steps))
+
+    def test_the_host_waits_in_none_of_these(self):
+        copy = "host.copy_(x, non_blocking=True)"
+        body = SETUP + OPERANDS + copy + textwrap.dedent(DO_NOT_WAIT) + "host.sum()"
+        self.assertRegex(self.finding(body)[1], "the host at job.py:14 uses pinned memory")
 
     def test_the_waits_that_autograd_and_the_wrappers_make_are_seen(self):
         self.passes("""

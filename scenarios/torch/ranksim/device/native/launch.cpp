@@ -41,6 +41,8 @@ std::optional<Race> find_race(const Launch &launch, const Operands &operands, Pl
     std::optional<Track> other = other_devices_track(launch, operands);
     if (other)
         make_wait(track, *other);
+    if (launch.host_waits == HostWaits::before)
+        make_host_wait(track);
     close_pinned_again();
 
     Use use = {launch_on(track), launch.operation, place};
@@ -49,7 +51,7 @@ std::optional<Race> find_race(const Launch &launch, const Operands &operands, Pl
             return race;
     if (other)
         make_wait(*other, track);
-    if (launch.host_waits)
+    if (launch.host_waits == HostWaits::after)
         make_host_wait(track);
     return std::nullopt;
 }

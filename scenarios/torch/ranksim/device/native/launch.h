@@ -15,10 +15,14 @@ struct Operand {
 
 using Operands = c10::SmallVector<Operand, 6>;
 
+// To wait `before` is to wait for the stream's earlier work only: the operator learns a size, or
+// copies its indices, and then launches kernels that the host does not wait for.
+enum class HostWaits { never, before, after };
+
 struct Launch {
     const char *operation;
     c10::Stream stream;
-    bool host_waits = false;
+    HostWaits host_waits = HostWaits::never;
     bool has_pinned = false; // open_operands sets it
 };
 

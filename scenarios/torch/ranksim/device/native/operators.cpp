@@ -29,7 +29,9 @@ constexpr const char *INDEX_FROM_HOST =
     " index index_put_ _index_put_impl_ _ctc_loss _ctc_loss_backward ";
 constexpr const char *WORK_ON_ANY_DEVICE =
     " native_dropout _unsafe_view unsafe_split unsafe_split_with_sizes resize_as_ is_pinned"
-    " _pin_memory _lazy_clone ";
+    " _pin_memory _lazy_clone index_put _unsafe_index _unsafe_index_put masked_scatter_backward ";
+constexpr const char *WAIT_WITHOUT_A_TAG =
+    " _ctc_loss_backward _linalg_eigh _linalg_eigvals _linalg_svd linalg_eig ";
 constexpr const char *FROM_HALF_TO_FLOAT = " _softmax _log_softmax ";
 constexpr const char *FROM_FLOAT_TO_HALF = " _softmax_backward_data _log_softmax_backward_data ";
 
@@ -51,6 +53,22 @@ bool is_written(const c10::Argument &formal)
 bool has_argument(const OperatorHandle &op, const char *name)
 {
     return op.schema().argumentIndexWithName(name).has_value();
+}
+
+int place_of_argument(const OperatorHandle &op, const char *name)
+{
+    return op.schema().argumentIndexWithName(name).value_or(-1);
+}
+
+bool is_mask(const at::Tensor &index)
+{
+    return index.scalar_type() == at::kBool || index.scalar_type() == at::kByte;
+}
+
+// `equal` answers at once for different shapes, or for the same memory.
+bool need_no_comparing(const at::Tensor &a, const at::Tensor &b)
+{
+    return a.sizes() != b.sizes() || (a.is_alias_of(b) && a.storage_offset() == b.storage_offset());
 }
 
 void run_as_on_cpu(const OperatorHandle &op, Stack *stack)
@@ -82,11 +100,13 @@ class Kernel final : public c10::OperatorKernel
           is_composite_(!op.hasKernelForDispatchKey(DispatchKey::CPU)),
           uses_values_(!is_among(op, USE_NO_VALUES)), indexes_(is_among(op, INDEX_FROM_HOST)),
           puts_(indexes_ && has_argument(op, "values")),
-          shows_host_data_(op.hasTag(at::Tag::data_dependent_output) ||
-                           op.hasTag(at::Tag::dynamic_output_shape)),
+          gives_number_(op.hasTag(at::Tag::data_dependent_output)),
+          waits_first_((op.hasTag(at::Tag::dynamic_output_shape) && name_ != "index") ||
+                       is_among(op, WAIT_WITHOUT_A_TAG)),
           widens_(is_among(op, FROM_HALF_TO_FLOAT)), narrows_(is_among(op, FROM_FLOAT_TO_HALF)),
-          generator_at_(op.schema().argumentIndexWithName("generator").value_or(-1)),
-          output_size_at_(op.schema().argumentIndexWithName("output_size").value_or(-1))
+          generator_at_(place_of_argument(op, "generator")),
+          output_size_at_(place_of_argument(op, "output_size")),
+          check_errors_at_(place_of_argument(op, "check_errors"))
     {
     }
 
@@ -108,7 +128,8 @@ class Kernel final : public c10::OperatorKernel
         Launch launch = {name_.c_str(), current_stream(device)};
         if (is_copy_)
             open_operands(launch, operands);
-        launch.host_waits = makes_host_wait(launch, operands, arguments);
+        if (makes_host_wait(launch, operands, arguments))
+            launch.host_waits = is_copy_ || gives_number_ ? HostWaits::after : HostWaits::before;
 
         Twins twins;
         put_twins_in(formals, arguments, twins);
@@ -167,27 +188,37 @@ class Kernel final : public c10::OperatorKernel
     bool makes_host_wait(const Launch &launch, const Operands &operands,
                          const IValue *arguments) const
     {
+        if (operands.empty() || operands[0].tensor.numel() == 0)
+            return false;
         if (is_copy_) {
             // From pageable memory the bytes are taken at once; into it, the call waits for them.
             const at::Tensor &target = operands[0].tensor, &source = operands[1].tensor;
             bool blocks = !arguments[2].toBool() || (target.is_cpu() && !launch.has_pinned);
             return blocks && target.is_cpu() != source.is_cpu();
         }
+        if (gives_number_)
+            return name_ != "equal" || !need_no_comparing(operands[0].tensor, operands[1].tensor);
+        if (waits_first_)
+            return output_size_at_ < 0 || arguments[output_size_at_].isNone();
         if (indexes_)
-            return waits_for_indices(operands);
-        bool is_told_the_size = output_size_at_ >= 0 && !arguments[output_size_at_].isNone();
-        return shows_host_data_ && !is_told_the_size;
+            return waits_for_indices(operands, arguments);
+        return check_errors_at_ >= 0 && arguments[check_errors_at_].toBool();
     }
 
-    // Indices on the host are copied. A mask is counted, unless one number is filled in.
-    bool waits_for_indices(const Operands &operands) const
+    bool waits_for_indices(const Operands &operands, const IValue *arguments) const
     {
-        bool fills = puts_ && operands.back().tensor.is_cpu();
+        // A number on the host is copied, unless it is just filled in through one mask.
+        if (puts_ && operands.back().tensor.is_cpu()) {
+            const at::Tensor &index = operands[1].tensor;
+            bool accumulates = arguments[3].toBool();
+            return accumulates || operands.size() > 3 || !is_mask(index) || index.is_cpu();
+        }
+        // Integers on the host are copied, and a mask on the GPU is counted. What is found in a
+        // mask on the host is copied without blocking.
         return std::any_of(operands.begin(), operands.end(), [&](const Operand &operand) {
             const at::Tensor &index = operand.tensor;
-            bool is_copied = index.is_cpu() && index.dim() > 0;
-            bool is_counted = index.scalar_type() == at::kBool && !fills;
-            return is_index(operand, operands) && (is_copied || is_counted);
+            bool blocks = is_mask(index) ? index.is_cuda() : index.is_cpu();
+            return is_index(operand, operands) && index.numel() > 0 && blocks;
         });
     }
 
@@ -262,9 +293,9 @@ class Kernel final : public c10::OperatorKernel
     }
 
     std::string name_;
-    bool is_copy_, is_composite_, uses_values_, indexes_, puts_, shows_host_data_;
+    bool is_copy_, is_composite_, uses_values_, indexes_, puts_, gives_number_, waits_first_;
     bool widens_, narrows_;
-    int generator_at_, output_size_at_; // -1 for none
+    int generator_at_, output_size_at_, check_errors_at_; // -1 for none
 };
 
 void record_stream_kernel(const OperatorHandle &, Stack *stack)
