@@ -162,9 +162,12 @@ void rsi_zero_lazily(rs_tensor *x, const char *op)
 {
     if (!begin_write(x, op))
         return;
-    x->storage->zeros_owed = x->storage->bytes;
-    if (x->storage->shown || x->storage->exposed) /* a use of the address would not tell us first */
-        data_of(x);
+    rsi_storage *storage = x->storage;
+    /* A use of a raw pointer would not tell us first. */
+    if (storage->has_raw_reader || storage->has_raw_writer || rsi_bytes_of(x) < storage->bytes)
+        memset(data_of(x), 0, (size_t)rsi_bytes_of(x));
+    else
+        storage->zeros_owed = storage->bytes;
 }
 
 void rsi_evict(rs_tensor *x)
@@ -175,6 +178,7 @@ void rsi_evict(rs_tensor *x)
     rsi_count_memory(storage->context, storage->kind, -storage->bytes);
     rs_free(storage->data);
     storage->data = NULL;
+    storage->zeros_owed = 0;
 }
 
 void *rsi_refill(rs_tensor *x)
@@ -231,7 +235,8 @@ rsi_snapshot *rsi_snapshot_take(const rs_tensor *x, const char *op)
     *snapshot = (rsi_snapshot){x->storage, range_of(x)};
     LIST_INSERT_HEAD(&x->storage->snapshots, snapshot, link);
     /* A write through a raw pointer would not tell us first. */
-    if ((x->storage->exposed || rsi_bytes_of(x) <= ALWAYS_COPIED) && !copy_out(x->rank, snapshot)) {
+    if ((x->storage->has_raw_writer || rsi_bytes_of(x) <= ALWAYS_COPIED) &&
+        !copy_out(x->rank, snapshot)) {
         rsi_snapshot_free(snapshot);
         return NULL;
     }

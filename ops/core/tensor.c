@@ -261,7 +261,7 @@ const void *rs_data(const rs_tensor *x)
 {
     const void *data = rsi_read(x, "data");
     if (data)
-        x->storage->shown = true;
+        x->storage->has_raw_reader = true;
     return data;
 }
 
@@ -269,6 +269,6 @@ void *rs_mutable_data(rs_tensor *x)
 {
     void *data = rsi_write(x, "mutable_data");
     if (data)
-        x->storage->exposed = true;
+        x->storage->has_raw_writer = true;
     return data;
 }

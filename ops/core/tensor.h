@@ -18,8 +18,7 @@ typedef struct {
     int64_t bytes, version;
     int references;
     rs_memory_kind kind;
-    bool shown;         /* rs_data has given its address away */
-    bool exposed;       /* rs_mutable_data has */
+    bool has_raw_reader, has_raw_writer; /* from rs_data, and from rs_mutable_data */
     int64_t zeros_owed; /* so many bytes at the end are zero, but have not been written yet */
     LIST_HEAD(, rsi_flight) flights;
     LIST_HEAD(, rsi_snapshot) snapshots;
@@ -122,8 +121,7 @@ void rsi_storage_release(rsi_storage *storage);
 const void *rsi_read(const rs_tensor *x, const char *op);
 void *rsi_write(rs_tensor *x, const char *op);
 
-/* Zeroes a tensor that has a whole storage, but each part only as it is reached, when that part is
- * about to come into the cache anyway. */
+/* Zeroes each part only as it is reached, when it is about to come into the cache anyway. */
 void rsi_zero_lazily(rs_tensor *x, const char *op);
 
 /* Whether it is in memory, and its storage has nothing in flight. */

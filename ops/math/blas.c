@@ -109,7 +109,7 @@ static void set_up(void)
 
 void rsi_stop_blas_threads(void)
 {
-    if (rsi_address_space_limit() != INT64_MAX) /* rsi_restrain_blas let it start none */
+    if (rsi_thread_count() == 1)
         return;
     pthread_once(&blas.once, set_up); /* first, since it would start them again */
     int (*stop)(void) = (int (*)(void))dlsym(RTLD_DEFAULT, "blas_thread_shutdown_");

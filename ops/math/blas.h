@@ -10,8 +10,7 @@
  * starting threads, each of which takes a buffer. False if there is no room for it to start. */
 bool rsi_restrain_blas(void);
 
-/* Ends the threads that OpenBLAS started as it was loaded, which spin at first, and hinder a fork.
- */
+/* Ends the threads that OpenBLAS starts as it is loaded. They spin, and hinder a fork. */
 void rsi_stop_blas_threads(void);
 
 /* Sets OpenBLAS up at the first call, which is best made before other threads allocate. Fails the

@@ -90,11 +90,12 @@ FOR_BFMMLA static void add_products(const rsi_bf16_block *block)
             block);
 }
 
+/* A fortified memcpy cannot be inlined into a function for another architecture. */
 FOR_BFMMLA static void round_squares(const float *sums, const rsi_bf16_result *to)
 {
     uint16_t bias[BLOCK_COLUMNS] = {0}, rounded[BLOCK_COLUMNS];
     if (to->bias)
-        memcpy(bias, to->bias, (size_t)to->columns * sizeof *bias);
+        __builtin_memcpy(bias, to->bias, (size_t)to->columns * sizeof *bias);
     for (int64_t row = 0; row < to->rows; row++) {
         for (int column = 0; column < BLOCK_COLUMNS; column += 4) {
             const float *two = sums + column / ROWS * ROWS * ROWS +
@@ -103,7 +104,7 @@ FOR_BFMMLA static void round_squares(const float *sums, const rsi_bf16_result *t
                                vreinterpretq_f32_u32(vshll_n_u16(vld1_u16(bias + column), 16));
             vst1_u16(rounded + column, vreinterpret_u16_bf16(vcvt_bf16_f32(four)));
         }
-        memcpy(to->c + row * to->stride, rounded, (size_t)to->columns * sizeof *rounded);
+        __builtin_memcpy(to->c + row * to->stride, rounded, (size_t)to->columns * sizeof *rounded);
     }
 }
 

@@ -1,6 +1,6 @@
-/* Products of bf16 matrices by the CPU's own instructions for them. Each element of c is one chain
- * of additions in the order of k, so its bits depend neither on the tiles nor on the other rows and
- * columns. */
+/* Products of bf16 matrices by the CPU's own instructions for them. Each element of c is added up
+ * in an order that depends only on k, and neither on the tiles nor on the other rows and columns.
+ */
 #include <pthread.h>
 
 #include "gemm.h"
@@ -8,6 +8,7 @@
 
 /* A block of c lives in registers, and a tile's packed part of b in the second-level cache. */
 enum { TILE_ROWS = 1024, TILE_COLUMNS = 512, DEPTH = 512, PACKED_ROWS = 4 * STRIP };
+_Static_assert(DEPTH % SQUARE == 0, "no pass ends within an instruction's steps");
 
 /* One for the process, as the system's permission to use AMX is. */
 static struct {

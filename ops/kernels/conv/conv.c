@@ -148,7 +148,6 @@ RSI_VECTORIZED static void build_patch(const rsi_conv_job *job, const workspace 
                                        int64_t channel, int64_t depth, tile t, int64_t ahead)
 {
     const rsi_conv_geometry *g = &job->geometry;
-    int64_t last_row = (g->batch * g->in_channels * g->in[D] * g->in[H] - 1) * g->in[W];
     if (t.count < t.width || g->padded)
         memset(space->patch, 0, (size_t)(taps(g) * t.width) * sizeof(real));
     for (int64_t kd = 0; kd < g->kernel[D]; kd++) {
@@ -159,12 +158,11 @@ RSI_VECTORIZED static void build_patch(const rsi_conv_job *job, const workspace 
             rows_to_lay rows = {.first = ((channel * g->in[D] + d) * g->in[H] + h) * g->in[W],
                                 .step = g->stride[H] * g->in[W],
                                 .count = inside.rows,
+                                .ahead = ahead,
                                 .lines = space->patch +
                                          (kd * g->kernel[H] + kh) * g->kernel[W] * t.width +
                                          (inside.first_row - t.first_row) * g->out[W],
                                 .width = t.width};
-            rows.ahead = rsi_max(
-                rsi_min(ahead, last_row - rows.first - (rows.count - 1) * rows.step), -rows.first);
             if (!lies_in_words(job->x, space->phases))
                 lay_rows(job, *space, rows, 0);
             else if (space->phases.count == 2)

@@ -63,8 +63,7 @@ RSI_INLINE void store_dealt(rsi_array x, int64_t first, const real *dealt, real 
     store(x, first, spare, p.width);
 }
 
-/* ---- A row of bf16 in 2 or 4 phases: a word holds an element of each, so shifts do the work ----
- */
+/* ---- A row of bf16 in 2 or 4 phases, where a word holds an element of each ---- */
 
 typedef uint32_t __attribute__((may_alias, aligned(2))) two_phases;
 typedef uint64_t __attribute__((may_alias, aligned(2))) four_phases;
