@@ -4,20 +4,22 @@ start afresh, is a fork of this process, which has imported PyTorch once."""
 import gc
 import importlib
 import os
+import runpy
 import signal
 import subprocess
 import sys
 import tempfile
 import traceback
-import weakref
 from pathlib import Path
 
+PACKAGES = Path(__file__).parents[3] / "scenarios/torch"
 PATIENCE = int(os.environ.get("RANKSIM_TEST_PATIENCE", 300))
 SAVE_ARGUMENTS = '#!/bin/sh\nprintf "%s\\0" "$@" >"$0.arguments"\n'
 
 
 def become_python(arguments, folder, environment, outputs):
-    weakref.finalize._registry.clear()  # or a rank's exit would remove the tests' folders
+    # Or a rank's exit would remove the tests' folders, and PyTorch's.
+    runpy.run_path(str(PACKAGES / "ranksim/temporaries.py"))["disown"]()
     signal.alarm(PATIENCE)
     os.chdir(folder)
     os.environ.clear()
@@ -38,7 +40,7 @@ def become_python(arguments, folder, environment, outputs):
 
 def import_torch_with_gpus():
     """Every later command of this process must then ask for them."""
-    sys.path.insert(0, str(Path(__file__).parents[3] / "scenarios/torch"))
+    sys.path.insert(0, str(PACKAGES))
     importlib.import_module("ranksim.device.loading").load_with_torch(sys.exit)
     os.environ.pop("CUDA_VISIBLE_DEVICES", None)
     importlib.import_module("torch")
