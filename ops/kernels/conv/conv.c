@@ -7,7 +7,7 @@
 #include "phases.h"
 
 enum { D, H, W };
-enum { TILE_TARGET = 128 };
+enum { TILE_TARGET = 128 }; /* positions */
 
 typedef struct {
     int64_t first_row, rows;

@@ -79,10 +79,11 @@ RSI_INLINE void correlate_group(real *restrict sums, const real *dy, const real 
 #pragma GCC unroll 4
         for (int i = 0; i < channels; i++)
             EACH_LANE(strips[i][lane] = dy[i * width + lane] * line[lane]);
-        for (int64_t at = STRIP; at < width; at += STRIP)
+        for (int64_t at = STRIP; at < width; at += STRIP) {
 #pragma GCC unroll 4
             for (int i = 0; i < channels; i++)
                 EACH_LANE(strips[i][lane] += dy[i * width + at + lane] * line[at + lane]);
+        }
 #pragma GCC unroll 4
         for (int i = 0; i < channels; i++)
             ((vector *)sums)[i * lines + tap] +=

@@ -58,7 +58,12 @@ MUTATIONS = [
         "false",
         only_costs=True,
     ),
-    Mutation("zero-bucket-not-cleared", "parallel/data/buckets.c", "rs_fill_(b->grads, 0);", ""),
+    Mutation(
+        "zero-bucket-not-cleared",
+        "parallel/data/buckets.c",
+        'rsi_zero_lazily(b->grads, "zero_grad");',
+        "",
+    ),
     Mutation(
         "zero-overlap-not-averaged",
         ZERO,
