@@ -23,13 +23,12 @@ RSI_INLINE double products(const void *a, const void *b, rs_dtype dtype, int64_t
                            bool of_difference)
 {
     enum { WIDTH = 4 * LANES }; /* independent sums hide the adder's latency */
-    enum { AHEAD_BYTES = 4096 };
     double sums[WIDTH] = {0}, total = 0;
     int64_t i = 0, size = dtype == RS_BF16 ? 2 : dtype == RS_F32 ? 4 : 8;
     for (; i + 2 * WIDTH <= count; i += 2 * WIDTH) { /* a whole AVX-512 vector of bf16 */
         double terms[2 * WIDTH];
-        rsi_prefetch((const char *)a + i * size + AHEAD_BYTES, 2 * WIDTH * size);
-        rsi_prefetch((const char *)b + i * size + AHEAD_BYTES, 2 * WIDTH * size);
+        rsi_prefetch((const char *)a + i * size + RSI_AHEAD_BYTES, 2 * WIDTH * size);
+        rsi_prefetch((const char *)b + i * size + RSI_AHEAD_BYTES, 2 * WIDTH * size);
 #pragma GCC unroll 1
         for (int lane = 0; lane < 2 * WIDTH; lane++)
             terms[lane] = product_at(a, b, dtype, of_difference, i + lane);

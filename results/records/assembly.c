@@ -8,8 +8,6 @@
 #include "arithmetic.h"
 #include "vectorize.h"
 
-enum { AHEAD_BYTES = 4096 }; /* of a record, which is read in order */
-
 static int by_term_then_place(const void *left, const void *right)
 {
     const rsi_span *a = left, *b = right;
@@ -132,8 +130,8 @@ static void lay_segment(rsi_assembly *assembly, const rsi_record *record, rsi_se
     const char *from = element_of(record, segment.local);
     char *to = window + (size_t)at * width;
     bool *covered = assembly->window->covered + at;
-    rsi_prefetch(from + rsi_max(AHEAD_BYTES, (int64_t)(count * width)),
-                 rsi_min(AHEAD_BYTES, (int64_t)(count * width)));
+    rsi_prefetch(from + rsi_max(RSI_AHEAD_BYTES, (int64_t)(count * width)),
+                 rsi_min(RSI_AHEAD_BYTES, (int64_t)(count * width)));
     if (!memchr(covered, true, count)) {
         memcpy(to, from, count * width);
     } else if (memchr(covered, false, count) ||
@@ -278,7 +276,7 @@ void rsi_widen(double *to, const void *from, rs_dtype dtype, int64_t count)
     int64_t size = rs_dtype_size(dtype);
     for (int64_t at = 0; at < count; at += PIECE) {
         const char *piece = (const char *)from + at * size;
-        rsi_prefetch(piece + AHEAD_BYTES, PIECE * size);
+        rsi_prefetch(piece + RSI_AHEAD_BYTES, PIECE * size);
         rs_convert(to + at, RS_F64, piece, dtype, rsi_min(PIECE, count - at));
     }
 }

@@ -18,6 +18,7 @@
 #define RSI_INLINE static inline __attribute__((always_inline))
 
 enum { RSI_CACHE_LINE = 64 };
+enum { RSI_AHEAD_BYTES = 4096 }; /* how far a loop that reads in order prefetches */
 
 /* Starts to fetch some memory, which need not exist. The processor foresees a long loop's reads,
  * but not those of a loop that stops to compute, or that goes from one array to another. */

@@ -117,8 +117,10 @@ const rsi_bf16_instructions *rsi_find_bfmmla(void)
                                                  .pack_b = pack,
                                                  .add_products = add_products,
                                                  .round = round_squares};
+    if (!(getauxval(AT_HWCAP2) & HWCAP2_BF16))
+        return NULL;
     bool is_apples = strstr(rsi_cpu_name().text, "implementer 0x61");
-    return getauxval(AT_HWCAP2) & HWCAP2_BF16 && !is_apples ? &bfmmla : NULL;
+    return is_apples ? NULL : &bfmmla;
 }
 
 #else

@@ -1,6 +1,5 @@
 /* Products of bf16 matrices by the CPU's own instructions for them. Each element of c is added up
- * in an order that depends only on k, and neither on the tiles nor on the other rows and columns.
- */
+ * in an order that depends only on k, and not on the tiles or on other rows and columns. */
 #include <pthread.h>
 
 #include "gemm.h"
@@ -32,7 +31,8 @@ const rsi_bf16_instructions *rsi_bf16_instructions_here(void)
 
 const char *rsi_bf16_instructions_name(void)
 {
-    return rsi_bf16_instructions_here() ? rsi_bf16_instructions_here()->name : NULL;
+    const rsi_bf16_instructions *here = rsi_bf16_instructions_here();
+    return here ? here->name : NULL;
 }
 
 typedef struct {
