@@ -67,6 +67,18 @@ static totals careful_gap(const double *a, const double *b, double rtol, int64_t
     return all;
 }
 
+/* Above 2^53, neighbouring integers are one number in f64. */
+static totals integer_gap(const int64_t *a, const int64_t *b, double rtol, int64_t count)
+{
+    totals all = {0};
+    for (int64_t i = 0; i < count; i++) {
+        double size = (double)((uint64_t)rsi_max(a[i], b[i]) - (uint64_t)rsi_min(a[i], b[i]));
+        all = (totals){all.squares + size * size, larger(all.largest, size),
+                       larger(all.excess, size - rtol * fabs((double)b[i]))};
+    }
+    return all;
+}
+
 static void summarize(rsi_summary *summary, const double *values, int64_t count)
 {
     totals window = size_of(values, count);
@@ -118,6 +130,7 @@ typedef struct {
     _Alignas(RSI_CACHE_LINE) double values[RSI_WINDOW];
     rsi_projection_buckets buckets;
     rsi_window window;
+    const void *stored; /* the values before they were widened */
 } reading;
 
 int64_t rsi_measuring_bytes(int variant_count)
@@ -129,7 +142,10 @@ static void compare(rsi_distance *pair, const rsi_assembly *in, const reading *o
 {
     const double *a = of[pair->variant].values, *b = of[pair->against].values;
     int64_t count = rsi_min(RSI_WINDOW, in[pair->variant].whole.count - first);
-    totals window = gap_between(a, b, pair->element_rtol, count);
+    totals window = in[pair->variant].dtype == RS_I64 && in[pair->against].dtype == RS_I64
+                        ? integer_gap(of[pair->variant].stored, of[pair->against].stored,
+                                      pair->element_rtol, count)
+                        : gap_between(a, b, pair->element_rtol, count);
     if (!isfinite(window.squares))
         window = careful_gap(a, b, pair->element_rtol, count);
     pair->l2 += window.squares;
@@ -145,11 +161,11 @@ static void compare(rsi_distance *pair, const rsi_assembly *in, const reading *o
 static void read_window(rsi_assembly *assembly, rsi_summary *summary, reading *r, int64_t first)
 {
     int64_t count = rsi_min(RSI_WINDOW, assembly->whole.count - first);
-    const void *stored = rsi_assembly_read_into(assembly, &r->window, first, count);
+    r->stored = rsi_assembly_read_into(assembly, &r->window, first, count);
     size_t bytes = (size_t)(count * rs_dtype_size(assembly->dtype));
     if (summary->wants_hash)
-        summary->hash = XXH3_64bits_withSeed(stored, bytes, summary->hash);
-    rsi_widen(r->values, stored, assembly->dtype, count);
+        summary->hash = XXH3_64bits_withSeed(r->stored, bytes, summary->hash);
+    rsi_widen(r->values, r->stored, assembly->dtype, count);
     memset(r->values + count, 0, (size_t)(rsi_round_up(count, LANES) - count) * sizeof(double));
     summary->value = first == 0 ? r->values[0] : summary->value;
     summarize(summary, r->values, count);

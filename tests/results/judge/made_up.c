@@ -29,10 +29,11 @@ static const void *itself(const void *handle)
     return handle;
 }
 
+static const rsi_record_source on_the_heap = {itself, free};
+
 static void put_part(made_up *run, int log, int64_t step, rsi_record what, const double *values,
                      int64_t first, int64_t count)
 {
-    static const rsi_record_source on_the_heap = {itself, free};
     what.dtype = run->plan.variants[log / RANKS].dtype;
     what.region = rsi_whole_region((int64_t[]){ELEMENTS}, 1);
     what.region.first = first;
@@ -53,6 +54,15 @@ void put_copy(made_up *run, int variant, int rank, int64_t step, rsi_record what
               const double *values)
 {
     put_part(run, variant * RANKS + rank, step, what, values, 0, ELEMENTS);
+}
+
+void put_integer(made_up *run, int variant, int64_t step, const char *name, int64_t value)
+{
+    rsi_record what = {name, .dtype = RS_I64, .region = rsi_whole_region((int64_t[]){1}, 1)};
+    int64_t *data = malloc(sizeof *data);
+    cr_assert_not_null(data);
+    *data = value;
+    cr_assert(rsi_log_add(&run->logs[variant * RANKS], step, &what, &on_the_heap, data));
 }
 
 const double *ramp(double factor)

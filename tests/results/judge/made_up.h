@@ -27,6 +27,9 @@ void put(made_up *run, int variant, int64_t step, rsi_record what, const double 
 void put_copy(made_up *run, int variant, int rank, int64_t step, rsi_record what,
               const double *values);
 
+/* Records one i64 on the first rank. */
+void put_integer(made_up *run, int variant, int64_t step, const char *name, int64_t value);
+
 /* 1, 2, 3 and so on, times `factor`; valid until the next call. */
 const double *ramp(double factor);
 

@@ -67,3 +67,24 @@ Test(noise, an_automatic_output_can_neither_fail_a_run_nor_pass_it)
     cr_assert_str_eq(finish_at(run, 1), "empty");
     free_run(run);
 }
+
+static const char *class_for_integers(int64_t single, int64_t parallel)
+{
+    made_up *run = verifying(RS_F32, true);
+    for (int v = 0; v < run->plan.variant_count; v++)
+        put_integer(run, v, 1, "hash", run->plan.variants[v].twin == PARALLEL ? parallel : single);
+    const char *class = finish_at(run, 1);
+    free_run(run);
+    return class;
+}
+
+Test(noise, integers_of_any_size_must_be_equal)
+{
+    for (int bits = 1; bits < 63; bits++) {
+        int64_t value = INT64_C(1) << bits;
+        cr_assert_str_empty(class_for_integers(value + 1, value + 1));
+        cr_assert_str_eq(class_for_integers(value, value + 1), "wrong", "2^%d", bits);
+        cr_assert_str_eq(class_for_integers(-value, -value - 1), "wrong", "-2^%d", bits);
+    }
+    cr_assert_str_eq(class_for_integers(INT64_MIN, INT64_MAX), "wrong");
+}

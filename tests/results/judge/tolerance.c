@@ -50,3 +50,14 @@ Test(tolerance, copies_that_differ_are_drift_without_any_rule)
     assert_says(run, "element [0] is 1 on rank 0 and 2 on rank 1");
     free_run(run);
 }
+
+Test(tolerance, integers_too_long_for_f64_are_told_apart)
+{
+    made_up *run = new_run(RS_F64);
+    run->plan.rules[run->plan.rule_count++] = (rsi_rule){.pattern = "hash", .variant = PARALLEL};
+    put_integer(run, SINGLE, 1, "hash", INT64_MAX);
+    put_integer(run, PARALLEL, 1, "hash", INT64_MAX - 3);
+    cr_assert_str_eq(finish_at(run, 1), "difference");
+    assert_says(run, "the largest error is 3,");
+    free_run(run);
+}
