@@ -6,16 +6,21 @@
 
 /* A run that was repeated with the very same options counts as its latest repeat. Every other run
  * is in a pair, or beside a NULL: with the run of the same options if there is one, and else with
- * the latest that differs only in options that change no result. Windows find these, for SQLite
- * would run a join in quadratic time. */
+ * the latest that differs only in options that change no result, or that one side's build lacked
+ * and the command leaves alone. Windows find these, for SQLite would run a join in quadratic time.
+ */
 static const char PAIRS[] =
     "WITH sides(side, tag) AS (VALUES (0, ?), (1, ?)),"
-    " tagged AS (SELECT side, id, scenario, mode, options, started_at, row_number() OVER"
+    " tagged AS (SELECT side, id, scenario, mode, options, command, started_at,"
+    "  row_number() OVER"
     "  (PARTITION BY side, scenario, mode, options ORDER BY started_at DESC, id DESC) AS age"
     "  FROM sides JOIN runs USING (tag)),"
+    " common AS MATERIALIZED (SELECT scenario, key FROM tagged, json_each(options)"
+    "  GROUP BY scenario, key HAVING count(DISTINCT side) = 2),"
     " latest AS (SELECT *, json_array(scenario, mode,"
     "  (SELECT group_concat(term) FROM (SELECT key || '=' || quote(value) AS term"
     "   FROM json_each(options) WHERE value IS NOT NULL"
+    "   AND ((scenario, key) IN common OR instr(command || ' ', '-' || key || ' '))"
     "   AND key NOT IN ('jobs', 'shuffle', 'trace', 'trace-limit', 'max-memory') ORDER BY key)))"
     "  AS settings FROM tagged WHERE age = 1),"
     " offers AS (SELECT side, id,"

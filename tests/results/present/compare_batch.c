@@ -35,6 +35,17 @@ Test(compare_batch, pairs_by_scenario_mode_and_the_options_that_change_a_result)
     assert_refused(ranksim("compare a 1 --batch"), 2, "no run tagged \"1\"");
 }
 
+Test(compare_batch, an_option_that_an_older_build_lacked_parts_runs_only_if_it_is_given)
+{
+    ranksim_ok("run " TINY " --tag old");
+    ranksim_ok("run " TINY " --tag new");
+    ranksim_ok("run " TINY " --tag given --check-every 2");
+    sql("UPDATE stored_run SET options = json_remove(options, '$.check-every') WHERE id = 1");
+    ranksim_ok("compare old new --batch");
+    ranksim_ok("compare new old --batch");
+    assert_contains(ranksim("compare old given --batch").out, "2 runs unpaired");
+}
+
 /* A run with another learning rate than it claims stands for a change to the code. */
 Test(compare_batch, holds_each_pair_to_the_tolerances)
 {
