@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -25,6 +26,13 @@ void rsi_copy_past_cache(void *to, const void *from, size_t bytes)
     }
 #endif
     memcpy((char *)to + done, (const char *)from + done, bytes - done);
+}
+
+void rsi_watch_exit(void (*handler)(int status, void *unused))
+{
+#ifdef __GLIBC__
+    on_exit(handler, NULL);
+#endif
 }
 
 #ifdef __APPLE__

@@ -67,6 +67,9 @@ int rsi_thread_count(void);
 /* Where the system offers it, has this process killed when its parent ends. */
 void rsi_end_with_parent(void);
 
+/* Where the C library offers it, has exit call the handler with its status. */
+void rsi_watch_exit(void (*handler)(int status, void *unused));
+
 /* A hint that this many threads of the process may wait at once. */
 void rsi_expect_waiting_threads(int count);
 

@@ -179,7 +179,7 @@ void rsi_run_case(rsi_batch *batch, rsi_case *c)
     } else if (c->worker.state == RSI_FINISHED) {
         cli->problem = c->worker.problem;
     } else if (c->worker.state == RSI_CRASHED) {
-        rsi_repeat_crash(&c->worker); /* a second try might pass, and hide it */
+        rsi_repeat_crash(&c->worker, c->name); /* a second try might pass, and hide it */
     } else {
         rsi_wait_for_workers(batch);
         if (c->run)

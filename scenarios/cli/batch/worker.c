@@ -257,17 +257,20 @@ void rsi_worker_echo(rsi_worker *worker)
     }
 }
 
-void rsi_repeat_crash(const rsi_worker *worker)
+void rsi_repeat_crash(const rsi_worker *worker, const char *case_name)
 {
     int status = worker->wait_status;
     fflush(NULL);
-    if (status == -1) {
-        fputs("A case has crashed, or has called exit.\n", stderr);
-    } else if (WIFSIGNALED(status)) {
+    fputs("This case has crashed, or has called exit: ", stderr);
+    rsi_print_text(stderr, case_name, NULL);
+    fputc('\n', stderr);
+    if (status != -1 && WIFSIGNALED(status)) {
         signal(WTERMSIG(status), SIG_DFL);
         raise(WTERMSIG(status));
     }
-    _exit(status != -1 && WIFEXITED(status) ? WEXITSTATUS(status) : RSI_EXIT_SYSTEM);
+    if (status == -1 || !WIFEXITED(status))
+        _exit(RSI_EXIT_SYSTEM);
+    _exit(WEXITSTATUS(status) ? WEXITSTATUS(status) : RSI_EXIT_FINDING);
 }
 
 void rsi_worker_end(rsi_worker *worker)

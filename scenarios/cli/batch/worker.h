@@ -63,8 +63,8 @@ int64_t rsi_worker_store(rsi_worker *worker, rsi_db *db);
 /* Prints what the scenario's code has written since the last call. */
 void rsi_worker_echo(rsi_worker *worker);
 
-/* Ends this process as a crashed worker's ended. */
-_Noreturn void rsi_repeat_crash(const rsi_worker *worker);
+/* Ends this process as a crashed worker's ended, but never with a status of 0. */
+_Noreturn void rsi_repeat_crash(const rsi_worker *worker, const char *case_name);
 
 /* Kills the process if it is still at work. */
 void rsi_worker_end(rsi_worker *worker);

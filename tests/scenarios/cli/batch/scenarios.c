@@ -216,6 +216,8 @@ static void go_wrong_once(rs_rank *r)
         raise(SIGUSR1);
     else if (rs_chose(r, "event", "exit"))
         _exit(42);
+    else if (rs_chose(r, "event", "leave"))
+        exit(0);
     else
         rs_fail(r, "refused once");
 }
@@ -243,7 +245,7 @@ RS_SCENARIO(sharing, s, "Globals, output, memory and crashes")
 {
     rs_defaults(s, "steps=2");
     rs_param_int(s, "n", 1, "");
-    rs_param_choice(s, "event", "none|meet|grow|thread|crowd|crash|exit|refuse", "");
+    rs_param_choice(s, "event", "none|meet|grow|thread|crowd|crash|exit|leave|refuse", "");
     declare_pair(s, sharing);
     rs_prepare(s, note_case);
 }

@@ -87,6 +87,16 @@ Test(side_by_side, a_crash_ends_the_batch_in_its_turn_though_a_second_try_would_
     }
 }
 
+Test(side_by_side, code_that_leaves_with_a_status_of_zero_has_not_passed)
+{
+    static const char *const commands[] = {"run sharing --n 1", "sweep sharing --n 2,1,3 --jobs 1",
+                                           "sweep sharing --n 2,1,3 --jobs 2"};
+    for (int i = 0; i < 3; i++) {
+        result got = shell("rm -f mark; '" TOYS "' %s --event leave", commands[i]);
+        assert_contains(with_status(1, got).err, "has called exit");
+    }
+}
+
 Test(side_by_side, an_error_in_a_case_gets_no_second_try)
 {
     result got = with_status(2, toys("sweep sharing --n 2,1,3 --event refuse"));
