@@ -81,6 +81,26 @@ static bool is_evidence(const noise_judge *j, int variant)
             rsi_same_whole(&found->whole, &expected->whole));
 }
 
+/* A variant may update by hand throughout. One that stops calling its optimizer has probably left
+ * an update out, which only its weights or a later step can show. */
+static void notice_lone_update(noise_judge *j, int variant)
+{
+    const char *name = j->c->tensor->name;
+    const rsi_name_checks *weights = rsi_history_find(&j->judging->outcome->checks.names, name);
+    if (j->unseen.class || !(j->past->paired_in >> variant & 1) ||
+        (weights && weights->pending.coverage == RSI_COMPARED))
+        return;
+    int plain = j->plan->variants[variant].twin;
+    bool made = j->in[variant].count;
+    rsi_draft_begin(&j->unseen, "undecided", j->c, plain);
+    rsi_draft_append(&j->unseen,
+                     "%s gets an update from %s's optimizer, but this time none from %s's\n"
+                     "No later record shows the result. Record the weights, or look for a step "
+                     "that is left out.",
+                     name, j->plan->variants[made ? plain : 0].name,
+                     j->plan->variants[made ? 0 : plain].name);
+}
+
 /* A script's user has asked for its parameters, so one that cannot be compared is no pass. Where
  * the two runs name or cut a parameter differently, the script may still be right. */
 static bool is_missing(noise_judge *j, int variant, int against, rsi_draft *draft)
@@ -92,6 +112,9 @@ static bool is_missing(noise_judge *j, int variant, int against, rsi_draft *draf
     rsi_check_cover(&c->check, has && expected ? RSI_UNPLACED : RSI_ONE_SIDED);
     bool is_zero_gradient = c->tensor->kind == RSI_GRADIENT && has != expected &&
                             c->of[variant].max_abs + c->of[against].max_abs == 0;
+    if (!j->plan->is_script && c->tensor->origin == RSI_AT_UPDATE && has != expected &&
+        !is_zero_gradient)
+        notice_lone_update(j, variant);
     if (!j->plan->is_script || c->tensor->origin != RSI_AUTOMATIC_PARAMETER || is_zero_gradient)
         return false;
 
@@ -154,8 +177,9 @@ static void give_up(noise_judge *j, const rsi_draft *reason, int64_t from_step)
                      reason->message);
     if (from_step > 1)
         rsi_draft_append(&j->undecided, "The steps before it are right. ");
-    rsi_draft_append(&j->undecided, "Try %sa lower learning rate, larger sizes or a finer dtype.",
-                     from_step > 1 ? "fewer steps, " : "");
+    rsi_draft_append(&j->undecided, "Try %s%slarger sizes or a finer dtype.",
+                     from_step > 1 ? "fewer steps, " : "",
+                     from_step > 1 || *reason->tensor ? "a lower learning rate, " : "");
 }
 
 static void notice_overflow_of_reference(noise_judge *j)
@@ -180,14 +204,18 @@ static void notice_overflow_of_reference(noise_judge *j)
 
 /* ---- Differences ---- */
 
-static double recent_noise(noise_judge *j, int fine)
+static double moved_by_nudges(const noise_judge *j)
 {
     int against = reference_of(j, rsi_finest(j->plan, j->plan->subject));
-    double now = rsi_twin_error(j, 0, j->truth ? RSI_EXACT_NUDGED : RSI_NUDGED, against, fmax);
+    return rsi_twin_error(j, 0, j->truth ? RSI_EXACT_NUDGED : RSI_NUDGED, against, fmax);
+}
+
+static double recent_noise(noise_judge *j, int fine, double now, double size)
+{
     /* Only the subject's step goes into the memory. */
     rsi_noise_history copy = *j->past;
     rsi_noise_history *past = j->plan->variants[fine].twin == j->plan->subject ? j->past : &copy;
-    double size = rsi_recent(&past->usual_size, j->c->of[against].l2);
+    size = rsi_recent(&past->usual_size, size);
     double noise = fmax(rsi_recent(&past->usual_noise, now), rsi_least_noise(j, fine, size));
     return isinf(now) ? now : noise;
 }
@@ -202,17 +230,17 @@ static void count_blindness(noise_judge *j, bool blind)
 }
 
 static void explain_difference(const noise_judge *j, const rsi_distance *pair, double noise,
-                               rsi_draft *draft)
+                               double size, rsi_draft *draft)
 {
     double margin = rsi_margin_of(j, pair->variant);
     rsi_draft_begin(draft, "wrong", j->c, pair->variant);
     rsi_draft_append(
         draft, "%s is the first tensor that differs from %s%s: by %s%s, where rounding explains %s",
         j->c->name, j->plan->variants[0].name, j->truth ? ", even in f64" : "",
-        rsi_size_text(j, pair->against, pair->l2, 3).text, rsi_in_norm(j),
-        rsi_size_text(j, pair->against, noise, 1).text);
+        rsi_size_text(pair->l2, size, 3).text, rsi_in_norm(j), rsi_size_text(noise, size, 1).text);
     rsi_describe_error(draft, j->c, pair, margin * noise, &j->past->earlier, &j->judging->hooks);
-    if (!rsi_is_coarse(j, pair->variant) && pair->rel_l2 < rs_dtype_epsilon(RS_F32))
+    if (j->in[pair->variant].recorded == RS_F64 && !rsi_is_coarse(j, pair->variant) &&
+        pair->l2 < rs_dtype_epsilon(RS_F32) * size)
         rsi_draft_append(draft,
                          "\nThat is within f32's rounding: look for a cast or a constant in f32.");
 }
@@ -231,7 +259,7 @@ static double error_of_free_weights(noise_judge *j, const rsi_distance *pair, do
             &j->parted,
             "%s has parted from the reference by %s, as an optimizer can make it where a "
             "gradient is all rounding",
-            j->c->name, rsi_size_text(j, pair->against, pair->l2, 2).text);
+            j->c->name, rsi_size_text(pair->l2, j->c->of[pair->against].l2, 2).text);
     }
     return rsi_sure_error(j, pair->variant, pair->against);
 }
@@ -244,7 +272,10 @@ static bool differs(noise_judge *j, int fine, rsi_draft *draft)
         rsi_draft_unmatched(draft, c, pair);
         return j->in[fine].count || j->in[pair->against].count;
     }
-    double margin = rsi_margin_of(j, fine), noise = recent_noise(j, fine), error = pair->l2;
+    j->past->paired_in |= (uint32_t)(c->tensor->origin == RSI_AT_UPDATE) << fine;
+    double moved = moved_by_nudges(j), size = rsi_size_at_stake(j, pair, moved);
+    double margin = rsi_margin_of(j, fine), noise = recent_noise(j, fine, moved, size),
+           error = pair->l2;
     if (error > margin * noise && c->of[pair->against].l2 == 0)
         noise = fmax(noise, rsi_cancelled_noise(j, pair));
     if (error > margin * noise && rsi_nudges_may_have_missed(j, pair)) {
@@ -270,7 +301,7 @@ static bool differs(noise_judge *j, int fine, rsi_draft *draft)
     else if (shows_update)
         rsi_check_cover(&c->implied_update, c->check.coverage);
     if (share > 1)
-        explain_difference(j, pair, noise, draft);
+        explain_difference(j, pair, noise, size, draft);
     return share > 1;
 }
 
@@ -407,6 +438,8 @@ static bool begin_step(void *self)
     const rsi_step_records *records = &j->judging->records;
     if (j->parted.class && records->count)
         give_up(j, &j->parted, j->judging->step);
+    if (records->count)
+        j->unseen.class = NULL;
     j->suspect.class = NULL;
     j->gradients.all = j->gradients.blind = j->results.all = j->results.blind = 0;
 
@@ -451,7 +484,7 @@ static void finish(void *self)
 {
     noise_judge *j = self;
     rsi_outcome *outcome = j->judging->outcome;
-    const rsi_draft *drafts[] = {&j->wrong, &j->imprecise, &j->undecided, &j->unplaced};
+    const rsi_draft *drafts[] = {&j->wrong, &j->imprecise, &j->undecided, &j->unplaced, &j->unseen};
     for (int i = 0; i < RSI_COUNT(drafts); i++) {
         if (drafts[i]->class) {
             rsi_draft_file(drafts[i], j->plan, outcome);

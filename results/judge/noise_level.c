@@ -37,8 +37,26 @@ double rsi_epsilon_of(const noise_judge *j, int variant)
 double rsi_least_noise(const noise_judge *j, int variant, double size)
 {
     const rsi_assembly *record = &j->in[variant];
+    /* In a coarse run, a rounding error may tip a count. */
+    if (!rs_dtype_is_float(record->recorded) && !rsi_is_coarse(j, variant))
+        return 0;
     double underflow = record->recorded == RS_F16 ? 0x1p-24 * sqrt((double)record->whole.count) : 0;
     return fmax(rsi_epsilon_of(j, variant) * size, underflow) / 2;
+}
+
+/* No nudge moves a constant, and one rounding of a mask's -1e30 would cover any error beside it. */
+double rsi_size_at_stake(const noise_judge *j, const rsi_distance *pair, double moved)
+{
+    const double dwarfing = 1e6;
+    double size = j->c->of[pair->against].l2, squares = 0;
+    bool is_dwarfed = moved > 0 && rsi_least_noise(j, pair->variant, size) > dwarfing * moved;
+    if (!is_dwarfed)
+        return size;
+    for (rsi_reading_pair two = {&j->in[pair->variant], &j->in[pair->against]};
+         rsi_read_both(&two);)
+        for (int64_t i = 0; i < two.count; i++)
+            squares += two.a[i] != two.b[i] && isfinite(two.b[i]) ? two.b[i] * two.b[i] : 0;
+    return sqrt(squares);
 }
 
 double rsi_cancelled_noise(const noise_judge *j, const rsi_distance *pair)
@@ -91,9 +109,8 @@ double rsi_recent(double *memory, double now)
     return fmax(now, *memory);
 }
 
-rsi_phrase rsi_size_text(const noise_judge *j, int of, double error, int digits)
+rsi_phrase rsi_size_text(double error, double norm, int digits)
 {
-    double norm = j->c->of[of].l2;
     if (norm == 0)
         return rsi_format("%.*g", digits, error);
     double percent = 100 * error / norm;

@@ -11,7 +11,8 @@ typedef struct {
     double usual_noise, usual_size; /* of the finest runs, over the last few steps */
     double own_noise, largest_size; /* in the requested dtype, the most so far */
     rsi_earlier earlier;
-    bool followed; /* a parameter whose last update has been judged against a follower's */
+    bool followed;      /* a parameter whose last update has been judged against a follower's */
+    uint32_t paired_in; /* a bit for each variant: its optimizer and the reference's took this */
 
     /* free_weights.c */
     int64_t count;
@@ -28,6 +29,7 @@ typedef struct {
     /* At most one becomes the finding, in this order. */
     rsi_draft wrong, imprecise, undecided;
     rsi_draft unplaced; /* undecided about one parameter, which leaves the others to be judged */
+    rsi_draft unseen;   /* an update that one side has left out, until a later step can show it */
 
     rsi_draft suspect;    /* a module output that differs in this step */
     rsi_draft parted;     /* why no later step can be judged */
@@ -60,6 +62,10 @@ bool rsi_is_coarse(const noise_judge *j, int variant);
 /* What rounding a result of this norm just once may do. */
 double rsi_least_noise(const noise_judge *j, int variant, double size);
 
+/* The reference's norm. Where the nudges have `moved` it by far less than one rounding, that of the
+ * elements in which the pair differs. */
+double rsi_size_at_stake(const noise_judge *j, const rsi_distance *pair, double moved);
+
 /* What rounding the terms may do, where they have cancelled to a reference of zero. */
 double rsi_cancelled_noise(const noise_judge *j, const rsi_distance *pair);
 
@@ -74,8 +80,8 @@ double rsi_coarse_margin(const rsi_assembly *of);
 /* Adds this step's value to a memory of the last few, and returns the larger of the two. */
 double rsi_recent(double *memory, double now);
 
-/* An error as a share of a variant's norm, if it has one; and " in norm", unless it is a scalar. */
-rsi_phrase rsi_size_text(const noise_judge *j, int of, double error, int digits);
+/* An error as a share of a norm, unless that is 0; and " in norm", unless it is a scalar's. */
+rsi_phrase rsi_size_text(double error, double norm, int digits);
 const char *rsi_in_norm(const noise_judge *j);
 
 /* ---- free_weights.c: weights that no follower has kept equal, outside f64 ---- */

@@ -1,5 +1,6 @@
 #include "pattern.h"
 
+#include <float.h>
 #include <inttypes.h>
 #include <math.h>
 #include <ranksim/world.h>
@@ -34,7 +35,7 @@ typedef struct {
     int64_t low[RSI_MAX_DIMS], high[RSI_MAX_DIMS]; /* a box around the wrong elements */
     double dd, db, bb; /* sums of products over them: d the error, b expected */
     bool found_nonzero;
-    double sums[2], squares[2]; /* of all elements, which no reordering changes */
+    double sums[2], squares[2]; /* of the unequal elements, which no reordering changes */
     bool holds_wrong[RS_MAX_RANKS], holds_any[RS_MAX_RANKS];
 } survey;
 
@@ -84,7 +85,7 @@ static void take_survey(survey *s, rsi_assembly *found, rsi_assembly *expected, 
             wrong[i] = values[0] != values[1] && !(fabs(values[0] - values[1]) <= allowed);
             if (wrong[i])
                 note_wrong(s, two.first + i, values[0], values[1]);
-            for (int side = 0; side < 2; side++) {
+            for (int side = 0; side < 2 && values[0] != values[1]; side++) {
                 s->sums[side] += values[side];
                 s->squares[side] += values[side] * values[side];
             }
@@ -93,13 +94,13 @@ static void take_survey(survey *s, rsi_assembly *found, rsi_assembly *expected, 
     }
 }
 
-static void describe_place(const survey *s, rsi_draft *draft)
+static void describe_place(const survey *s, int digits, rsi_draft *draft)
 {
     const rsi_region *whole = s->whole;
     rsi_phrase ranks = rsi_ranks_text(s->holds_wrong, RS_MAX_RANKS);
     if (whole->ndim == 0) {
-        rsi_draft_append(draft, "\nIt is %.10g and should be %.10g, on %s.", s->first_found,
-                         s->first_expected, ranks.text);
+        rsi_draft_append(draft, "\nIt is %.*g and should be %.*g, on %s.", digits, s->first_found,
+                         digits, s->first_expected, ranks.text);
         return;
     }
     rsi_draft_append(draft, "\n%" PRId64 " of %" PRId64 " elements are wrong, in [", s->wrong,
@@ -107,9 +108,10 @@ static void describe_place(const survey *s, rsi_draft *draft)
     for (int dim = 0; dim < whole->ndim; dim++)
         rsi_draft_append(draft, "%s%" PRId64 ":%" PRId64, dim ? ", " : "", s->low[dim],
                          s->high[dim] + 1);
-    rsi_draft_append(draft, "] of %s, on %s.\nElement %s is %.10g and should be %.10g.",
+    rsi_draft_append(draft, "] of %s, on %s.\nElement %s is %.*g and should be %.*g.",
                      rsi_dims_text(whole->global, whole->ndim).text, ranks.text,
-                     rsi_index_text(whole, s->first_wrong).text, s->first_found, s->first_expected);
+                     rsi_index_text(whole, s->first_wrong).text, digits, s->first_found, digits,
+                     s->first_expected);
 }
 
 /* "" unless the wrong elements are the right ones times a constant. */
@@ -142,7 +144,8 @@ static rsi_phrase factor_text(const rsi_judge_hooks *hooks, int variant, const s
 static rsi_phrase history_text(const rsi_earlier *earlier, rsi_assembly *found,
                                rsi_assembly *expected, double allowed)
 {
-    if (!earlier->seen || fabs(earlier->sketch) <= 10 * allowed)
+    double size = fabs(earlier->sketch);
+    if (!earlier->seen || size <= 10 * allowed || DBL_EPSILON * size > allowed)
         return rsi_format("%s", "");
     double sketch = rsi_sketch(found);
     if (fabs(sketch - earlier->sketch) <= allowed)
@@ -167,7 +170,7 @@ void rsi_describe_error(rsi_draft *draft, const rsi_comparison *c, const rsi_dis
     take_survey(&s, found, expected, allowed / sqrt(elements));
     if (s.wrong == 0)
         return;
-    describe_place(&s, draft);
+    describe_place(&s, rs_dtype_is_float(found->recorded) ? 10 : 19, draft);
 
     add_pattern(draft, factor_text(hooks, pair->variant, &s, allowed).text);
     add_pattern(draft, history_text(earlier, found, expected, fmin(allowed, pair->l2 / 100)).text);

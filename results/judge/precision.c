@@ -43,15 +43,15 @@ static void judge_overflow(noise_judge *j)
 static void report_imprecise(noise_judge *j, double usual)
 {
     int subject = j->plan->subject, truth = j->truth;
+    double norm = j->c->of[truth].l2;
     rsi_draft_begin(&j->imprecise, "precision", j->c, subject);
     rsi_draft_append(
         &j->imprecise,
         "%s is right in f64, but in %s it is off by %s%s, where %s is off by %s\n"
         "Rounding on one rank explains %s at most. Look for a long sum in a short type.",
-        j->c->name, dtype_name(j), rsi_size_text(j, truth, rsi_error_of(j, subject, truth), 3).text,
+        j->c->name, dtype_name(j), rsi_size_text(rsi_error_of(j, subject, truth), norm, 3).text,
         rsi_in_norm(j), j->plan->variants[0].name,
-        rsi_size_text(j, truth, rsi_error_of(j, 0, truth), 2).text,
-        rsi_size_text(j, truth, usual, 2).text);
+        rsi_size_text(rsi_error_of(j, 0, truth), norm, 2).text, rsi_size_text(usual, norm, 2).text);
 }
 
 /* Every run of the variant must be far worse than the worst of the reference's: one unlucky

@@ -85,7 +85,9 @@ static void train(rs_rank *r)
         if (has(r, "gradient") || has(r, "undone"))
             rs_mul_scalar_(rs_grad(rs_param_at(last, 1)), 1 + 1e-6);
         rs_optim_set(optim, RS_LR, has(r, "update") ? 0.1 : 0.01);
-        rs_optim_step(optim);
+        bool idles = rs_chose(r, "flaw", "idle-reference") && rs_group_size(rs_world_group(r)) == 1;
+        if (!(has(r, "idle") || idles) || rs_step(r) != 3)
+            rs_optim_step(optim);
     }
 }
 
@@ -97,7 +99,7 @@ static void prepare(rs_scenario *s, rs_rank *r)
 
 RS_SCENARIO(layers, s, "Two layers under Adam")
 {
-    rs_param_choice(s, "flaw", "none|gradient|output|undone|update", "");
+    rs_param_choice(s, "flaw", "none|gradient|output|undone|update|idle|idle-reference", "");
     rs_param_switch(s, "coarse", false, "");
     rs_variant(s, "single", train, "ranks=1");
     rs_variant(s, "parallel", train, "");

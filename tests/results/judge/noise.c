@@ -70,7 +70,7 @@ Test(noise, an_automatic_output_can_neither_fail_a_run_nor_pass_it)
 
 static const char *class_for_integers(int64_t single, int64_t parallel)
 {
-    made_up *run = verifying(RS_F32, true);
+    made_up *run = verifying(RS_F64, false);
     for (int v = 0; v < run->plan.variant_count; v++)
         put_integer(run, v, 1, "hash", run->plan.variants[v].twin == PARALLEL ? parallel : single);
     const char *class = finish_at(run, 1);
@@ -87,4 +87,48 @@ Test(noise, integers_of_any_size_must_be_equal)
         cr_assert_str_eq(class_for_integers(-value, -value - 1), "wrong", "-2^%d", bits);
     }
     cr_assert_str_eq(class_for_integers(INT64_MIN, INT64_MAX), "wrong");
+}
+
+static void put_masked(made_up *run, int64_t step, double mask, double factor)
+{
+    for (int v = 0; v < run->plan.variant_count; v++) {
+        const rsi_variant *variant = &run->plan.variants[v];
+        double scores[ELEMENTS];
+        memcpy(scores, ramp((variant->twin == PARALLEL ? factor : 1) * (1 + 2 * variant->nudge)),
+               sizeof scores);
+        scores[1] = scores[6] = mask;
+        put(run, v, step, (rsi_record){"scores"}, scores);
+    }
+}
+
+static const char *class_beside_a_mask(rs_dtype dtype, bool in_f64, double mask, double factor)
+{
+    made_up *run = verifying(dtype, in_f64);
+    put_masked(run, 1, mask, factor);
+    const char *class = finish_at(run, 1);
+    free_run(run);
+    return class;
+}
+
+Test(noise, a_mask_hides_no_error_beside_it)
+{
+    static const double masks[] = {-1e9, -1e20, -3e38};
+    for (int i = 0; i < 3; i++) {
+        cr_assert_str_empty(class_beside_a_mask(RS_F32, true, masks[i], 1 + 1e-15));
+        cr_assert_str_eq(class_beside_a_mask(RS_F32, true, masks[i], 1 + 1e-9), "wrong");
+        cr_assert_str_eq(class_beside_a_mask(RS_F64, false, masks[i], 2), "wrong");
+        cr_assert_str_empty(class_beside_a_mask(RS_BF16, false, masks[i], 1.01));
+        cr_assert_str_eq(class_beside_a_mask(RS_BF16, false, masks[i], 2), "wrong");
+    }
+}
+
+Test(noise, a_mask_makes_up_no_pattern)
+{
+    made_up *run = verifying(RS_F32, true);
+    put_masked(run, 1, -1e30, 1);
+    put_masked(run, 2, -1e30, 3);
+    cr_assert_str_eq(finish_at(run, 2), "wrong");
+    assert_says(run, "by 200% in norm");
+    assert_says(run, "Pattern: a constant factor: it is 3 times the reference.\nEverything was");
+    free_run(run);
 }

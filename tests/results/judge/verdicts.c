@@ -134,6 +134,15 @@ Test(verdicts, without_f64_a_wrong_update_is_still_caught)
                     "first.weight gets a wrong update: its gradient was right");
 }
 
+Test(verdicts, an_update_that_one_side_leaves_out_is_no_pass_even_at_the_last_step)
+{
+    assert_contains(verdict_of("layers --flaw idle --steps 3", 1),
+                    "from single's optimizer, but this time none from parallel's");
+    assert_contains(verdict_of("layers --flaw idle-reference --steps 3", 1),
+                    "from parallel's optimizer, but this time none from single's");
+    assert_contains(verdict_of("layers --flaw idle --steps 4", 1), "layers: wrong");
+}
+
 Test(verdicts, a_late_step_is_judged_as_sharply_as_the_first)
 {
     assert_contains(verdict_of("late --at 200 --by 1.25 --steps 300", 1),
