@@ -1,5 +1,6 @@
 /* Differentiable tensor ops, with PyTorch's names and meanings. Operands must have one dtype.
- * Arithmetic is in f32 or f64 (sums always in f64), and results are rounded once. */
+ * Arithmetic is in f32 or f64 (sums always in f64), and results are rounded once. Unlike
+ * PyTorch's, integers are computed in f64 too, keep their type, and truncate and saturate. */
 #ifndef RANKSIM_MATH_H
 #define RANKSIM_MATH_H
 
@@ -51,6 +52,7 @@ RS_API rs_tensor *rs_fill_(rs_tensor *y, double value);
 
 /* ---- Reductions: of everything to a scalar, or of one dimension, which is dropped ---- */
 
+/* The sum of a u8 tensor, such as a mask, is an i64. */
 RS_API rs_tensor *rs_sum(rs_tensor *x);
 RS_API rs_tensor *rs_mean(rs_tensor *x);
 RS_API rs_tensor *rs_sum_dim(rs_tensor *x, int dim);

@@ -29,6 +29,9 @@ RANK_TEST(indexing, values_are_pytorchs_in_every_dtype, 1)
         CHECK_VALUES(rs_eq(x, three), 1, 0, 1, 0, 0, 0);
         CHECK_VALUES(rs_lt(x, three), 0, 1, 0, 1, 0, 1);
         CHECK_VALUES(rs_le(three, x), 1, 0, 1, 0, 1, 0);
+        rs_tensor *many = rs_le(three, rs_full(r, dtype, RS_SHAPE(2, 300), 3));
+        CHECK_VALUES(rs_sum(many), 600);
+        CHECK_VALUES(rs_sum_dim(many, 1), 300, 300);
         rs_tensor *rows = shaped(VECTOR(0, 7), RS_U8, RS_SHAPE(2, 1));
         CHECK_VALUES(rs_where(rows, x, three), 3, 3, 3, 0, 5, 2);
         CHECK(rs_dtype_of(rs_where(rows, x, three)) == dtype && rs_dtype_of(rs_eq(x, x)) == RS_U8);
