@@ -184,13 +184,24 @@ static json_t *describe_run(rsi_db *db, int64_t run)
     return facts;
 }
 
-static const char *result_of(const comparer *c, bool same_length)
+/* Of copies that differ only the first is stored, and of a gap only zeros. */
+const char *rsi_unstored_fault(const json_t *facts, const json_t *other)
+{
+    const char *finding = rsi_text_in(facts, "finding");
+    bool unstored = strcmp(finding, "drift") == 0 || strcmp(finding, "gap") == 0;
+    bool failed = strcmp(rsi_text_in(facts, "verdict"), "fail") == 0;
+    return unstored && failed && strcmp(finding, rsi_text_in(other, "finding")) != 0 ? finding
+                                                                                     : NULL;
+}
+
+static const char *result_of(const comparer *c, const json_t *a, const json_t *b)
 {
     if (c->shared_names == 0)
         return "incomparable";
-    if (!same_length) /* or a run that hung after its first step would pass */
+    /* Or a run that hung after its first step would pass. */
+    if (rsi_integer_in(a, "steps") != rsi_integer_in(b, "steps"))
         return "different";
-    if (c->gate.failed)
+    if (c->gate.failed || rsi_unstored_fault(a, b) || rsi_unstored_fault(b, a))
         return "different";
     if (c->first_step == NEVER)
         return "equal";
@@ -213,13 +224,14 @@ json_t *rsi_compare_runs(rsi_db *db, int64_t a, int64_t b, rsi_tolerance toleran
     json_t *a_facts = describe_run(db, a), *b_facts = describe_run(db, b);
     comparer c = {db, a, b, tolerance, .first_step = NEVER, .largest_gap = NAN};
     c.gate = (rsi_tensor_gate){db, {a_facts, b_facts}, tolerance.tensor_distance, json_array()};
+    if (tolerance.of_tensors)
+        rsi_gate_begin(&c.gate);
     json_t *pairs = rsi_json_rows(db, rsi_db_query(db, PAIRS, "ii", a, b), false);
     for (size_t i = 0; i < json_array_size(pairs); i++)
         compare_pair(&c, json_array_get(pairs, i));
 
     json_t *comparison = json_object();
-    bool same_length = rsi_integer_in(a_facts, "steps") == rsi_integer_in(b_facts, "steps");
-    rsi_json_put(db, comparison, "result", json_string(result_of(&c, same_length)));
+    rsi_json_put(db, comparison, "result", json_string(result_of(&c, a_facts, b_facts)));
     rsi_json_put(db, comparison, "first_difference",
                  !c.first_pair ? json_null()
                                : json_pack("{sI ss ss}", "step", (json_int_t)c.first_step, "tensor",

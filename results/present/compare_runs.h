@@ -21,6 +21,9 @@ json_t *rsi_compare_runs(rsi_db *db, int64_t a, int64_t b, rsi_tolerance toleran
 /* Of two runs or of two batches. */
 bool rsi_comparison_passed(const json_t *comparison);
 
+/* A finding that fails this run and not the other, and that stored values cannot show; or NULL. */
+const char *rsi_unstored_fault(const json_t *facts, const json_t *other);
+
 /* The options, and facts about the build and machine, in which two results of rsi_run_json differ:
  * an array of {name, a, b}. */
 json_t *rsi_changed_settings(rsi_db *db, json_t *a, json_t *b);

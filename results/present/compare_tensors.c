@@ -153,9 +153,23 @@ static int64_t check_interval(const json_t *facts)
     return rsi_integer_in(json_object_get(facts, "options"), "check-every");
 }
 
-/* Whether the run that lacks this row had ended, or was told not to look at this step. */
-static bool had_no_chance(const json_t *lacking, const json_t *having, const cursor *row)
+void rsi_gate_begin(rsi_tensor_gate *gate)
 {
+    for (int side = 0; side < 2; side++)
+        if (*rsi_text_in(json_object_get(gate->facts[side], "options"), "restore"))
+            gate->first_steps[side] = rsi_db_integer(
+                gate->db,
+                "SELECT min(step) FROM (SELECT step FROM stored_scalar WHERE run = ?1"
+                " UNION ALL SELECT step FROM stored_tensor WHERE run = ?1) WHERE step > 0",
+                "i", rsi_integer_in(gate->facts[side], "run"));
+}
+
+/* Whether the run that lacks this row had not begun, had ended, or was told not to look. */
+static bool had_no_chance(const rsi_tensor_gate *gate, int side, const cursor *row)
+{
+    const json_t *lacking = gate->facts[side], *having = gate->facts[!side];
+    if (row->step < gate->first_steps[side])
+        return true;
     int64_t last = rsi_integer_in(lacking, "steps"), every = check_interval(lacking);
     if (row->step > last && rsi_integer_in(having, "steps") > last)
         return true;
@@ -198,7 +212,7 @@ static reading read_worst_step(rsi_tensor_gate *gate, const rsi_matched_name *na
             advance(gate->db, &at[1]);
         } else {
             int side = at[1].step < at[0].step;
-            if (had_no_chance(gate->facts[!side], gate->facts[side], &at[side]))
+            if (had_no_chance(gate, !side, &at[side]))
                 gate->left_out++;
             else
                 found = without_gap(side ? ONLY_IN_B : ONLY_IN_A, at[side].step);

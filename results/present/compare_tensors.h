@@ -13,7 +13,10 @@ typedef struct {
     json_t *worst; /* an array, which the caller makes */
     int64_t tensors, scalars, failed, noise, unmeasured, left_out;
     bool lacks_projections[2];
+    int64_t first_steps[2]; /* of a run that was restored from a checkpoint; otherwise 0 */
 } rsi_tensor_gate;
+
+void rsi_gate_begin(rsi_tensor_gate *gate);
 
 /* A name in a pair of variants. */
 typedef struct {

@@ -145,10 +145,18 @@ static const char TENSORS_LEFT_OUT[] = "Only losses were held to the tolerance, 
 /* What the result rests on. */
 static void print_reasons(FILE *out, const json_t *comparison)
 {
-    int64_t a_steps = rsi_integer_in(json_object_get(comparison, "a"), "steps");
-    int64_t b_steps = rsi_integer_in(json_object_get(comparison, "b"), "steps");
+    const json_t *runs[] = {json_object_get(comparison, "a"), json_object_get(comparison, "b")};
+    int64_t a_steps = rsi_integer_in(runs[0], "steps"), b_steps = rsi_integer_in(runs[1], "steps");
     const json_t *distances = json_object_get(comparison, "distances");
     rsi_print_parting(out, comparison);
+    for (int side = 0; side < 2; side++) {
+        const char *fault = rsi_unstored_fault(runs[side], runs[!side]);
+        if (fault)
+            fprintf(out,
+                    "Only run %" PRId64
+                    " has a finding of %s, which its stored values cannot show.\n",
+                    rsi_integer_in(runs[side], "run"), fault);
+    }
     if (a_steps != b_steps)
         fprintf(out, "One run ends at step %" PRId64 " and the other at step %" PRId64 ".\n",
                 a_steps, b_steps);

@@ -104,6 +104,14 @@ Test(checkpoints, under_another_layout_it_has_them_to_rounding_in_f64)
     }
 }
 
+Test(checkpoints, the_gate_on_tensors_leaves_out_the_steps_before_a_restore)
+{
+    ranksim_ok("run " GPT " --ranks 2 --no-reference --steps 2 --checkpoint state");
+    ranksim_ok("run " GPT " --ranks 2 --no-reference --steps 4 --restore state");
+    ranksim_ok("run " GPT " --ranks 2 --no-reference --steps 4");
+    assert_contains(ranksim_ok("compare 2 3 --tensor-tolerance 0").out, "Left out, at steps");
+}
+
 Test(checkpoints, a_restored_run_verifies_replays_and_may_change_its_dtype)
 {
     ranksim_ok("run " LLAMA " --dtype bf16 --ranks 2 --steps 2 --checkpoint state");
