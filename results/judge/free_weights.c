@@ -74,8 +74,11 @@ bool rsi_keep_weights(noise_judge *j)
 {
     rsi_noise_history *past = j->past;
     resize(past, j->in[j->truth].whole.count);
+    bool all_followed = true;
+    for (int plain = 1; plain <= j->plan->subject; plain++)
+        all_followed &= rsi_is_followed(j, plain);
     for (int v = 0; v < j->plan->variant_count; v++) {
-        bool kept = !past->followed && j->plan->variants[v].role != RSI_SHUFFLED &&
+        bool kept = !all_followed && j->plan->variants[v].role != RSI_SHUFFLED &&
                     rsi_readable(&j->in[v]) && j->in[v].whole.count == past->count;
         free(past->before[v]);
         past->before[v] = kept ? malloc((size_t)(past->count + 1) * sizeof(double)) : NULL;

@@ -46,92 +46,9 @@ static void free_judge(void *self)
     free(j);
 }
 
-/* What a variant's finest run is held against. */
-static int reference_of(const noise_judge *j, int fine)
-{
-    return rsi_follower_or(j->judging, fine, j->truth);
-}
-
 static bool is_output(const noise_judge *j)
 {
     return j->c->tensor->origin == RSI_AUTOMATIC_OUTPUT;
-}
-
-/* ---- What counts ---- */
-
-/* Whether the scenario means this name to be equal in the variant and the reference. */
-static bool is_meant_to_match(const noise_judge *j, int plain)
-{
-    const rsi_run_plan *plan = j->plan;
-    for (const rsi_rule *rule = plan->rules; rule < plan->rules + plan->rule_count; rule++)
-        if ((rule->variant == plain || rule->against == plain) &&
-            rsi_name_matches(rule->pattern, j->c->name))
-            return true;
-    return plan->rule_count == 0 || j->c->tensor->origin != RSI_RECORDED;
-}
-
-/* An automatic record may lack the placement that would make it whole, so it counts only where it
- * has the reference's shape. */
-static bool is_evidence(const noise_judge *j, int variant)
-{
-    const rsi_assembly *found = &j->in[variant],
-                       *expected = &j->in[reference_of(j, rsi_finest(j->plan, j->plan->subject))];
-    return j->c->tensor->origin == RSI_RECORDED ||
-           (rsi_readable(found) && found->fault != RSI_GAP && expected->count && !expected->fault &&
-            rsi_same_whole(&found->whole, &expected->whole));
-}
-
-/* A variant may update by hand throughout. One that stops calling its optimizer has probably left
- * an update out, which only its weights or a later step can show. */
-static void notice_lone_update(noise_judge *j, int variant)
-{
-    const char *name = j->c->tensor->name;
-    const rsi_name_checks *weights = rsi_history_find(&j->judging->outcome->checks.names, name);
-    if (j->unseen.class || !(j->past->paired_in >> variant & 1) ||
-        (weights && weights->pending.coverage == RSI_COMPARED))
-        return;
-    int plain = j->plan->variants[variant].twin;
-    bool made = j->in[variant].count;
-    rsi_draft_begin(&j->unseen, "undecided", j->c, plain);
-    rsi_draft_append(&j->unseen,
-                     "%s gets an update from %s's optimizer, but this time none from %s's\n"
-                     "No later record shows the result. Record the weights, or look for a step "
-                     "that is left out.",
-                     name, j->plan->variants[made ? plain : 0].name,
-                     j->plan->variants[made ? 0 : plain].name);
-}
-
-/* A script's user has asked for its parameters, so one that cannot be compared is no pass. Where
- * the two runs name or cut a parameter differently, the script may still be right. */
-static bool is_missing(noise_judge *j, int variant, int against, rsi_draft *draft)
-{
-    rsi_comparison *c = j->c;
-    bool has = j->in[variant].count, expected = j->in[against].count;
-    if (!has && !expected)
-        return false;
-    rsi_check_cover(&c->check, has && expected ? RSI_UNPLACED : RSI_ONE_SIDED);
-    bool is_zero_gradient = c->tensor->kind == RSI_GRADIENT && has != expected &&
-                            c->of[variant].max_abs + c->of[against].max_abs == 0;
-    if (!j->plan->is_script && c->tensor->origin == RSI_AT_UPDATE && has != expected &&
-        !is_zero_gradient)
-        notice_lone_update(j, variant);
-    if (!j->plan->is_script || c->tensor->origin != RSI_AUTOMATIC_PARAMETER || is_zero_gradient)
-        return false;
-
-    rsi_draft_unmatched(draft, c, rsi_between(c, variant, against));
-    if (has != expected && c->step > 0 && !j->unplaced.class)
-        return true;
-    if (j->unplaced.class)
-        return false;
-    if (j->in[variant].fault)
-        rsi_draft_fault(draft, c, variant);
-    j->unplaced = *draft;
-    j->unplaced.class = "undecided";
-    rsi_draft_append(
-        &j->unplaced,
-        "\nA watched parameter needs the name and shape that it has on one rank. Make a "
-        "shard a DTensor, or record the whole tensor in its place.");
-    return false;
 }
 
 /* ---- Faults that need no bound ---- */
@@ -139,7 +56,7 @@ static bool is_missing(noise_judge *j, int variant, int against, rsi_draft *draf
 static bool does_not_assemble(const noise_judge *j, int variant, rsi_draft *draft)
 {
     rsi_fault fault = j->in[variant].fault;
-    if (!fault || !is_evidence(j, variant))
+    if (!fault || !rsi_is_evidence(j, variant))
         return false;
     rsi_draft_fault(draft, j->c, variant);
     if (fault == RSI_DRIFT)
@@ -204,14 +121,9 @@ static void notice_overflow_of_reference(noise_judge *j)
 
 /* ---- Differences ---- */
 
-static double moved_by_nudges(const noise_judge *j)
+static double recent_noise(noise_judge *j, int fine, double size)
 {
-    int against = reference_of(j, rsi_finest(j->plan, j->plan->subject));
-    return rsi_twin_error(j, 0, j->truth ? RSI_EXACT_NUDGED : RSI_NUDGED, against, fmax);
-}
-
-static double recent_noise(noise_judge *j, int fine, double now, double size)
-{
+    double now = rsi_measured_noise(j, rsi_reference_of(j, rsi_finest(j->plan, j->plan->subject)));
     /* Only the subject's step goes into the memory. */
     rsi_noise_history copy = *j->past;
     rsi_noise_history *past = j->plan->variants[fine].twin == j->plan->subject ? j->past : &copy;
@@ -239,15 +151,15 @@ static void explain_difference(const noise_judge *j, const rsi_distance *pair, d
         j->c->name, j->plan->variants[0].name, j->truth ? ", even in f64" : "",
         rsi_size_text(pair->l2, size, 3).text, rsi_in_norm(j), rsi_size_text(noise, size, 1).text);
     rsi_describe_error(draft, j->c, pair, margin * noise, &j->past->earlier, &j->judging->hooks);
-    if (j->in[pair->variant].recorded == RS_F64 && !rsi_is_coarse(j, pair->variant) &&
+    if (j->in[pair->against].recorded == RS_F64 && !rsi_is_coarse(j, pair->variant) &&
         pair->l2 < rs_dtype_epsilon(RS_F32) * size)
         rsi_draft_append(draft,
                          "\nThat is within f32's rounding: look for a cast or a constant in f32.");
 }
 
-static bool are_free_weights(const noise_judge *j)
+static bool are_free_weights(const noise_judge *j, int fine)
 {
-    return j->c->tensor->kind == RSI_PARAMETER && !j->past->followed;
+    return j->c->tensor->kind == RSI_PARAMETER && !rsi_is_followed(j, fine);
 }
 
 /* Weights that Adam has sent apart are no mistake, but nothing computed from them can be judged. */
@@ -267,22 +179,23 @@ static double error_of_free_weights(noise_judge *j, const rsi_distance *pair, do
 static bool differs(noise_judge *j, int fine, rsi_draft *draft)
 {
     rsi_comparison *c = j->c;
-    const rsi_distance *pair = rsi_between(c, fine, reference_of(j, fine));
+    const rsi_distance *pair = rsi_between(c, fine, rsi_reference_of(j, fine));
     if (!pair->measured) {
         rsi_draft_unmatched(draft, c, pair);
         return j->in[fine].count || j->in[pair->against].count;
     }
-    j->past->paired_in |= (uint32_t)(c->tensor->origin == RSI_AT_UPDATE) << fine;
-    double moved = moved_by_nudges(j), size = rsi_size_at_stake(j, pair, moved);
-    double margin = rsi_margin_of(j, fine), noise = recent_noise(j, fine, moved, size),
-           error = pair->l2;
+    int plain = j->plan->variants[fine].twin;
+    if (c->tensor->kind == RSI_GRADIENT && c->tensor->origin != RSI_RECORDED)
+        j->past->paired |= 1U << plain;
+    double size = rsi_size_at_stake(j, pair), noise = recent_noise(j, fine, size);
+    double margin = rsi_margin_of(j, fine), error = pair->l2;
     if (error > margin * noise && c->of[pair->against].l2 == 0)
         noise = fmax(noise, rsi_cancelled_noise(j, pair));
     if (error > margin * noise && rsi_nudges_may_have_missed(j, pair)) {
         rsi_check_cover(&c->check, RSI_BELOW_BOUND);
         return false;
     }
-    if (are_free_weights(j) && rsi_is_coarse(j, fine)) {
+    if (are_free_weights(j, fine) && rsi_is_coarse(j, fine)) {
         if (rsi_change_differs(j, fine, pair->against, draft))
             return true;
         error = error_of_free_weights(j, pair, margin * noise);
@@ -295,7 +208,9 @@ static bool differs(noise_judge *j, int fine, rsi_draft *draft)
     if (c->of[pair->against].l2 > 0)
         count_blindness(j, blind);
     /* In f64 the weights' own bound is far below any update. */
-    bool shows_update = are_free_weights(j) && !rsi_is_coarse(j, fine) && c->step > 0;
+    bool shows_update = are_free_weights(j, fine) && !rsi_is_coarse(j, fine) && c->step > 0;
+    if (shows_update)
+        j->past->shown_at[plain] = c->step;
     if (shows_update && share > 1)
         rsi_check_bound(&c->implied_update, true, share, NAN);
     else if (shows_update)
@@ -312,11 +227,11 @@ static bool is_wrong_in(noise_judge *j, int plain, rsi_draft *draft)
         return true;
     if (plain > 0 && j->undecided.class)
         rsi_check_cover(&j->c->check, RSI_UNDECIDED);
-    else if (plain > 0 && !is_evidence(j, fine))
-        return is_missing(j, fine, reference_of(j, fine), draft);
+    else if (plain > 0 && !rsi_is_evidence(j, fine))
+        return rsi_is_missing(j, fine, rsi_reference_of(j, fine), draft);
     else if (plain > 0 && rsi_overflows(j->c, fine))
         return rsi_draft_fault(draft, j->c, fine);
-    else if (plain > 0 && !is_meant_to_match(j, plain))
+    else if (plain > 0 && !rsi_is_meant_to_match(j, plain))
         rsi_check_cover(&j->c->check, RSI_NO_RULE);
     else if (plain > 0 && differs(j, fine, draft))
         return true;
@@ -387,8 +302,11 @@ static void judge_value(noise_judge *j)
     if (!is_wrong(j, &draft)) {
         if (c->check.coverage >= RSI_BELOW_BOUND && c->of[j->truth].l2 > 0)
             j->suspect.class = NULL;
-        if (j->truth && !j->undecided.class && c->tensor->origin != RSI_AT_UPDATE)
-            rsi_judge_precision(j, is_meant_to_match(j, subject) && is_evidence(j, subject));
+        if (j->truth && !j->undecided.class && c->tensor->origin != RSI_AT_UPDATE) {
+            rsi_notice_overflows(j);
+            rsi_judge_precision(j,
+                                rsi_is_meant_to_match(j, subject) && rsi_is_evidence(j, subject));
+        }
     } else if (!is_output(j)) {
         report_wrong(j, &draft);
     } else if (!j->suspect.class) {
@@ -401,7 +319,7 @@ static void judge_value(noise_judge *j)
 static bool remember(noise_judge *j)
 {
     rsi_comparison *c = j->c;
-    int subject = j->plan->subject, against = reference_of(j, rsi_finest(j->plan, subject));
+    int subject = j->plan->subject, against = rsi_reference_of(j, rsi_finest(j->plan, subject));
     j->past->earlier.seen = true;
     j->past->earlier.step = c->step;
     if (c->tensor->origin == RSI_AT_UPDATE)
@@ -432,6 +350,19 @@ static bool judge_comparison(void *self, rsi_comparison *c)
 
 /* ---- Steps ---- */
 
+/* False when out of memory. */
+static bool note_following(noise_judge *j, const rsi_record *update)
+{
+    const rsi_variant *variant = &j->plan->variants[update->variant];
+    int plain = j->plan->variants[variant->leader].twin;
+    if (variant->role != RSI_FOLLOWER || variant->leader != rsi_finest(j->plan, plain))
+        return true;
+    rsi_noise_history *past = rsi_history_of(&j->histories, update->name);
+    if (past)
+        past->followed = (past->followed & ~(1U << plain)) | (update->before ? 1U << plain : 0);
+    return past != NULL;
+}
+
 static bool begin_step(void *self)
 {
     noise_judge *j = self;
@@ -443,16 +374,9 @@ static bool begin_step(void *self)
     j->suspect.class = NULL;
     j->gradients.all = j->gradients.blind = j->results.all = j->results.blind = 0;
 
-    int follower = rsi_follower_of(j->plan, rsi_finest(j->plan, j->plan->subject));
-    for (int64_t i = 0; follower && i < records->count; i++) {
-        const rsi_record *record = records->at[i];
-        if (record->kind != RSI_UPDATE || record->variant != follower)
-            continue;
-        rsi_noise_history *past = rsi_history_of(&j->histories, record->name);
-        if (!past)
+    for (int64_t i = 0; i < records->count; i++)
+        if (records->at[i]->kind == RSI_UPDATE && !note_following(j, records->at[i]))
             return false;
-        past->followed = record->before != NULL;
-    }
     return true;
 }
 

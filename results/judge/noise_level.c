@@ -7,6 +7,9 @@
  * which 4 leaves three times over. */
 static const double F64_MARGIN = 1e4, F32_MARGIN = 100, COARSE_MARGIN = 4;
 
+/* A value that is this large, and has the same bits on both sides, is taken for a mask. */
+static const double LEAST_MASK = 1e8;
+
 double rsi_error_of(const noise_judge *j, int variant, int against)
 {
     const rsi_distance *pair = rsi_between(j->c, variant, against);
@@ -25,9 +28,19 @@ double rsi_twin_error(const noise_judge *j, int plain, rsi_role role, int agains
     return error;
 }
 
+/* A variant's own cast to a short type must not widen its bound. */
+static rs_dtype dtype_to_reach(const noise_judge *j, int variant)
+{
+    const rsi_assembly *exact = &j->in[j->truth];
+    bool both_in_f64 =
+        j->plan->variants[variant].dtype == RS_F64 && j->plan->variants[j->truth].dtype == RS_F64;
+    return both_in_f64 && exact->count && exact->recorded == RS_F64 ? RS_F64
+                                                                    : j->in[variant].recorded;
+}
+
 double rsi_epsilon_of(const noise_judge *j, int variant)
 {
-    double epsilon = rs_dtype_epsilon(j->in[variant].recorded);
+    double epsilon = rs_dtype_epsilon(dtype_to_reach(j, variant));
     for (int v = 0; j->plan->variants[variant].role == RSI_PLAIN && v < j->plan->variant_count; v++)
         epsilon = fmax(epsilon, 2 * j->plan->variants[v].nudge);
     return epsilon;
@@ -37,26 +50,39 @@ double rsi_epsilon_of(const noise_judge *j, int variant)
 double rsi_least_noise(const noise_judge *j, int variant, double size)
 {
     const rsi_assembly *record = &j->in[variant];
-    /* In a coarse run, a rounding error may tip a count. */
-    if (!rs_dtype_is_float(record->recorded) && !rsi_is_coarse(j, variant))
-        return 0;
-    double underflow = record->recorded == RS_F16 ? 0x1p-24 * sqrt((double)record->whole.count) : 0;
+    /* In a coarse run, a rounding error may tip a count by one. */
+    if (!rs_dtype_is_float(record->recorded))
+        return rsi_is_coarse(j, variant) ? fmin(1, rsi_epsilon_of(j, variant) * size / 2) : 0;
+    double underflow =
+        dtype_to_reach(j, variant) == RS_F16 ? 0x1p-24 * sqrt((double)record->whole.count) : 0;
     return fmax(rsi_epsilon_of(j, variant) * size, underflow) / 2;
 }
 
-/* No nudge moves a constant, and one rounding of a mask's -1e30 would cover any error beside it. */
-double rsi_size_at_stake(const noise_judge *j, const rsi_distance *pair, double moved)
+/* One rounding of a mask's -1e30 would cover any error beside it. */
+double rsi_size_at_stake(const noise_judge *j, const rsi_distance *pair)
 {
-    const double dwarfing = 1e6;
-    double size = j->c->of[pair->against].l2, squares = 0;
-    bool is_dwarfed = moved > 0 && rsi_least_noise(j, pair->variant, size) > dwarfing * moved;
-    if (!is_dwarfed)
-        return size;
+    if (j->c->of[pair->against].max_abs < LEAST_MASK)
+        return j->c->of[pair->against].l2;
+    double squares = 0;
     for (rsi_reading_pair two = {&j->in[pair->variant], &j->in[pair->against]};
-         rsi_read_both(&two);)
-        for (int64_t i = 0; i < two.count; i++)
-            squares += two.a[i] != two.b[i] && isfinite(two.b[i]) ? two.b[i] * two.b[i] : 0;
+         rsi_read_both(&two);) {
+        for (int64_t i = 0; i < two.count; i++) {
+            bool is_mask = two.a[i] == two.b[i] && fabs(two.b[i]) >= LEAST_MASK;
+            squares += is_mask || !isfinite(two.b[i]) ? 0 : two.b[i] * two.b[i];
+        }
+    }
     return sqrt(squares);
+}
+
+/* Inputs that are not drawn get no nudge. The reference's own error in its shorter type then shows
+ * how far terms have cancelled. */
+double rsi_measured_noise(const noise_judge *j, int against)
+{
+    double moved = rsi_twin_error(j, 0, j->truth ? RSI_EXACT_NUDGED : RSI_NUDGED, against, fmax);
+    if (moved != 0 || !j->truth || j->c->of[j->truth].max_abs >= LEAST_MASK)
+        return moved;
+    double own = rsi_error_of(j, 0, j->truth);
+    return isfinite(own) ? own * rs_dtype_epsilon(RS_F64) / rsi_epsilon_of(j, 0) : 0;
 }
 
 double rsi_cancelled_noise(const noise_judge *j, const rsi_distance *pair)

@@ -11,8 +11,11 @@ typedef struct {
     double usual_noise, usual_size; /* of the finest runs, over the last few steps */
     double own_noise, largest_size; /* in the requested dtype, the most so far */
     rsi_earlier earlier;
-    bool followed;      /* a parameter whose last update has been judged against a follower's */
-    uint32_t paired_in; /* a bit for each variant: its optimizer and the reference's took this */
+
+    /* These have a bit, or a place, for each plain variant. */
+    uint32_t followed; /* a parameter whose last update has been judged against a follower's */
+    uint32_t paired;   /* a gradient that the variant's optimizer and the reference's have taken */
+    int64_t shown_at[RSI_MAX_VARIANTS]; /* the last step whose update the weights themselves show */
 
     /* free_weights.c */
     int64_t count;
@@ -28,7 +31,7 @@ typedef struct {
 
     /* At most one becomes the finding, in this order. */
     rsi_draft wrong, imprecise, undecided;
-    rsi_draft unplaced; /* undecided about one parameter, which leaves the others to be judged */
+    rsi_draft unplaced; /* undecided about one tensor, which leaves the others to be judged */
     rsi_draft unseen;   /* an update that one side has left out, until a later step can show it */
 
     rsi_draft suspect;    /* a module output that differs in this step */
@@ -43,6 +46,24 @@ typedef struct {
     rsi_assembly *in;
     rsi_noise_history *past;
 } noise_judge;
+
+/* ---- noise_evidence.c: which records count ---- */
+
+/* What a variant's finest run is held against. */
+int rsi_reference_of(const noise_judge *j, int fine);
+
+/* Whether the scenario means this name to be equal in the variant and the reference. */
+bool rsi_is_meant_to_match(const noise_judge *j, int plain);
+
+/* An automatic record may lack the placement that would make it whole, so it counts only where it
+ * has the reference's shape. */
+bool rsi_is_evidence(const noise_judge *j, int variant);
+
+/* For a record that is no evidence. True if the lack of it is wrong. */
+bool rsi_is_missing(noise_judge *j, int variant, int against, rsi_draft *draft);
+
+/* Whether a follower has judged the last update that this variant made to the parameter. */
+bool rsi_is_followed(const noise_judge *j, int variant);
 
 /* ---- noise_level.c ---- */
 
@@ -62,9 +83,11 @@ bool rsi_is_coarse(const noise_judge *j, int variant);
 /* What rounding a result of this norm just once may do. */
 double rsi_least_noise(const noise_judge *j, int variant, double size);
 
-/* The reference's norm. Where the nudges have `moved` it by far less than one rounding, that of the
- * elements in which the pair differs. */
-double rsi_size_at_stake(const noise_judge *j, const rsi_distance *pair, double moved);
+/* The reference's norm, without the elements that both sides have masked. */
+double rsi_size_at_stake(const noise_judge *j, const rsi_distance *pair);
+
+/* How far a rounding error moves the finest run of the reference, in this step. */
+double rsi_measured_noise(const noise_judge *j, int against);
 
 /* What rounding the terms may do, where they have cancelled to a reference of zero. */
 double rsi_cancelled_noise(const noise_judge *j, const rsi_distance *pair);
@@ -101,6 +124,9 @@ bool rsi_keep_weights(noise_judge *j);
 void rsi_forget_elements(rsi_noise_history *past);
 
 /* ---- precision.c: the requested dtype, where there are runs in f64 too ---- */
+
+/* For the variants before the last, which have no nudged twins. */
+void rsi_notice_overflows(noise_judge *j);
 
 /* `comparable` says whether the subject's record is meant to be the reference's. */
 void rsi_judge_precision(noise_judge *j, bool comparable);

@@ -40,6 +40,19 @@ static void judge_overflow(noise_judge *j)
         rsi_draft_append(draft, ", as a rounding error can make the reference do");
 }
 
+void rsi_notice_overflows(noise_judge *j)
+{
+    for (int plain = 1; plain < j->plan->subject && !j->unplaced.class; plain++) {
+        if (!rsi_overflows(j->c, plain) || j->c->tensor->origin == RSI_AUTOMATIC_OUTPUT)
+            continue;
+        rsi_draft_begin(&j->unplaced, "undecided", j->c, plain);
+        rsi_draft_append(&j->unplaced,
+                         "%s is right in f64, but in %s it overflows\n"
+                         "Only the last variant's precision is judged, so make this one the last.",
+                         j->c->name, rs_dtype_name(j->plan->variants[plain].dtype));
+    }
+}
+
 static void report_imprecise(noise_judge *j, double usual)
 {
     int subject = j->plan->subject, truth = j->truth;
@@ -79,7 +92,7 @@ void rsi_judge_precision(noise_judge *j, bool comparable)
     if (c->tensor->kind == RSI_PARAMETER) {
         if (whole_error > bound / 2 || noise > 4 * least)
             j->last_precise = c->step;
-        if (past->followed)
+        if (rsi_is_followed(j, subject))
             return;
         error = fmin(error, rsi_sure_error(j, subject, truth));
     }

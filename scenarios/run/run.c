@@ -160,6 +160,21 @@ static void doubt_failed_check(run_state *run)
                                                   .step = step});
 }
 
+/* A scenario that leaves its loop early cannot know that this step is its last. */
+static void note_unchecked_end(run_state *run)
+{
+    int64_t last = run->outcome.steps, every = run->config->settings.check_every;
+    bool checked = last == 0 || last == run->config->steps || (every && last % every == 0);
+    if (checked || !run->reached_end || run->config->plan.is_script)
+        return;
+    rsi_phrase message =
+        rsi_format("the run ended early, at a step whose tensors --check-every "
+                   "leaves out\nOnly its scalars were compared. Try --steps %" PRId64 ".",
+                   last);
+    rsi_outcome_add(&run->outcome, &(rsi_finding){"undecided", message.text, .step = last,
+                                                  .severity = RSI_WARNING});
+}
+
 static void conclude(run_state *run)
 {
     bool settled = rsi_judge_is_settled(run->judge);
@@ -168,6 +183,7 @@ static void conclude(run_state *run)
         rsi_judge_finish(run->judge);
     else
         doubt_failed_check(run);
+    note_unchecked_end(run);
     /* A world that failed after the judge had settled shows only a consequence. */
     rsi_worlds_report(&run->worlds, !settled, &run->outcome, run->problem);
     if (run->config->add_findings)

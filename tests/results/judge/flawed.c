@@ -21,6 +21,8 @@ static rs_tensor *spoil(rs_rank *r, rs_tensor *x, rs_tensor *last)
         return rs_add(x, last);
     if (has(r, "through-f32"))
         return rs_cast(rs_cast(x, RS_F32), rs_dtype_of(x));
+    if (has(r, "in-bf16"))
+        return rs_cast(x, RS_BF16);
     if (has(r, "overflow") || rs_chose(r, "flaw", "all-overflow"))
         return rs_mul_scalar(rs_mul_scalar(x, 0x1p20), 0x1p-20);
     if (has(r, "nan"))
@@ -50,19 +52,31 @@ static void shards(rs_rank *r)
         rs_record(r, "copy",
                   rs_full(r, RS_F32, RS_SCALAR, has(r, "drift") && rs_rank_index(r) == 3));
         rs_copy_(last, x);
+        if (rs_step(r) == rs_int(r, "stop"))
+            break;
     }
+}
+
+/* On one rank, and so without the flaw. */
+static void add_last_shards(rs_scenario *s, rs_rank *r)
+{
+    if (rs_switch(r, "third"))
+        rs_variant(s, "last", shards, "ranks=1");
 }
 
 RS_SCENARIO(shards, s, "Rows of a tensor")
 {
     rs_param_choice(s, "flaw",
                     "none|scaled|one-shard|stale|accumulated|through-f32|overflow|all-overflow|nan|"
-                    "swapped|missing|unplaced|drift",
+                    "swapped|missing|unplaced|drift|in-bf16",
                     "");
     rs_param_real(s, "by", 2, "");
+    rs_param_int(s, "stop", 0, "");
+    rs_param_switch(s, "third", false, "");
     rs_defaults(s, "steps=3");
     rs_variant(s, "single", shards, "ranks=1");
     rs_variant(s, "parallel", shards, "");
+    rs_prepare(s, add_last_shards);
 }
 
 static rs_tensor *middle_forward(rs_module *self, rs_tensor *x)
@@ -76,6 +90,8 @@ static void train(rs_rank *r)
 {
     rs_module *first = rs_nn_linear(r, "first", 6, 6), *last = rs_nn_linear(r, "last", 6, 6);
     rs_module *middle = rs_module_new(r, "middle", middle_forward, NULL, 0);
+    if (has(r, "frozen"))
+        rs_freeze(first);
     rs_optim *optim = rs_adam(rs_sequential(r, RS_MODULES(first, last)), 0.01);
     while (rs_next_step(r)) {
         rs_tensor *x = rs_forward(middle, rs_forward(first, rs_randn(r, "x", RS_SHAPE(5, 6))));
@@ -95,11 +111,14 @@ static void prepare(rs_scenario *s, rs_rank *r)
 {
     if (rs_switch(r, "coarse"))
         rs_low_precision(s, "the test", RS_BF16);
+    if (rs_switch(r, "third"))
+        rs_variant(s, "last", train, "ranks=1");
 }
 
 RS_SCENARIO(layers, s, "Two layers under Adam")
 {
-    rs_param_choice(s, "flaw", "none|gradient|output|undone|update|idle|idle-reference", "");
+    rs_param_choice(s, "flaw", "none|gradient|output|undone|update|idle|idle-reference|frozen", "");
+    rs_param_switch(s, "third", false, "");
     rs_param_switch(s, "coarse", false, "");
     rs_variant(s, "single", train, "ranks=1");
     rs_variant(s, "parallel", train, "");

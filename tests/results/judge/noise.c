@@ -68,9 +68,9 @@ Test(noise, an_automatic_output_can_neither_fail_a_run_nor_pass_it)
     free_run(run);
 }
 
-static const char *class_for_integers(int64_t single, int64_t parallel)
+static const char *class_for_integers(rs_dtype dtype, int64_t single, int64_t parallel)
 {
-    made_up *run = verifying(RS_F64, false);
+    made_up *run = verifying(dtype, false);
     for (int v = 0; v < run->plan.variant_count; v++)
         put_integer(run, v, 1, "hash", run->plan.variants[v].twin == PARALLEL ? parallel : single);
     const char *class = finish_at(run, 1);
@@ -82,19 +82,57 @@ Test(noise, integers_of_any_size_must_be_equal)
 {
     for (int bits = 1; bits < 63; bits++) {
         int64_t value = INT64_C(1) << bits;
-        cr_assert_str_empty(class_for_integers(value + 1, value + 1));
-        cr_assert_str_eq(class_for_integers(value, value + 1), "wrong", "2^%d", bits);
-        cr_assert_str_eq(class_for_integers(-value, -value - 1), "wrong", "-2^%d", bits);
+        cr_assert_str_empty(class_for_integers(RS_F64, value + 1, value + 1));
+        cr_assert_str_eq(class_for_integers(RS_F64, value, value + 1), "wrong", "2^%d", bits);
+        cr_assert_str_eq(class_for_integers(RS_F64, -value, -value - 1), "wrong", "-2^%d", bits);
     }
-    cr_assert_str_eq(class_for_integers(INT64_MIN, INT64_MAX), "wrong");
+    cr_assert_str_eq(class_for_integers(RS_F64, INT64_MIN, INT64_MAX), "wrong");
 }
 
-static void put_masked(made_up *run, int64_t step, double mask, double factor)
+Test(noise, without_f64_a_count_may_be_tipped_but_not_be_off_by_a_share)
+{
+    cr_assert_str_empty(class_for_integers(RS_BF16, 3800, 3802));
+    cr_assert_str_eq(class_for_integers(RS_BF16, 3800, 3900), "wrong");
+}
+
+/* Terms of size 1 have cancelled to 1e-6, and no nudge reaches them. */
+Test(noise, constants_that_cancel_are_judged_by_the_references_own_error)
+{
+    for (int is_wrong = 0; is_wrong < 2; is_wrong++) {
+        made_up *run = verifying(RS_F32, true);
+        for (int v = 0; v < run->plan.variant_count; v++) {
+            const rsi_variant *variant = &run->plan.variants[v];
+            double rounding = rs_dtype_epsilon(variant->dtype) * (variant->twin ? -1 : 1);
+            double bug = variant->twin && is_wrong ? 1e-9 : 0;
+            put(run, v, 1, (rsi_record){"y"}, ramp(1e-6 + rounding + bug));
+        }
+        cr_assert_str_eq(finish_at(run, 1), is_wrong ? "wrong" : "");
+        free_run(run);
+    }
+}
+
+Test(noise, a_name_that_only_two_other_variants_compare_need_not_be_the_references)
+{
+    made_up *run = new_run(RS_F64);
+    rsi_plan_add(&run->plan, "last", RANKS, RS_F64);
+    run->plan.rules[run->plan.rule_count++] = (rsi_rule){.variant = PARALLEL, .pattern = "y"};
+    run->plan.rules[run->plan.rule_count++] =
+        (rsi_rule){.variant = 2, .against = PARALLEL, .pattern = "*"};
+    rsi_plan_verify(&run->plan, (rsi_verify_means){.coarsest = RS_F64});
+    put_all(run, 1, (rsi_record){"y"}, RIGHT, 1);
+    put(run, PARALLEL, 1, (rsi_record){"local"}, ramp(1));
+    put(run, 2, 1, (rsi_record){"local"}, ramp(1));
+    cr_assert_str_empty(finish_at(run, 1));
+    free_run(run);
+}
+
+static void put_masked(made_up *run, int64_t step, double mask, double factor, double noise)
 {
     for (int v = 0; v < run->plan.variant_count; v++) {
         const rsi_variant *variant = &run->plan.variants[v];
         double scores[ELEMENTS];
-        memcpy(scores, ramp((variant->twin == PARALLEL ? factor : 1) * (1 + 2 * variant->nudge)),
+        memcpy(scores,
+               ramp((variant->twin == PARALLEL ? factor : 1) * (1 + noise * variant->nudge)),
                sizeof scores);
         scores[1] = scores[6] = mask;
         put(run, v, step, (rsi_record){"scores"}, scores);
@@ -104,7 +142,7 @@ static void put_masked(made_up *run, int64_t step, double mask, double factor)
 static const char *class_beside_a_mask(rs_dtype dtype, bool in_f64, double mask, double factor)
 {
     made_up *run = verifying(dtype, in_f64);
-    put_masked(run, 1, mask, factor);
+    put_masked(run, 1, mask, factor, 2);
     const char *class = finish_at(run, 1);
     free_run(run);
     return class;
@@ -122,11 +160,11 @@ Test(noise, a_mask_hides_no_error_beside_it)
     }
 }
 
-Test(noise, a_mask_makes_up_no_pattern)
+Test(noise, a_mask_beside_constants_hides_no_error_and_makes_up_no_pattern)
 {
     made_up *run = verifying(RS_F32, true);
-    put_masked(run, 1, -1e30, 1);
-    put_masked(run, 2, -1e30, 3);
+    put_masked(run, 1, -1e30, 1, 0);
+    put_masked(run, 2, -1e30, 3, 0);
     cr_assert_str_eq(finish_at(run, 2), "wrong");
     assert_says(run, "by 200% in norm");
     assert_says(run, "Pattern: a constant factor: it is 3 times the reference.\nEverything was");

@@ -140,7 +140,40 @@ Test(verdicts, an_update_that_one_side_leaves_out_is_no_pass_even_at_the_last_st
                     "from single's optimizer, but this time none from parallel's");
     assert_contains(verdict_of("layers --flaw idle-reference --steps 3", 1),
                     "from parallel's optimizer, but this time none from single's");
+    assert_contains(verdict_of("layers --flaw idle --steps 3 --coarse", 1), "this time none");
     assert_contains(verdict_of("layers --flaw idle --steps 4", 1), "layers: wrong");
+}
+
+Test(verdicts, a_right_last_variant_hides_no_fault_of_an_earlier_one)
+{
+    verdict_of("layers --third --coarse", 0);
+    assert_contains(verdict_of("layers --third --coarse --flaw frozen", 1), "wrong in parallel");
+    assert_contains(verdict_of("layers --third --flaw idle --steps 3", 1), "none from parallel's");
+    verdict_of("shards --third --dtype f16", 0);
+    assert_contains(verdict_of("shards --third --dtype f16 --flaw overflow", 1),
+                    "y is right in f64, but in f16 it overflows");
+}
+
+Test(verdicts, a_record_in_a_short_type_does_not_widen_its_own_bound)
+{
+    assert_contains(verdict_of("shards --flaw in-bf16", 1), "shards: wrong");
+    assert_contains(verdict_of("shards --flaw in-bf16 --dtype f64", 1), "shards: wrong");
+}
+
+Test(verdicts, a_loop_that_ends_early_on_an_unchecked_step_is_said_to)
+{
+    verdict_of("shards --stop 2 --check-every 2 --strict", 0);
+    assert_contains(verdict_of("shards --stop 2 --check-every 0 --strict", 1), "Try --steps 2.");
+}
+
+Test(verdicts, drift_makes_two_runs_different_though_their_first_copies_are_equal)
+{
+    verdict_of("shards --steps 1", 0);
+    verdict_of("shards --steps 1 --flaw drift", 1);
+    verdict_of("shards --steps 1 --flaw drift", 1);
+    assert_contains(ranksim("compare 1 2").out, "Only run 2 has a finding of drift");
+    cr_assert_eq(ranksim("compare 2 1 --tensor-tolerance 1").status, 1);
+    ranksim_ok("compare 2 3");
 }
 
 Test(verdicts, a_late_step_is_judged_as_sharply_as_the_first)
