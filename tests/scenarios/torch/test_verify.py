@@ -96,6 +96,36 @@ class Verdicts(VerifyCase):
         self.assert_passes("--gradcheck", self.script(job()))
 
 
+class OutsideTheOptimizer(VerifyCase):
+    AVERAGE = "for e, p in zip({}.parameters(), net[0].parameters()): e.data.lerp_(p.data, {})"
+
+    def averaged(self, name, share, keepers="True"):
+        setup = f"net[0].reset_parameters() if ranks > 1 else 0; {name} = nn.Linear(4, 6)"
+        setup += f"; {name}.requires_grad_(False).load_state_dict(net[0].state_dict())"
+        update = f"optimizer.step()\n    if {keepers}:\n        {self.AVERAGE.format(name, share)}"
+        return self.script(job(setup, update=update))
+
+    def test_an_average_of_the_weights(self):
+        self.assertIn("6 other values", self.assert_passes(self.averaged("ema", 0.1, "rank == 0")))
+        script = self.averaged("ema", "0.1 * ranks")
+        self.assertIn("untrained0.weight is the first", self.assert_fails("wrong", script))
+        self.assert_passes("--accept=drift:untrained0", script)
+
+    def test_an_average_inside_the_model(self):
+        self.assert_passes(self.averaged("net[2].ema", 0.1))
+        self.assert_fails("wrong", self.averaged("net[2].ema", "0.1 * ranks"))
+
+    def test_a_counter(self):
+        setup = "net.register_buffer('seen', torch.tensor(0))"
+        self.assert_passes(self.script(job(setup, before_update="net.seen += len(x) * ranks")))
+        self.assert_fails("wrong", self.script(job(setup, before_update="net.seen += len(x)")))
+
+    def test_a_buffer_that_is_split_by_hand_is_named(self):
+        body = job("net.register_buffer('peak', torch.zeros(4 // ranks))", update="net.peak += 1")
+        said = self.assert_passes(self.script(body + "    optimizer.step()"))
+        self.assertIn("Not compared, though it changes: peak.", said)
+
+
 class Shards(VerifyCase):
     def check(self, way, **bugs):
         self.assert_passes(SCRIPTS / "by_hand.py", way)

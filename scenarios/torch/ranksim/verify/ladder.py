@@ -11,6 +11,7 @@ playback.py then plays rungs 1 and 3 to the judge, and weighing.py doubts what t
 """
 
 import collections
+from dataclasses import replace
 
 import numpy as np
 
@@ -73,9 +74,16 @@ class Ladder:
             self._results = results.pair(
                 run.logs, singles, has_stages, run.closeness, self._accepted
             )
-        buffers = [name for name in reference.buffers if not self._accepted.covers("drift", name)]
+        buffers = reference.buffers.layout
+        parts = {
+            key: part
+            for key, part in buffers.parts.items()
+            if not self._accepted.covers("drift", part.whole)
+        }
         self._reference = reference
-        return script_of(run, reference.layout, singles, buffers, self._results)
+        return script_of(
+            run, reference.layout, singles, replace(buffers, parts=parts), self._results
+        )
 
     def _accepts(self, kind: str, reference: Reference) -> bool:
         return self._accepted.covers(kind, *reference.alone.aliases)
@@ -219,6 +227,12 @@ class Ladder:
         if moved and (idle := [name for name in first if name not in moved]):
             lines.append(
                 f"{len(idle)} of {len(first)} parameters never had a gradient, as {idle[0]}."
+            )
+        if left_out := reference.buffers.left_out:
+            lines.append(
+                f"Not compared, though it changes: {left_out[0]}"
+                + f", and {len(left_out) - 1} more" * (len(left_out) > 1)
+                + ". It is no DTensor, and does not begin whole and equal on the ranks."
             )
         if self._results and (local := self._results.local):
             lines.append(

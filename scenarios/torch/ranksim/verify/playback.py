@@ -23,6 +23,7 @@ _SUBJECT = 1  # among the variants; the reference comes before it, and its nudge
 class Player(NamedTuple):
     log: Log
     parts: dict[str, Part]  # by the rank's own names
+    buffers: dict[str, Part]
     results: dict[str, Array]
     places: list[Array]  # of its masters
 
@@ -33,7 +34,6 @@ class Script(NamedTuple):
     parallel: list[Player]
     references: list[Player]
     shapes: dict[str, tuple[int, ...]]
-    buffers: list[str]
     gradient_scales: list[float]  # by step, to be undone
     unplaced: list[dict[str, Array]]  # by step: where a gradient is not known in some run
     dtype: str
@@ -65,16 +65,23 @@ def _unplaced(
 
 
 def script_of(
-    run: Parallel, layout: Layout, singles: list[Log], buffers: list[str], results: Results | None
+    run: Parallel, layout: Layout, singles: list[Log], buffers: Layout, results: Results | None
 ) -> Script:
     results = results or Results([{}] * len(run.logs), [{}] * len(singles))
     parallel = [
-        Player(log, layout.of_rank(rank), results.of_ranks[rank], places_of_masters(log))
+        Player(
+            log,
+            layout.of_rank(rank),
+            buffers.of_rank(rank),
+            results.of_ranks[rank],
+            places_of_masters(log),
+        )
         for rank, log in enumerate(run.logs)
     ]
     itself = {name: all_of(name, shape) for name, shape in layout.shapes.items()}
+    own_buffers = {name: all_of(name, buffers.shapes[name]) for _, name in buffers.parts}
     references = [
-        Player(log, itself, own, places_of_masters(log))
+        Player(log, itself, own_buffers, own, places_of_masters(log))
         for log, own in zip(singles, results.of_references, strict=True)
     ]
     scales = _scales_to_undo((references or parallel)[0], run.plan.scales)
@@ -83,9 +90,8 @@ def script_of(
         flattened(s.parameters) for s in (run.logs[0].first, run.logs[0].steps[-1].after)
     )
     has_updates = run.plan.has_optimizer or not np.array_equal(first, last)
-    return Script(
-        parallel, references, layout.shapes, buffers, scales, unplaced, run.dtype, has_updates
-    )
+    shapes = buffers.shapes | layout.shapes
+    return Script(parallel, references, shapes, scales, unplaced, run.dtype, has_updates)
 
 
 def _runs(flags: Array) -> Iterator[tuple[int, int]]:
@@ -146,9 +152,8 @@ class _StandIn:
             values = np.where(unplaced, 0, values)
         self._record(part, ".grad", "gradient", values, has_holes=not is_own)
 
-    def play(
-        self, log: Log, parts: dict[str, Part], results: dict[str, Array], places: list[Array]
-    ) -> None:
+    def play(self, player: Player) -> None:
+        log, parts, buffers, results, places = player
         script = self._script
         self._link.ask({"do": "rounds to", "dtype": script.dtype})
         for name, part in parts.items():
@@ -168,9 +173,8 @@ class _StandIn:
                 )
             for name, part in parts.items() if script.has_updates else ():
                 self._record(part, "", "parameter", step.after.parameters[name], has_holes=False)
-            for name in filter(step.after.buffers.__contains__, script.buffers):
-                values = step.after.buffers[name]
-                self._send(name, "other", values, {"shape": values.shape})
+            for name in filter(step.after.buffers.__contains__, buffers):
+                self._record(buffers[name], "", "other", step.after.buffers[name], has_holes=False)
 
 
 class PlayedWorld(StandInWorld):
@@ -186,7 +190,7 @@ class PlayedWorld(StandInWorld):
     ):
         super().__init__(launch, ranks, conclude)
         self._has_run = has_run
-        self._script = script or Script([], [], {}, [], [], [], "f64", False)
+        self._script = script or Script([], [], {}, [], [], "f64", False)
 
     def _describe(self) -> Message:
         """A run that was played without a reference cannot claim to be equivalent to one, and a
@@ -200,4 +204,4 @@ class PlayedWorld(StandInWorld):
         if not rank["is_subject"]:
             players = self._script.references[max(rank["variant"] - _SUBJECT, 0) :]
         if players:
-            _StandIn(link, memory, self._script).play(*players[0])
+            _StandIn(link, memory, self._script).play(players[0])

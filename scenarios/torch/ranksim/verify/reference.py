@@ -8,10 +8,11 @@ from ..findings import Undecided
 from ..launch.reruns import Failed, Reruns
 from ..library import EXIT_INTERRUPTED
 from . import data, guessing, layout
+from .buffers import Buffers
 from .guessing import Sections
 from .layout import Layout
 from .lifted import Parallel
-from .logs import Array, Log, MadeUp, Plan, digest, family
+from .logs import Array, Log, MadeUp, Plan, family
 
 _USUAL_SECTIONS = [(1, 1), (1, 1, 1)]  # fused gate and up; fused Q, K and V
 _NUDGES = {"f64": 2**-50, "f32": 2**-23, "f16": 2**-10, "bf16": 2**-7}
@@ -30,7 +31,7 @@ class Reference:
         self.layout = guessing.guess(self.parallel, self.alone, {})  # or say early that it cannot
         plan = replace(run.plan, rates=[self._rates_for(i) for i in range(run.plan.steps)])
         self.how_fed, self.plan = data.replay_of(self.parallel, self.alone, plan, self._try)
-        self.buffers = self._shared_buffers()
+        self.buffers = Buffers(self.parallel, self.alone, self.layout)
         self._fit_layout()
 
     def _on_one_rank(self, plan: Plan, failure_text: str, what: str = "") -> Log:
@@ -62,22 +63,6 @@ class Reference:
             return max(each)[:1] * count
         return each[0] if len(each[0]) == count and len(set(map(tuple, each))) == 1 else []
 
-    def _shared_buffers(self) -> dict[str, Array]:
-        """Those that are whole and equal on all ranks that have them, at first."""
-        renamed = {
-            rank
-            for (rank, name), part in self.layout.parts.items()
-            if family(name) == family(part.whole) and name != part.whole
-        }
-        shared = {}
-        for name, own in self.alone.first.buffers.items():
-            holders = {r for r, log in enumerate(self.parallel) if name in log.first.buffers}
-            copies = [self.parallel[rank].first.buffers[name] for rank in holders]
-            is_one = len(set(map(digest, copies))) == 1 and copies[0].shape == own.shape
-            if is_one and not holders & renamed:
-                shared[name] = copies[0]
-        return shared
-
     def _from_weights(self, placed: Layout, nudge_seed: int = 0, steps: int = 0) -> Log:
         wholes = layout.assemble(placed, [log.first.parameters for log in self.parallel])
         if gaps := [name for name, values in wholes.items() if np.isnan(values).any()]:
@@ -89,7 +74,7 @@ class Reference:
         masters = [flat[places] for places in layout.places_of_masters(self.alone)]
         steps = steps or self.plan.steps
         return self._on_one_rank(
-            replace(self.plan, values=[wholes | self.buffers], masters=masters, steps=steps),
+            replace(self.plan, values=[wholes | self.buffers.first], masters=masters, steps=steps),
             f"one rank cannot take {self.how_fed}: {{}}\n"
             "Have the script split one global batch, or load it through a DataLoader.",
             ", from the ranks' weights",
@@ -187,7 +172,7 @@ class Reference:
         ]
         plan = replace(self._run.plan, steps=1, made_up=made_up)
         parallel = self._reruns.run("with weights that fit any layout", plan)
-        plan = replace(self.plan, steps=1, made_up=[wholes], values=[self.buffers])
+        plan = replace(self.plan, steps=1, made_up=[wholes], values=[self.buffers.first])
         single = self._on_one_rank(plan, "a further run failed: {}", ", with the same")
         found = data.agreement(parallel, single, self.closeness)
         return (bool(found) and found[-1][1]) or data.have_same_loss(

@@ -153,8 +153,8 @@ def weigh(reference: Reference, finding: Message) -> Message:
             "Load them through a DataLoader."
         )
     cause = ""
-    if tensor in reference.buffers:
-        cause = f"If this buffer is meant to depend on the ranks, pass --accept drift:{tensor}."
+    if tensor in reference.buffers.first:
+        cause = f"If it is meant to depend on the ranks, pass --accept drift:{tensor}."
     elif reference.common_factor():
         cause = (
             "All gradients have this factor. If it is a convention, as with a summed loss, pass "

@@ -3,10 +3,11 @@
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.parameter import is_lazy
 
 from ...internals import cuda
 from ...internals.modes import unseen
-from ...internals.tensors import arrived, local_part, unwatched_array
+from ...internals.tensors import arrived, has_memory, local_part, unwatched_array
 from ..logs import Array
 
 
@@ -14,6 +15,14 @@ def _on_host(tensor: Tensor) -> Tensor:
     local = arrived(local_part(tensor)).data
     local = local.to_dense() if local.is_sparse else local
     return cuda.host_twin(local) if local.is_cuda else local
+
+
+def is_readable(tensor: Tensor) -> bool:
+    """FSDP frees the memory of a tensor and keeps its shape."""
+    local = local_part(tensor)
+    if not has_memory(local) or local.is_meta or local.is_complex() or local.is_quantized:
+        return False
+    return not is_lazy(local) and (not local.numel() or local.untyped_storage().nbytes() > 0)
 
 
 def array_of(tensor: Tensor) -> Array:

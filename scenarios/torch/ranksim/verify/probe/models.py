@@ -13,8 +13,8 @@ from ...activity import census
 from ...internals import hooks
 from ...internals.tensors import WRAPPED_MODULE_NAMES, is_dtensor, local_part
 from ...observe.placements import UnknownPlacement, held_indices
-from ..logs import Array, Log, Plan, State, digest, direction
-from .arrays import array_of, overwrite
+from ..logs import MOST_ELEMENTS, Array, Log, Plan, State, digest, direction
+from .arrays import array_of, is_readable, overwrite
 from .deepspeed_adapter import stored
 
 
@@ -33,6 +33,8 @@ class Models:
         self.used: set[int] = set()  # parameters that an optimizer has, or whose module has run
         self._log = log
         self._buffers: dict[str, tuple[Module, str]] = {}
+        self._owners: dict[str, tuple[Module, str]] = {}  # of the parameters
+        self._followers: dict[str, tuple[Module, str]] = {}  # see buffers.py
         self._called: dict[int, Module] = {}  # up to the end of the first step
 
     def find(self, called: Module) -> None:
@@ -57,6 +59,31 @@ class Models:
                 self._name(model, f"model{found}." if found else "", first_names)
                 found += 1
         self.used |= updated
+        self._find_followers(roots, set(first_names))
+
+    def _find_followers(self, roots: list[Module], known: set[int]) -> None:
+        """The weights of other models, which may be averages or be updated by hand."""
+        found = elements = 0
+        for root in roots:
+            own = [p for p in root.parameters() if id(p) not in known and is_readable(p)]
+            size = sum(p.numel() for p in own)
+            if own and elements + size <= MOST_ELEMENTS:
+                self._follow(root, f"untrained{found}.", known)
+                found, elements = found + 1, elements + size
+
+    def _follow(self, root: Module, prefix: str, known: set[int]) -> None:
+        for path, module, _ in census.walk(root):
+            self._log.sites.setdefault((prefix + path)[:-1], census.site_of(module))
+            for name, parameter in module.named_parameters(recurse=False):
+                if id(parameter) not in known:
+                    known.add(id(parameter))
+                    self._add_follower(prefix + path + name, module, name)
+
+    def _add_follower(self, name: str, module: Module, own: str) -> None:
+        self._followers[name] = (module, own)
+        self._log.followers.add(name)
+        if is_dtensor(tensor := getattr(module, own)):
+            self._declare(name, tensor)
 
     def _updated(self) -> set[int]:
         """The ids of the optimizers' tensors."""
@@ -86,12 +113,15 @@ class Models:
         for name, parameter in module.named_parameters(recurse=False, remove_duplicate=False):
             first = first_names.setdefault(id(parameter), path + name)
             self._log.aliases[path + name], self.parameters[first] = first, parameter
+            self._owners.setdefault(first, (module, name))
             if is_dtensor(parameter):
                 self._declare(path + name, parameter)
         buffers = {} if hooks.is_batch_norm(module) else hooks.saved_buffers(module)
         for name, buffer in buffers.items():
             if buffer.is_floating_point() and not buffer.is_meta:
                 self._buffers[path + name] = (module, name)
+            else:  # a counter, or else a constant such as a mask
+                self._add_follower(path + name, module, name)
         for name, child in module.named_children():
             self._name(child, path if _only_wraps(module, name) else f"{path}{name}.", first_names)
 
@@ -107,9 +137,13 @@ class Models:
         """A pipeline stage may keep the whole model, and run a part of it."""
         if self.masters:  # then a parent may use a weight that no optimizer has
             self.used.update(id(p) for p in self.parameters.values() if p.requires_grad)
-        self.parameters = {name: p for name, p in self.parameters.items() if id(p) in self.used}
-        self._note_frozen()
         log = self._log
+        for name in [name for name, p in self.parameters.items() if id(p) not in self.used]:
+            del self.parameters[name]
+            self._followers[name] = self._owners[name]  # a model may hold its own average
+            log.followers.add(name)
+            log.first.buffers[name] = log.first.parameters[name]
+        self._note_frozen()
         log.aliases = {
             name: first for name, first in log.aliases.items() if first in self.parameters
         }
@@ -118,11 +152,18 @@ class Models:
     def _buffer_tensors(self) -> dict[str, Tensor]:
         return {name: getattr(module, own) for name, (module, own) in self._buffers.items()}
 
+    def _follower_tensors(self) -> dict[str, Tensor]:
+        """A wrapper may take them away between calls."""
+        found = {name: getattr(*place, None) for name, place in self._followers.items()}
+        return {name: t for name, t in found.items() if isinstance(t, Tensor) and is_readable(t)}
+
     def state(self) -> State:
-        return State(
-            {name: array_of(stored(parameter)) for name, parameter in self.parameters.items()},
-            {name: array_of(buffer) for name, buffer in self._buffer_tensors().items()},
-        )
+        buffers = {name: array_of(buffer) for name, buffer in self._buffer_tensors().items()}
+        for name, tensor in self._follower_tensors().items():
+            values, first = array_of(tensor), self._log.first.buffers.get(name)
+            is_same = first is not None and np.array_equal(values, first)
+            buffers[name] = self._log.first.buffers[name] if is_same else values  # kept once
+        return State({name: array_of(stored(p)) for name, p in self.parameters.items()}, buffers)
 
     def awaited(self, before: State, after: State) -> list[str]:
         """The weights whose update may be yet to come, from a master or from another rank."""
@@ -161,7 +202,7 @@ class Models:
 
     def set_first_weights(self, plan: Plan, rank: int) -> None:
         weights = {name: stored(parameter) for name, parameter in self.parameters.items()}
-        for name, tensor in (weights | self._buffer_tensors()).items():
+        for name, tensor in (weights | self._buffer_tensors() | self._follower_tensors()).items():
             if plan.values and name in plan.values[rank]:
                 overwrite(tensor, plan.values[rank][name])
         for name, tensor in weights.items():
