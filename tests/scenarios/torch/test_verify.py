@@ -96,7 +96,7 @@ class Verdicts(VerifyCase):
         self.assert_passes("--gradcheck", self.script(job()))
 
 
-class OutsideTheOptimizer(VerifyCase):
+class BesideTheModel(VerifyCase):
     AVERAGE = "for e, p in zip({}.parameters(), net[0].parameters()): e.data.lerp_(p.data, {})"
 
     def averaged(self, name, share, keepers="True"):
@@ -114,6 +114,18 @@ class OutsideTheOptimizer(VerifyCase):
     def test_an_average_inside_the_model(self):
         self.assert_passes(self.averaged("net[2].ema", 0.1))
         self.assert_fails("wrong", self.averaged("net[2].ema", "0.1 * ranks"))
+
+    def test_a_trained_tensor_that_is_in_no_module(self):
+        def probed(divisor):
+            body = job(
+                "probe = torch.zeros((), requires_grad=True)",
+                loss="model(x).square().mean() + (probe - x).square().mean()",
+                before_update=f"dist.all_reduce(probe.grad); probe.grad /= {divisor}",
+            )
+            return self.script(body.replace("model.parameters()", "[*model.parameters(), probe]"))
+
+        self.assertIn("15 gradients", self.assert_passes(probed("ranks")))
+        self.assertIn("optimizer.tensor0.grad is the first", self.assert_fails("wrong", probed(1)))
 
     def test_a_counter(self):
         setup = "net.register_buffer('seen', torch.tensor(0))"

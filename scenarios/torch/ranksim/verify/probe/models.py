@@ -1,5 +1,6 @@
 """Finding the models among all the modules that a script has made."""
 
+import functools
 import zlib
 from collections.abc import Container
 
@@ -8,6 +9,7 @@ from torch import Tensor
 from torch.nn import Module, Parameter
 from torch.nn.parallel import DistributedDataParallel
 from torch.optim import Optimizer
+from torch.utils.hooks import RemovableHandle
 
 from ...activity import census
 from ...internals import hooks
@@ -35,6 +37,8 @@ class Models:
         self._buffers: dict[str, tuple[Module, str]] = {}
         self._owners: dict[str, tuple[Module, str]] = {}  # of the parameters
         self._followers: dict[str, tuple[Module, str]] = {}  # see buffers.py
+        self._hooks: list[RemovableHandle] = []
+        self._unreached: dict[int, str] = {}  # optimizers' own tensors that backward has not met
         self._called: dict[int, Module] = {}  # up to the end of the first step
 
     def find(self, called: Module) -> None:
@@ -58,8 +62,28 @@ class Models:
             if not all(id(p) in first_names for p in model.parameters()):  # no part of an earlier
                 self._name(model, f"model{found}." if found else "", first_names)
                 found += 1
-        self.used |= updated
+        self.used.update(updated)
         self._find_followers(roots, set(first_names))
+        self._find_loose(first_names)
+
+    def _find_loose(self, known: Container[int]) -> None:
+        """A tensor of an optimizer that is in no module is a weight if backward reaches it, as with
+        a learnt temperature. Otherwise it is a master copy."""
+        loose = (p for key, p in self._updated().items() if key not in known and p.requires_grad)
+        for number, tensor in enumerate(loose):
+            name = self._unreached[id(tensor)] = f"optimizer.tensor{number}"
+            self._log.aliases[name], self.parameters[name] = name, tensor
+            if is_dtensor(tensor):
+                self._declare(name, tensor)
+            reach = functools.partial(self._reach, id(tensor))
+            self._hooks.append(tensor.register_hook(reach))  # type: ignore[no-untyped-call]
+
+    def _reach(self, key: int, _gradient: Tensor) -> None:
+        self._unreached.pop(key, None)
+
+    def _forget_unreached(self, among: Container[int]) -> None:
+        for key in [key for key in self._unreached if key in among]:
+            del self.parameters[self._unreached.pop(key)]
 
     def _find_followers(self, roots: list[Module], known: set[int]) -> None:
         """The weights of other models, which may be averages or be updated by hand."""
@@ -85,9 +109,10 @@ class Models:
         if is_dtensor(tensor := getattr(module, own)):
             self._declare(name, tensor)
 
-    def _updated(self) -> set[int]:
-        """The ids of the optimizers' tensors."""
-        return {id(p) for o in self.optimizers for group in o.param_groups for p in group["params"]}
+    def _updated(self) -> dict[int, Tensor]:
+        """The optimizers' tensors, by id."""
+        groups = (group for optimizer in self.optimizers for group in optimizer.param_groups)
+        return {id(p): p for group in groups for p in group["params"]}
 
     def note_call(self, module: Module) -> None:
         self.used.update(id(p) for p in module.parameters(recurse=False))
@@ -135,6 +160,9 @@ class Models:
 
     def forget_unused(self) -> None:
         """A pipeline stage may keep the whole model, and run a part of it."""
+        self._forget_unreached(self._unreached)
+        while self._hooks:
+            self._hooks.pop().remove()
         if self.masters:  # then a parent may use a weight that no optimizer has
             self.used.update(id(p) for p in self.parameters.values() if p.requires_grad)
         log = self._log
@@ -182,7 +210,8 @@ class Models:
         ]
 
     def count_elements(self) -> int:
-        return sum(local_part(stored(parameter)).numel() for parameter in self.parameters.values())
+        weights = (p for p in self.parameters.values() if id(p) not in self._unreached)
+        return sum(local_part(stored(weight)).numel() for weight in weights)
 
     def gradients(self, among: Container[int] | None = None) -> dict[str, Array]:
         return {
@@ -193,6 +222,7 @@ class Models:
 
     def note_masters(self, updated: dict[int, Tensor], first_values: list[Array]) -> None:
         """At an update, since an optimizer may be given them only for that."""
+        self._forget_unreached(updated)
         known = set(map(id, [*self.parameters.values(), *self.masters]))
         for master in (tensor for key, tensor in updated.items() if key not in known):
             for given in first_values[len(self.masters) :][:1]:
