@@ -34,6 +34,12 @@ class Verdicts(VerifyCase):
         clip = "nn.utils.clip_grad_norm_(net.parameters(), 1e3 * ranks)"
         self.assertIn("step 3", self.assert_fails("wrong", self.script(job(before_update=clip))))
 
+    def test_a_guard_against_large_gradients_is_not_set_off(self):
+        is_calm = "nn.utils.clip_grad_norm_(net.parameters(), 1) < 100"
+        for update in (f"if {is_calm}: optimizer.step()", f"assert {is_calm}; optimizer.step()"):
+            said = self.assert_passes(self.script(job(update=update)))
+            self.assertRegex(said, r"(?s)in f64.*no clipping was forced on.*steps 1-3")
+
     def test_a_mean_of_means_depends_on_the_split(self):
         script = self.script(job(loss="model(x)[x[:, 0] > -0.5].square().mean()"))
         self.assertIn("--accept split", self.assert_fails("split", script))

@@ -218,6 +218,8 @@ class Ladder:
         ]
         if run.why_not_lifted:
             lines.append(f"It cannot be lifted to f64: {run.why_not_lifted}.")
+        if run.refuses_large_gradients:
+            lines.append("It skips or raises at a large gradient, so no clipping was forced on.")
         if [step.rates for step in reference.alone.steps] != [step.rates for step in steps]:
             lines.append("Its learning rates were others, and were replaced by the ranks'.")
         first, last = reference.log.first.parameters, steps[-1].after.parameters

@@ -22,6 +22,7 @@ class Parallel:
     plan: Plan
     dtype: str = "f64"
     why_not_lifted: str = ""
+    refuses_large_gradients: bool = False
 
     @property
     def closeness(self) -> float:
@@ -97,18 +98,14 @@ def _lift(reruns: Reruns, run: Parallel) -> str:
     return "" if _computes_the_same(reruns, run) else "its first loss is then another"
 
 
-def run_parallel(reruns: Reruns, most_steps: int | None) -> Parallel:
-    plan = Plan(most_steps or _STEPS, is_lifted=False, is_noisy=True)
-    logs = reruns.run("as written", plan)
-    if not any(log.has_optimizer for log in logs):
-        plan = replace(plan, has_optimizer=False)
-        logs = reruns.run("as written, with no optimizer to wait for", plan)
-    _check(logs, plan)
+def _has_raised(failure: Failed) -> bool:
+    """Any other finding, such as drift under clipping, is what the scales are there to show."""
+    return {each["kind"] for each in failure.findings if each["severity"] == "error"} == {"check"}
 
-    steps = min(len(log.steps) for log in logs)
-    casts = set().union(*(log.copying_casts for log in logs))
-    scales = _scales(steps) if plan.has_optimizer else ()
-    run = Parallel(logs, [], Plan(steps, plan.has_optimizer, copying_casts=casts, scales=scales))
+
+def _run_for_judge(reruns: Reruns, logs: list[Log], plan: Plan) -> Parallel:
+    steps, scales = plan.steps, plan.scales
+    run = Parallel(logs, [], plan)
     if why := _lift(reruns, run):
         run.dtype, run.why_not_lifted = _coarsest(logs), why
         if run.dtype != "f32" and any(log.masters for log in logs):
@@ -125,3 +122,25 @@ def run_parallel(reruns: Reruns, most_steps: int | None) -> Parallel:
             f"Pass --max-steps {fewest}."
         )
     return run
+
+
+def run_parallel(reruns: Reruns, most_steps: int | None) -> Parallel:
+    plan = Plan(most_steps or _STEPS, is_lifted=False, is_noisy=True)
+    logs = reruns.run("as written", plan)
+    if not any(log.has_optimizer for log in logs):
+        plan = replace(plan, has_optimizer=False)
+        logs = reruns.run("as written, with no optimizer to wait for", plan)
+    _check(logs, plan)
+
+    steps = min(len(log.steps) for log in logs)
+    casts = set().union(*(log.copying_casts for log in logs))
+    scales = _scales(steps) if plan.has_optimizer else ()
+    plan = Plan(steps, plan.has_optimizer, copying_casts=casts, scales=scales)
+    try:
+        return _run_for_judge(reruns, logs, plan)
+    except (Failed, Undecided) as why:
+        if not scales or (isinstance(why, Failed) and not _has_raised(why)):
+            raise
+    # It ran as written, so it may guard against a gradient as large as the last step's.
+    run = _run_for_judge(reruns, logs, replace(plan, scales=(*scales[:-1], 1.0)))
+    return replace(run, refuses_large_gradients=True)
