@@ -47,6 +47,20 @@ class Verdicts(VerifyCase):
         self.assertNotIn("equivalent", said)
         self.assertIn("no gradient or update was compared", said)
 
+    def test_labels_that_the_ranks_compute_are_not_replayed(self):
+        centred = "F.mse_loss(model(x), x[:, :2] - {}[:, :2].mean(0))"
+        self.assert_passes(self.script(job(loss=centred.format("data[0]"))))
+        self.assert_fails("split", self.script(job(loss=centred.format("x"))))
+
+    def test_labels_with_noise(self):
+        setup = "import random; random.seed(rank)"
+        labels = "x[:, :2] + random.random()"
+        self.assert_passes(self.script(job(setup, loss=f"F.mse_loss(model(x), {labels})")))
+        drawn = job("torch.manual_seed(rank)", loss="F.mse_loss(model(x), torch.randn(len(x), 2))")
+        self.assert_passes(self.script(drawn))
+        unseen = self.script(job(setup, loss=f"(model(x) - {labels}).square().mean()"))
+        self.assertIn("from Python or NumPy", self.assert_fails("undecided", unseen))
+
     def test_a_reduction_of_a_copy_is_not_hidden_by_the_lift(self):
         body = job(
             "net.bfloat16()",

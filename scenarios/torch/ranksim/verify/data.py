@@ -27,30 +27,51 @@ def _distinct(groups: Iterable[Group]) -> list[Group]:
     return list({_key(group): group for group in groups}.values())
 
 
-def _fed(steps: Iterable[Step]) -> list[Array]:
+def _fed(steps: Iterable[Step], with_labels: bool) -> list[Array]:
     return [
         values
         for step in steps
-        for calls in step.feeds.values()
+        for place, calls in step.feeds.items()
+        if with_labels or place != "loss"
         for call in calls
         for values in call
     ]
 
 
-def _rows(steps: Iterable[Step]) -> set[bytes]:
-    return {digest(row.astype(np.float32)) for values in _fed(steps) for row in values}
+def _rows(fed: list[Array]) -> set[bytes]:
+    return {digest(row.astype(np.float32)) for values in fed for row in values}
 
 
-def were_fed_the_same(parallel: list[Log], single: Log, index: int) -> bool:
+def were_fed_the_same(
+    parallel: list[Log], single: Log, index: int, with_labels: bool = True
+) -> bool:
     """The same rows, or pieces of them along any dimension."""
-    steps = [log.steps[index] for log in parallel]
-    if _rows(steps) == _rows([single.steps[index]]):
+    pieces = _distinct(_fed((log.steps[index] for log in parallel), with_labels))
+    whole = _distinct(_fed([single.steps[index]], with_labels))
+    if _rows(pieces) == _rows(whole):
         return True
-    pieces, whole = _distinct(_fed(steps)), _distinct(_fed([single.steps[index]]))
     ours, theirs = (
         np.sort(np.concatenate([[], *(v.ravel() for v in side)])) for side in (pieces, whole)
     )
     return np.array_equal(ours, theirs)
+
+
+def draw_otherwise_on_host(parallel: list[Log], single: Log) -> bool:
+    return any(log.host_draws != single.host_draws for log in parallel)
+
+
+def freeze_otherwise(parallel: list[Log], single: Log) -> bool:
+    return not single.frozen <= set().union(*(log.frozen for log in parallel))
+
+
+def labels_are_data(parallel: list[Log], single: Log) -> bool:
+    """If the ranks share the inputs out, and have no other source, they compute their labels.
+    To replay those would hide a mistake there, such as a mean that is local to a rank."""
+    inputs = _distinct(fed for log in parallel if (fed := _fed(log.steps[:1], with_labels=False)))
+    has_other_source = draw_otherwise_on_host(parallel, single) or freeze_otherwise(
+        parallel, single
+    )
+    return len(inputs) < 2 or bool(single.samples) or has_other_source
 
 
 def _joined(parts: Iterable[Array]) -> Array:
@@ -108,7 +129,9 @@ def replay_of(
     )
 
     # A replay could hide a mistake in how the script splits its data.
-    is_own = all(were_fed_the_same(parallel, single, i) for i in range(len(single.steps)))
+    with_labels = labels_are_data(parallel, single)
+    steps = range(len(single.steps))
+    is_own = all(were_fed_the_same(parallel, single, i, with_labels or bool(draws)) for i in steps)
     draws_alike = all(len(groups) <= 1 for groups in by_site.values())
     if is_own and (draws_alike or not draws):
         return OWN, replace(plan, draws=draws)
@@ -117,7 +140,8 @@ def replay_of(
     ways += [(OWN if draws_alike else "the ranks' random draws", [], draws)] if draws else []
     for how, given_samples, given_draws in ways:
         replaying = replace(plan, samples=given_samples, draws=given_draws)
-        if (log := attempt(replace(replaying, steps=1))) and were_fed_the_same(parallel, log, 0):
+        log = attempt(replace(replaying, steps=1))
+        if log and were_fed_the_same(parallel, log, 0, with_labels):
             return how, replaying
     if samples:
         return UNCONFIRMED, replace(plan, samples=samples)

@@ -90,6 +90,7 @@ class Log:
     frozen: set[bytes] = field(default_factory=set)  # digests of tensors that are not copied
     samples: list[list[bytes]] = field(default_factory=list)
     draws: dict[Site, list[Array]] = field(default_factory=dict)
+    host_draws: bytes = b""  # the state of Python's and NumPy's generators, if training moved it
     copying_casts: set[Site] = field(default_factory=set)
     dtypes: set[str] = field(default_factory=set)  # that modules have computed in
     narrow_operator: str = ""  # the first that the lift missed

@@ -38,16 +38,28 @@ def _rule_out_data(reference: Reference, step: int) -> None:
         reference.has_same_loss and step == 1
     ):
         raise Undecided("the script draws random numbers that cannot be replayed\nTurn them off.")
+    with_labels = data.labels_are_data(reference.parallel, reference.alone)
     if reference.how_fed != data.UNCONFIRMED and not all(
-        data.were_fed_the_same(reference.parallel, reference.log, i) for i in range(step)
+        data.were_fed_the_same(reference.parallel, reference.log, i, with_labels)
+        for i in range(step)
     ):
         raise Undecided(
             f"one rank could not be fed the ranks' data up to step {step}\n{_SPLIT_ONE_BATCH}"
         )
 
 
+def _rule_out_host_draws(reference: Reference) -> None:
+    """Labels that go into none of PyTorch's losses are not seen, and so not replayed."""
+    is_unseen = not reference.log.samples and "loss" not in reference.log.steps[0].feeds
+    if is_unseen and data.draw_otherwise_on_host(reference.parallel, reference.log):
+        raise Undecided(
+            "the outputs agree and the losses do not, but the ranks draw other numbers from Python "
+            "or NumPy\nDraw them with PyTorch, or for one global batch."
+        )
+
+
 def _rule_out_frozen(reference: Reference) -> None:
-    if not reference.log.frozen <= set().union(*(log.frozen for log in reference.parallel)):
+    if data.freeze_otherwise(reference.parallel, reference.log):
         raise Undecided(
             "a frozen model or a buffer has other values on one rank\n"
             "Load it from a file, or give it one seed on all ranks."
@@ -142,6 +154,7 @@ def weigh(reference: Reference, finding: Message) -> Message:
         return _weigh_forward(reference, finding)
     if depends_on_split(reference):
         _rule_out_frozen(reference)
+        _rule_out_host_draws(reference)
         cause = (
             "The outputs agree with one rank's, but the loss depends on the split: a mean of "
             "means, or a term that is local to a rank. If that is meant, pass --accept split."
