@@ -258,6 +258,19 @@ class Limits(VerifyCase):
         body = job(setup).replace("nn.parallel.DistributedDataParallel(net)", "net")
         self.assertIn("lower its width", self.assert_fails("undecided", self.script(body)))
 
+    def test_a_weight_that_is_used_before_any_module_is_called(self):
+        setup = """
+        net.shift = nn.Parameter(torch.full([4], {}))
+        data = torch.utils.data.DataLoader(data.view(-1, 4)[rank::ranks], 2)
+        """
+        reduce = "for p in net.parameters(): dist.all_reduce(p.grad)"
+        body = job(setup, loss="net(x + net.shift).square().mean() / ranks", before_update=reduce)
+        body = body.replace("nn.parallel.DistributedDataParallel(net)", "net")
+        body = body.replace(".chunk(ranks)[rank]", "")
+        self.assert_passes(self.script(body.format(1.0)))
+        said = self.assert_fails("undecided", self.script(body.format("1 / ranks")))
+        self.assertIn("before it calls a module", said)
+
     def test_noise_that_cannot_be_replayed_is_no_verdict(self):
         setup = "net[1] = nn.RReLU(); torch.manual_seed(rank)"
         self.assertIn("cannot be replayed", self.assert_fails("undecided", self.script(job(setup))))

@@ -133,6 +133,7 @@ def replay_of(
     steps = range(len(single.steps))
     is_own = all(were_fed_the_same(parallel, single, i, with_labels or bool(draws)) for i in steps)
     draws_alike = all(len(groups) <= 1 for groups in by_site.values())
+    is_own &= not samples or bool(_fed(single.steps, with_labels))  # or else nothing shows it
     if is_own and (draws_alike or not draws):
         return OWN, replace(plan, draws=draws)
     ways = [("the ranks' samples and random draws", samples, draws)] if samples and draws else []

@@ -52,7 +52,8 @@ def _check(logs: list[Log], plan: Plan) -> None:
     if idle:
         raise Undecided(
             f"rank {idle[0]} never calls a module and then updates it, though the script makes an "
-            "optimizer\nSee that it reaches optimizer.step()."
+            "optimizer\nSee that it reaches optimizer.step(), and that what it trains is in a "
+            "module which it calls as model(x)."
         )
 
 

@@ -95,6 +95,7 @@ class Log:
     dtypes: set[str] = field(default_factory=set)  # that modules have computed in
     narrow_operator: str = ""  # the first that the lift missed
     switched_off: set[str] = field(default_factory=set)
+    begins_late: bool = False  # the first module that ran got something made from weights
     has_optimizer: bool = False
     is_endless: bool = False  # it was stopped after MOST_CALLS_IN_A_STEP
     too_many_elements: int = 0

@@ -9,6 +9,7 @@ import numpy as np
 from ..findings import Undecided
 from ..messages import Message, printable
 from . import data
+from .layout import flattened
 from .reference import Reference
 from .results import NUMBER, OUTPUT
 
@@ -66,6 +67,18 @@ def _rule_out_frozen(reference: Reference) -> None:
         )
 
 
+def _rule_out_late_beginning(reference: Reference) -> None:
+    if not reference.log.begins_late:
+        return
+    own, given = (flattened(log.first.parameters) for log in (reference.alone, reference.log))
+    if not np.array_equal(own, given) or "model" not in reference.log.steps[0].feeds:
+        raise Undecided(
+            "the forward passes differ, but one rank may not have had the ranks' weights and data: "
+            "the script uses a weight before it calls a module\n"
+            "Do that inside a module's forward, and call it as model(x)."
+        )
+
+
 def _rule_out_late_gather(reference: Reference, weight: str, step: int | None) -> None:
     for rank, log in enumerate(reference.parallel):
         awaited = {reference.layout.parts[rank, name].whole for name in log.awaited}
@@ -90,6 +103,7 @@ def _weigh_forward(reference: Reference, finding: Message) -> Message:
     parted = reference.agreement[max(agreeing, default=-1) + 1 :]
     first = (parted[0][0] or "the model") if parted else "the loss"
     _rule_out_frozen(reference)
+    _rule_out_late_beginning(reference)
     if (padded := reference.layout.padded) and _may_be_padding(reference, parted):
         raise Undecided(
             f"{padded[0]} is padded further in parallel, and the padding takes part\n"

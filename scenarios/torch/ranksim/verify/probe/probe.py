@@ -239,6 +239,9 @@ class Probe:
     def _call(self, original: Function, module: Module, /, *args: Any, **kwargs: Any) -> Any:
         if hooks.is_loss(module):
             return original(module, *args, **kwargs)
+        if not self.has_begun:
+            given = (leaf for leaf in leaves_of((args, kwargs))[0] if isinstance(leaf, Tensor))
+            self._log.begins_late = any(tensor.grad_fn for tensor in given)
         step = self._step if not self._depth and self._enter_model(module) else None
         if step:
             args, kwargs = self._feed("model", args, kwargs)
