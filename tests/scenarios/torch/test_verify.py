@@ -61,6 +61,15 @@ class Verdicts(VerifyCase):
         unseen = self.script(job(setup, loss=f"(model(x) - {labels}).square().mean()"))
         self.assertIn("from Python or NumPy", self.assert_fails("undecided", unseen))
 
+    def test_an_evaluation_that_only_rank_0_loads(self):
+        setup = """
+        with torch.no_grad():
+            for x in torch.utils.data.DataLoader(data[0], 3) if rank == 0 else ():
+                net(x)
+        data = torch.utils.data.DataLoader(data.view(-1, 4)[rank::ranks], 2)
+        """
+        self.assert_passes(self.script(job(setup).replace(".chunk(ranks)[rank]", "")))
+
     def test_a_reduction_of_a_copy_is_not_hidden_by_the_lift(self):
         body = job(
             "net.bfloat16()",

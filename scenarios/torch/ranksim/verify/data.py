@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from ..findings import Undecided
-from .logs import Array, Feeds, Log, Plan, Step, digest
+from .logs import Array, Feeds, Log, Plan, Samples, Step, digest
 
 Group = TypeVar("Group")
 
@@ -107,6 +107,15 @@ def _pooled_feeds(parallel: list[Log], single: Log) -> list[Feeds]:
     return pooled
 
 
+def _pooled_samples(parallel: list[Log], single: Log) -> Samples:
+    pooled = {}
+    for trains in single.samples:
+        if groups := _distinct(log.samples[trains] for log in parallel if trains in log.samples):
+            fetches = zip(*groups, strict=False)
+            pooled[trains] = [[sample for batch in fetch for sample in batch] for fetch in fetches]
+    return pooled
+
+
 def replay_of(
     parallel: list[Log], single: Log, plan: Plan, attempt: Callable[[Plan], Log | None]
 ) -> tuple[str, Plan]:
@@ -121,12 +130,7 @@ def replay_of(
             draws[site] = [_joined(parts) for parts in zip(*groups, strict=False)]
         except Undecided:
             continue
-    fetches = zip(*_distinct(log.samples for log in parallel if log.samples), strict=False)
-    samples = (
-        [[sample for batch in fetch for sample in batch] for fetch in fetches]
-        if single.samples
-        else []
-    )
+    samples = _pooled_samples(parallel, single)
 
     # A replay could hide a mistake in how the script splits its data.
     with_labels = labels_are_data(parallel, single)
@@ -138,7 +142,7 @@ def replay_of(
         return OWN, replace(plan, draws=draws)
     ways = [("the ranks' samples and random draws", samples, draws)] if samples and draws else []
     ways += [("the ranks' samples", samples, {})] if samples else []
-    ways += [(OWN if draws_alike else "the ranks' random draws", [], draws)] if draws else []
+    ways += [(OWN if draws_alike else "the ranks' random draws", {}, draws)] if draws else []
     for how, given_samples, given_draws in ways:
         replaying = replace(plan, samples=given_samples, draws=given_draws)
         log = attempt(replace(replaying, steps=1))

@@ -9,6 +9,7 @@ import numpy as np
 
 Array = np.ndarray[Any, Any]
 Site = tuple[str, int, int]  # a file, a line and an instruction
+Samples = dict[bool, list[list[bytes]]]  # of each fetch, by whether gradients were on
 Feeds = dict[str, list[list[Array]]]  # for "model" and "loss", the data of each call
 
 MOST_ELEMENTS = 50_000_000  # of parameters; each is kept in f64, at every step of several runs
@@ -39,7 +40,7 @@ class Plan:
     move: tuple[int, float] | None = None  # along a direction, by so much
 
     # What is replayed
-    samples: list[list[bytes]] = field(default_factory=list)  # by fetch
+    samples: Samples = field(default_factory=dict)
     draws: dict[Site, list[Array]] = field(default_factory=dict)
     feeds: list[Feeds] = field(default_factory=list)  # by step
     rates: list[list[float]] = field(default_factory=list)
@@ -88,7 +89,7 @@ class Log:
     sections: dict[str, tuple[int, ...]] = field(default_factory=dict)  # of a module's output
     sites: dict[str, str] = field(default_factory=dict)  # where each module was made
     frozen: set[bytes] = field(default_factory=set)  # digests of tensors that are not copied
-    samples: list[list[bytes]] = field(default_factory=list)
+    samples: Samples = field(default_factory=dict)
     draws: dict[Site, list[Array]] = field(default_factory=dict)
     host_draws: bytes = b""  # the state of Python's and NumPy's generators, if training moved it
     copying_casts: set[Site] = field(default_factory=set)

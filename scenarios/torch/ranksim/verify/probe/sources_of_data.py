@@ -60,10 +60,13 @@ def watch_samples(plan: Plan, log: Log) -> None:
     def fetched(samples: Any) -> Any:
         if not isinstance(samples, list):
             return samples
-        if len(log.samples) < len(plan.samples):
-            samples = [pickle.loads(sample) for sample in plan.samples[len(log.samples)]]
+        trains = torch.is_grad_enabled()  # an evaluation may run on some ranks only
+        made, given = log.samples.get(trains, []), plan.samples.get(trains, [])
+        if len(made) < len(given):
+            samples = [pickle.loads(sample) for sample in given[len(made)]]
         try:
-            log.samples.append([_packed(sample) for sample in samples])
+            packed = [_packed(sample) for sample in samples]
+            log.samples.setdefault(trains, []).append(packed)
         except (pickle.PicklingError, AttributeError, TypeError):
             pass  # they are then replayed where they enter the model
         return samples
