@@ -132,7 +132,8 @@ class BesideTheModel(VerifyCase):
         setup = f"net[0].reset_parameters() if ranks > 1 else 0; {name} = nn.Linear(4, 6)"
         setup += f"; {name}.requires_grad_(False).load_state_dict(net[0].state_dict())"
         update = f"optimizer.step()\n    if {keepers}:\n        {self.AVERAGE.format(name, share)}"
-        return self.script(job(setup, update=update))
+        trained = "[p for p in model.parameters() if p.requires_grad]"
+        return self.script(job(setup, update=update).replace("model.parameters()", trained))
 
     def test_an_average_of_the_weights(self):
         self.assertIn("6 other values", self.assert_passes(self.averaged("ema", 0.1, "rank == 0")))
