@@ -104,13 +104,20 @@ def _run_on_ranks(item: pytest.Function) -> None:
             pytest.fail("a rank has exited in the middle of the test", pytrace=False)
 
 
+def _is_excused(errors: set[str], ending: str) -> bool:
+    """A skip explains what is missing, but not what was wrong before it."""
+    return ending != "skip" or errors <= {"empty", "undecided", "unmatched", "unwaited"}
+
+
 def _conclude(answer: "Answer", warns: bool = True) -> None:
     from .embedded.running import result_of
     from .findings import headline
 
     result = result_of(answer)
     endings = list(filter(None, result.values))
-    if endings and (result.passed or len(endings) == len(result.values)):
+    errors = {finding["class"] for finding in result.findings if finding["severity"] == "error"}
+    all_ended = len(endings) == len(result.values)
+    if endings and (result.passed or (all_ended and _is_excused(errors, endings[0][0]))):
         end: Callable[[str], object] = pytest.skip if endings[0][0] == "skip" else pytest.xfail
         end(endings[0][1])
     if not result.passed:

@@ -47,6 +47,12 @@ def test_skip():
     pytest.skip("not today")
 
 @pytest.mark.ranks(2)
+def test_drift_and_skip():
+    import ranksim
+    ranksim.record("w", torch.ones(3) * dist.get_rank())
+    pytest.skip("too late")
+
+@pytest.mark.ranks(2)
 @pytest.mark.xfail(strict=True)
 def test_known():
     assert dist.get_rank()
@@ -109,6 +115,7 @@ OUTCOMES = {
     **{f"test_sum[{n}ranks-{value}]": "passed" for n in (2, 4) for value in (1.0, 3.0)},
     "test_assert[3ranks]": r"(?s)failure: .*rank 2: .*assert \[2\] != \[2\].*test_layer.py:32",
     "test_skip[2ranks]": "skipped: not today",
+    "test_drift_and_skip[2ranks]": "failure: .*drift",
     "test_known[2ranks]": "skipped",
     "test_exit[2ranks]": "failure: .*has exited in the middle",
     "test_bad_option[2ranks]": "failure: .*unknown option --colour",
