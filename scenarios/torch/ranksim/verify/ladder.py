@@ -216,7 +216,7 @@ class Ladder:
             f"Judged in {run.dtype}{', without ' * bool(off)}{off}. "
             f"One rank got {weights}{reference.how_fed}."
         ]
-        if run.why_not_lifted:
+        if run.why_not_lifted and run.dtype != "f64":
             lines.append(f"It cannot be lifted to f64: {run.why_not_lifted}.")
         if run.refuses_large_gradients:
             lines.append("It skips or raises at a large gradient, so no clipping was forced on.")
