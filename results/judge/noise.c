@@ -123,7 +123,7 @@ static void notice_overflow_of_reference(noise_judge *j)
 
 static double recent_noise(noise_judge *j, int fine, double size)
 {
-    double now = rsi_measured_noise(j, rsi_reference_of(j, rsi_finest(j->plan, j->plan->subject)));
+    double now = rsi_measured_noise(j);
     /* Only the subject's step goes into the memory. */
     rsi_noise_history copy = *j->past;
     rsi_noise_history *past = j->plan->variants[fine].twin == j->plan->subject ? j->past : &copy;
@@ -319,7 +319,7 @@ static void judge_value(noise_judge *j)
 static bool remember(noise_judge *j)
 {
     rsi_comparison *c = j->c;
-    int subject = j->plan->subject, against = rsi_reference_of(j, rsi_finest(j->plan, subject));
+    int subject = j->plan->subject, against = rsi_subjects_reference(j);
     j->past->earlier.seen = true;
     j->past->earlier.step = c->step;
     if (c->tensor->origin == RSI_AT_UPDATE)

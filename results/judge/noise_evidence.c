@@ -8,6 +8,11 @@ int rsi_reference_of(const noise_judge *j, int fine)
     return rsi_follower_or(j->judging, fine, j->truth);
 }
 
+int rsi_subjects_reference(const noise_judge *j)
+{
+    return rsi_reference_of(j, rsi_finest(j->plan, j->plan->subject));
+}
+
 /* A comparison of two other variants says nothing of a name that the reference lacks. */
 bool rsi_is_meant_to_match(const noise_judge *j, int plain)
 {
@@ -22,9 +27,7 @@ bool rsi_is_meant_to_match(const noise_judge *j, int plain)
 
 bool rsi_is_evidence(const noise_judge *j, int variant)
 {
-    const rsi_assembly *found = &j->in[variant],
-                       *expected =
-                           &j->in[rsi_reference_of(j, rsi_finest(j->plan, j->plan->subject))];
+    const rsi_assembly *found = &j->in[variant], *expected = &j->in[rsi_subjects_reference(j)];
     return j->c->tensor->origin == RSI_RECORDED ||
            (rsi_readable(found) && found->fault != RSI_GAP && expected->count && !expected->fault &&
             rsi_same_whole(&found->whole, &expected->whole));

@@ -76,8 +76,9 @@ double rsi_size_at_stake(const noise_judge *j, const rsi_distance *pair)
 
 /* Inputs that are not drawn get no nudge. The reference's own error in its shorter type then shows
  * how far terms have cancelled. */
-double rsi_measured_noise(const noise_judge *j, int against)
+double rsi_measured_noise(const noise_judge *j)
 {
+    int against = rsi_subjects_reference(j);
     double moved = rsi_twin_error(j, 0, j->truth ? RSI_EXACT_NUDGED : RSI_NUDGED, against, fmax);
     if (moved != 0 || !j->truth || j->c->of[j->truth].max_abs >= LEAST_MASK)
         return moved;

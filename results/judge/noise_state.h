@@ -51,6 +51,7 @@ typedef struct {
 
 /* What a variant's finest run is held against. */
 int rsi_reference_of(const noise_judge *j, int fine);
+int rsi_subjects_reference(const noise_judge *j);
 
 /* Whether the scenario means this name to be equal in the variant and the reference. */
 bool rsi_is_meant_to_match(const noise_judge *j, int plain);
@@ -87,7 +88,7 @@ double rsi_least_noise(const noise_judge *j, int variant, double size);
 double rsi_size_at_stake(const noise_judge *j, const rsi_distance *pair);
 
 /* How far a rounding error moves the finest run of the reference, in this step. */
-double rsi_measured_noise(const noise_judge *j, int against);
+double rsi_measured_noise(const noise_judge *j);
 
 /* What rounding the terms may do, where they have cancelled to a reference of zero. */
 double rsi_cancelled_noise(const noise_judge *j, const rsi_distance *pair);

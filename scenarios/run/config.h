@@ -90,6 +90,9 @@ struct rsi_run_config {
     bool stores_system_failures;
 };
 
+/* Whether this step's tensors are kept. Scalars always are. */
+bool rsi_is_checked(const rsi_run_config *config, int64_t step);
+
 /* ---- In a rank ---- */
 
 /* Whether a record made now would be kept. */

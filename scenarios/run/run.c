@@ -163,9 +163,8 @@ static void doubt_failed_check(run_state *run)
 /* A scenario that leaves its loop early cannot know that this step is its last. */
 static void note_unchecked_end(run_state *run)
 {
-    int64_t last = run->outcome.steps, every = run->config->settings.check_every;
-    bool checked = last == 0 || last == run->config->steps || (every && last % every == 0);
-    if (checked || !run->reached_end || run->config->plan.is_script)
+    int64_t last = run->outcome.steps;
+    if (rsi_is_checked(run->config, last) || !run->reached_end || run->config->plan.is_script)
         return;
     rsi_phrase message =
         rsi_format("the run ended early, at a step whose tensors --check-every "

@@ -5,11 +5,15 @@
 #include "driver.h"
 #include "layer.h"
 
+bool rsi_is_checked(const rsi_run_config *config, int64_t step)
+{
+    int64_t every = config->settings.check_every;
+    return step == 0 || step == config->steps || (every && step % every == 0);
+}
+
 bool rsi_run_wants(const rsi_run_rank *rank, bool scalar)
 {
-    int64_t every = rank->config->settings.check_every;
-    return scalar || rank->step == 0 || rank->step == rank->config->steps ||
-           (every && rank->step % every == 0);
+    return scalar || rsi_is_checked(rank->config, rank->step);
 }
 
 void rsi_run_record(rsi_run_rank *rank, const rsi_record *record, const rsi_record_source *source,
