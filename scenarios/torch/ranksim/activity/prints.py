@@ -2,6 +2,9 @@
 
 import ctypes
 import functools
+import random
+import sys
+import zlib
 
 import torch
 from torch import Tensor
@@ -83,3 +86,11 @@ def random_states() -> dict[str, int]:
         if has_gpus() and torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
             states["the GPU's"] = torch.cuda.get_rng_state()
     return {name: print_of(state) for name, state in states.items()}
+
+
+def host_random_states() -> dict[str, int]:
+    states = {"Python's": hash(random.getstate()[1])}
+    if numpy := sys.modules.get("numpy"):
+        _, words, position, *_ = numpy.random.get_state()
+        states["NumPy's"] = zlib.crc32(words.tobytes(), position)
+    return states

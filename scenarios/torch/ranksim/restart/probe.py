@@ -3,10 +3,7 @@
 import collections
 import functools
 import numbers
-import random
-import sys
 import weakref
-import zlib
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -49,14 +46,6 @@ def _value_of(thing: object) -> Value | None:
     if isinstance(thing, list | tuple):
         return hash(tuple(_value_of(item) or 0 for item in thing))
     return None
-
-
-def _random_states() -> Iterator[tuple[str, int]]:
-    yield from prints.random_states().items()
-    yield "Python's", hash(random.getstate()[1])
-    if numpy := sys.modules.get("numpy"):
-        _, words, position, *_ = numpy.random.get_state()
-        yield "NumPy's", zlib.crc32(words.tobytes(), position)
 
 
 class _Seen(NamedTuple):
@@ -146,7 +135,8 @@ class Probe:
 
     def _note_random_states(self, step: int) -> None:
         if Key(RANDOM, "Python's") not in self._moments[step]:
-            self._moments[step] |= {Key(RANDOM, name): state for name, state in _random_states()}
+            states = prints.random_states() | prints.host_random_states()
+            self._moments[step] |= {Key(RANDOM, name): state for name, state in states.items()}
 
     def _before_forward(self, module: Module, arguments: tuple[Any, ...]) -> None:
         if id(module) in self._inner or not torch.is_grad_enabled():

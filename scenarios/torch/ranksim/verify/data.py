@@ -42,14 +42,13 @@ def _rows(fed: list[Array]) -> set[bytes]:
     return {digest(row.astype(np.float32)) for values in fed for row in values}
 
 
-def were_fed_the_same(
-    parallel: list[Log], single: Log, index: int, with_labels: bool = True
-) -> bool:
+def were_fed_the_same(parallel: list[Log], single: Log, index: int, with_labels: bool) -> bool:
     """The same rows, or pieces of them along any dimension."""
-    pieces = _distinct(_fed((log.steps[index] for log in parallel), with_labels))
-    whole = _distinct(_fed([single.steps[index]], with_labels))
+    pieces = _fed((log.steps[index] for log in parallel), with_labels)
+    whole = _fed([single.steps[index]], with_labels)
     if _rows(pieces) == _rows(whole):
         return True
+    pieces, whole = _distinct(pieces), _distinct(whole)
     ours, theirs = (
         np.sort(np.concatenate([[], *(v.ravel() for v in side)])) for side in (pieces, whole)
     )

@@ -91,7 +91,7 @@ class Log:
     frozen: set[bytes] = field(default_factory=set)  # digests of tensors that are not copied
     samples: Samples = field(default_factory=dict)
     draws: dict[Site, list[Array]] = field(default_factory=dict)
-    host_draws: bytes = b""  # the state of Python's and NumPy's generators, if training moved it
+    host_draws: dict[str, int] | None = None  # Python's and NumPy's states, if training moved them
     copying_casts: set[Site] = field(default_factory=set)
     dtypes: set[str] = field(default_factory=set)  # that modules have computed in
     narrow_operator: str = ""  # the first that the lift missed

@@ -13,6 +13,7 @@ from torch.nn import Module
 from torch.optim import Optimizer
 
 from ...activity import census
+from ...activity.prints import host_random_states
 from ...group.buffers import DTYPES
 from ...internals import hooks, lifting
 from ...internals.patching import Function, replace
@@ -68,7 +69,7 @@ class Probe:
         self._depth = 0  # of calls of modules, and of backward
         self._calls = 0  # of outermost modules, since the last update
         self._last_output: tuple[str, Tensor | None] = ("", None)
-        self._host_generators = b""  # when training began
+        self._host_generators: dict[str, int] = {}  # when training began
         self._install()
 
     def _install(self) -> None:
@@ -101,7 +102,7 @@ class Probe:
     def finish(self) -> Log:
         log = self._log
         log.has_optimizer = bool(self._models.optimizers)
-        if self.has_begun and (state := sources_of_data.host_generators()) != self._host_generators:
+        if self.has_begun and (state := host_random_states()) != self._host_generators:
             log.host_draws = state
         if not self._plan.has_optimizer:
             if not self.has_begun and not log.steps:  # it has no model, and draws its inputs
@@ -162,7 +163,7 @@ class Probe:
                 return  # it goes on, unseen, until all weights have been gathered
             probing.stop()
         if not self.has_begun:
-            self.has_begun, self._host_generators = True, sources_of_data.host_generators()
+            self.has_begun, self._host_generators = True, host_random_states()
             self._models.find(module)
             if (elements := self._models.count_elements()) > MOST_ELEMENTS:
                 self._log.too_many_elements = elements

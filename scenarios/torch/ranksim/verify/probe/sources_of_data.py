@@ -1,11 +1,9 @@
 """Noting, and replaying, the samples and the random draws that a script's data come from."""
 
 import pickle
-import random
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 import torch
 
 from ...activity.prints import random_states
@@ -72,11 +70,6 @@ def watch_samples(plan: Plan, log: Log) -> None:
         return samples
 
     hooks.before_collating(fetched)
-
-
-def host_generators() -> bytes:
-    """The state of those whose draws are not replayed."""
-    return pickle.dumps((random.getstate(), np.random.get_state()))
 
 
 def _site_of_draw() -> Site | None:
