@@ -1,4 +1,4 @@
-"""Placing what no optimizer updates: saved buffers, and followers, such as an average of weights.
+"""Placing what no optimizer updates: saved buffers, and untrained weights, such as an average.
 
 Nothing is guessed. One that is neither a DTensor nor whole on its ranks is left out, and named.
 """
@@ -32,7 +32,7 @@ class Buffers:
         self.left_out: list[str] = []  # though they change
         for name, own in single.first.buffers.items():
             changes = any(_changes(log, name) for log in (single, *parallel))
-            if name in single.followers and not changes:
+            if name in single.untrained and not changes:
                 continue
             if parts := self._parts(name, own.shape):
                 self.layout.shapes[name] = own.shape
@@ -43,7 +43,7 @@ class Buffers:
 
     def _holders(self, name: str) -> dict[int, Log]:
         holders = {r: log for r, log in enumerate(self._parallel) if name in log.first.buffers}
-        if name not in self._single.followers:
+        if name not in self._single.untrained:
             return holders
         # Ranks may number their models otherwise, and leave it to one of them to keep an average.
         model = name.partition(".")[0]

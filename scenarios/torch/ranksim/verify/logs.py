@@ -49,7 +49,7 @@ class Plan:
 @dataclass
 class State:
     parameters: dict[str, Array] = field(default_factory=dict)
-    buffers: dict[str, Array] = field(default_factory=dict)  # followers too
+    buffers: dict[str, Array] = field(default_factory=dict)  # untrained weights too
 
 
 @dataclass
@@ -84,7 +84,7 @@ class Log:
     masters: list[Array] = field(default_factory=list)  # what only optimizers have, at the end
     awaited: list[str] = field(default_factory=list)  # weights that the last step may yet change
     aliases: dict[str, str] = field(default_factory=dict)  # from each name to the first
-    followers: set[str] = field(default_factory=set)  # buffers that count only if they change
+    untrained: set[str] = field(default_factory=set)  # buffers that count only if they change
     declared: dict[str, tuple[tuple[int, ...], list[Array]]] = field(default_factory=dict)
     sections: dict[str, tuple[int, ...]] = field(default_factory=dict)  # of a module's output
     sites: dict[str, str] = field(default_factory=dict)  # where each module was made

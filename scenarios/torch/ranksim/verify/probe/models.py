@@ -36,7 +36,7 @@ class Models:
         self._log = log
         self._buffers: dict[str, tuple[Module, str]] = {}
         self._owners: dict[str, tuple[Module, str]] = {}  # of the parameters
-        self._followers: dict[str, tuple[Module, str]] = {}  # see buffers.py
+        self._untrained: dict[str, tuple[Module, str]] = {}  # see buffers.py
         self._hooks: list[RemovableHandle] = []
         self._unreached: dict[int, str] = {}  # optimizers' own tensors that backward has not met
         self._called: dict[int, Module] = {}  # up to the end of the first step
@@ -63,7 +63,7 @@ class Models:
                 self._name(model, f"model{found}." if found else "", first_names)
                 found += 1
         self.used.update(updated)
-        self._find_followers(roots, set(first_names))
+        self._find_untrained(roots, set(first_names))
         self._find_loose(first_names)
 
     def _find_loose(self, known: Container[int]) -> None:
@@ -85,27 +85,27 @@ class Models:
         for key in [key for key in self._unreached if key in among]:
             del self.parameters[self._unreached.pop(key)]
 
-    def _find_followers(self, roots: list[Module], known: set[int]) -> None:
+    def _find_untrained(self, roots: list[Module], known: set[int]) -> None:
         """The weights of other models, which may be averages or be updated by hand."""
         found = elements = 0
         for root in roots:
             own = [p for p in root.parameters() if id(p) not in known and is_readable(p)]
             size = sum(p.numel() for p in own)
             if own and elements + size <= MOST_ELEMENTS:
-                self._follow(root, f"untrained{found}.", known)
+                self._name_untrained(root, f"untrained{found}.", known)
                 found, elements = found + 1, elements + size
 
-    def _follow(self, root: Module, prefix: str, known: set[int]) -> None:
+    def _name_untrained(self, root: Module, prefix: str, known: set[int]) -> None:
         for path, module, _ in census.walk(root):
             self._log.sites.setdefault((prefix + path)[:-1], census.site_of(module))
             for name, parameter in module.named_parameters(recurse=False):
                 if id(parameter) not in known:
                     known.add(id(parameter))
-                    self._add_follower(prefix + path + name, module, name)
+                    self._add_untrained(prefix + path + name, module, name)
 
-    def _add_follower(self, name: str, module: Module, own: str) -> None:
-        self._followers[name] = (module, own)
-        self._log.followers.add(name)
+    def _add_untrained(self, name: str, module: Module, own: str) -> None:
+        self._untrained[name] = (module, own)
+        self._log.untrained.add(name)
         if is_dtensor(tensor := getattr(module, own)):
             self._declare(name, tensor)
 
@@ -146,7 +146,7 @@ class Models:
             if buffer.is_floating_point() and not buffer.is_meta:
                 self._buffers[path + name] = (module, name)
             else:  # a counter, or else a constant such as a mask
-                self._add_follower(path + name, module, name)
+                self._add_untrained(path + name, module, name)
         for name, child in module.named_children():
             self._name(child, path if _only_wraps(module, name) else f"{path}{name}.", first_names)
 
@@ -168,8 +168,8 @@ class Models:
         log = self._log
         for name in [name for name, p in self.parameters.items() if id(p) not in self.used]:
             del self.parameters[name]
-            self._followers[name] = self._owners[name]  # a model may hold its own average
-            log.followers.add(name)
+            self._untrained[name] = self._owners[name]  # a model may hold its own average
+            log.untrained.add(name)
             log.first.buffers[name] = log.first.parameters[name]
         self._note_frozen()
         log.aliases = {
@@ -180,14 +180,14 @@ class Models:
     def _buffer_tensors(self) -> dict[str, Tensor]:
         return {name: getattr(module, own) for name, (module, own) in self._buffers.items()}
 
-    def _follower_tensors(self) -> dict[str, Tensor]:
+    def _untrained_tensors(self) -> dict[str, Tensor]:
         """A wrapper may take them away between calls."""
-        found = {name: getattr(*place, None) for name, place in self._followers.items()}
+        found = {name: getattr(*place, None) for name, place in self._untrained.items()}
         return {name: t for name, t in found.items() if isinstance(t, Tensor) and is_readable(t)}
 
     def state(self) -> State:
         buffers = {name: array_of(buffer) for name, buffer in self._buffer_tensors().items()}
-        for name, tensor in self._follower_tensors().items():
+        for name, tensor in self._untrained_tensors().items():
             values, first = array_of(tensor), self._log.first.buffers.get(name)
             is_same = first is not None and np.array_equal(values, first)
             buffers[name] = self._log.first.buffers[name] if is_same else values  # kept once
@@ -232,7 +232,7 @@ class Models:
 
     def set_first_weights(self, plan: Plan, rank: int) -> None:
         weights = {name: stored(parameter) for name, parameter in self.parameters.items()}
-        for name, tensor in (weights | self._buffer_tensors() | self._follower_tensors()).items():
+        for name, tensor in (weights | self._buffer_tensors() | self._untrained_tensors()).items():
             if plan.values and name in plan.values[rank]:
                 overwrite(tensor, plan.values[rank][name])
         for name, tensor in weights.items():
