@@ -19,6 +19,7 @@ typedef struct {
     int references;
     rs_memory_kind kind;
     bool has_raw_reader, has_raw_writer; /* from rs_data, and from rs_mutable_data */
+    bool is_mask;                        /* from a comparison: what PyTorch would hold as bool */
     int64_t zeros_owed; /* so many bytes at the end are zero, but have not been written yet */
     LIST_HEAD(, rsi_flight) flights;
     LIST_HEAD(, rsi_snapshot) snapshots;

@@ -11,6 +11,8 @@ static rs_tensor *compare(const char *op, rsi_map_op f, rs_tensor *a, rs_tensor 
     rs_scope_begin(rank);
     rs_tensor *mask = rsi_broadcast(op, &a, &b) ? rs_empty(rank, RS_U8, a->shape) : NULL;
     mask = rsi_map_into(mask, f, a, b, 0, 0, op);
+    if (mask)
+        mask->storage->is_mask = true;
     return rs_scope_end(rank, rsi_infer_placement(rsi_infer_placement(mask, b, -1), a, -1));
 }
 

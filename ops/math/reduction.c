@@ -74,7 +74,7 @@ static rs_tensor *reduce(const char *op, reduction_kind kind, rs_tensor *x, cons
             shape.dims[shape.ndim++] = x->shape.dims[i];
 
     double scale = kind == MEAN ? 1.0 / (double)how.fold.size : 1;
-    rs_dtype dtype = kind == SUM && x->dtype == RS_U8 ? RS_I64 : x->dtype;
+    rs_dtype dtype = kind == SUM && x->storage->is_mask ? RS_I64 : x->dtype;
     rs_tensor *y = reduce_middle(x, how.fold, kind == AMAX, scale, dtype, shape);
     y = rs_save_state(rs_track(y, op, RS_TENSORS(x), reduction_backward), &how, sizeof how);
     return kind == AMAX ? rs_save_for_backward(y, RS_TENSORS(x, y)) : y;

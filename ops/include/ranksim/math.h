@@ -52,7 +52,8 @@ RS_API rs_tensor *rs_fill_(rs_tensor *y, double value);
 
 /* ---- Reductions: of everything to a scalar, or of one dimension, which is dropped ---- */
 
-/* The sum of a u8 tensor, such as a mask, is an i64. */
+/* A sum over the result of rs_eq, rs_lt or rs_le is an i64. Any other u8 tensor, a copy or a slice
+ * of that too, sums to a u8, which stops at 255. */
 RS_API rs_tensor *rs_sum(rs_tensor *x);
 RS_API rs_tensor *rs_mean(rs_tensor *x);
 RS_API rs_tensor *rs_sum_dim(rs_tensor *x, int dim);

@@ -32,6 +32,7 @@ RANK_TEST(indexing, values_are_pytorchs_in_every_dtype, 1)
         rs_tensor *many = rs_le(three, rs_full(r, dtype, RS_SHAPE(2, 300), 3));
         CHECK_VALUES(rs_sum(many), 600);
         CHECK_VALUES(rs_sum_dim(many, 1), 300, 300);
+        CHECK(rs_dtype_of(rs_sum(rs_full(r, RS_U8, RS_SHAPE(5), 1))) == RS_U8);
         rs_tensor *rows = shaped(VECTOR(0, 7), RS_U8, RS_SHAPE(2, 1));
         CHECK_VALUES(rs_where(rows, x, three), 3, 3, 3, 0, 5, 2);
         CHECK(rs_dtype_of(rs_where(rows, x, three)) == dtype && rs_dtype_of(rs_eq(x, x)) == RS_U8);
