@@ -61,6 +61,12 @@ class Verdicts(VerifyCase):
         unseen = self.script(job(setup, loss=f"(model(x) - {labels}).square().mean()"))
         self.assertIn("from Python or NumPy", self.assert_fails("undecided", unseen))
 
+    def test_labels_with_noise_from_a_generator_of_the_scripts_own(self):
+        for maker in ("numpy.random.default_rng", "random.Random"):
+            setup = f"import numpy, random; own = {maker}(rank)"
+            loss = "F.mse_loss(model(x), x[:, :2] + own.random())"
+            self.assert_passes(self.script(job(setup, loss=loss)))
+
     def test_an_evaluation_that_only_rank_0_loads(self):
         setup = """
         with torch.no_grad():

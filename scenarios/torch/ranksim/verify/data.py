@@ -67,8 +67,10 @@ def labels_are_data(parallel: list[Log], single: Log) -> bool:
     """If the ranks share the inputs out, and have no other source, they compute their labels.
     To replay those would hide a mistake there, such as a mean that is local to a rank."""
     inputs = _distinct(fed for log in parallel if (fed := _fed(log.steps[:1], with_labels=False)))
-    has_other_source = draw_otherwise_on_host(parallel, single) or freeze_otherwise(
-        parallel, single
+    has_other_source = (
+        draw_otherwise_on_host(parallel, single)
+        or any(log.seeds - single.seeds for log in parallel)
+        or freeze_otherwise(parallel, single)
     )
     return len(inputs) < 2 or bool(single.samples) or has_other_source
 

@@ -92,6 +92,7 @@ class Log:
     samples: Samples = field(default_factory=dict)
     draws: dict[Site, list[Array]] = field(default_factory=dict)
     host_draws: dict[str, int] | None = None  # Python's and NumPy's states, if training moved them
+    seeds: set[str] = field(default_factory=set)  # of the script's own generators on the host
     copying_casts: set[Site] = field(default_factory=set)
     dtypes: set[str] = field(default_factory=set)  # that modules have computed in
     narrow_operator: str = ""  # the first that the lift missed

@@ -88,6 +88,7 @@ class Probe:
         hooks.around_backward(self._backward)
         hooks.before_data_is_replaced(self._keep_loss)
         sources_of_data.watch_samples(plan, log)
+        sources_of_data.watch_seeds(log)
         self._draws.install()
         for name in _LOSSES:
             replace(name, torch.nn.functional)(self._loss)

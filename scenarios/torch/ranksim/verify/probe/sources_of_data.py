@@ -1,9 +1,11 @@
 """Noting, and replaying, the samples and the random draws that a script's data come from."""
 
 import pickle
+import random
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 
 from ...activity.prints import random_states
@@ -70,6 +72,18 @@ def watch_samples(plan: Plan, log: Log) -> None:
         return samples
 
     hooks.before_collating(fetched)
+
+
+def watch_seeds(log: Log) -> None:
+    """Of the generators that a script makes for itself, whose draws are not seen."""
+
+    def seeded(original: Function, /, *args: Any, **kwargs: Any) -> Any:
+        given = (*args, *kwargs.values())
+        log.seeds.update(repr(seed) for seed in given if not isinstance(seed, random.Random))
+        return original(*args, **kwargs)
+
+    replace("default_rng", np.random)(seeded)
+    replace("seed", random.Random)(seeded)
 
 
 def _site_of_draw() -> Site | None:
